@@ -1,0 +1,1 @@
+"""The `hf-ner` command: one thin module per subcommand."""

@@ -1,0 +1,1 @@
+"""Labelled text: the example type, readers, writers and checks."""

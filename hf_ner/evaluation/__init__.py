@@ -1,0 +1,1 @@
+"""Comparing predicted entities with gold ones."""

@@ -1,0 +1,1 @@
+"""Compiled back ends, which plug into `modeling` where hf-ner is installed."""

@@ -1,0 +1,1 @@
+"""Getting a trained model to its users: the card and the Hub."""

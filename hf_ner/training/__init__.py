@@ -1,0 +1,1 @@
+"""Fine-tuning: arguments, batching and the trainer."""
