@@ -1,0 +1,127 @@
+"""Entities shown in their text, in a notebook, a web page or a terminal."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from html import escape
+from importlib.resources import files
+from itertools import pairwise
+from zlib import crc32
+
+from hf_ner.data.example import Entity
+from hf_ner.evaluation.display import printable
+from hf_ner.evaluation.entities import EntityLike, as_entity
+from hf_ner.modeling.errors import NerError
+
+HUES = (212, 140, 32, 275, 345, 178, 55, 310, 95, 8, 240, 195)
+ANSI_COLOURS = (34, 32, 33, 35, 31, 36)
+_RESET = "\x1b[0m"
+
+
+@dataclass(frozen=True, repr=False)
+class Highlighted:
+    """A text with its entities marked. A notebook shows it in colour, and `print` with brackets."""
+
+    text: str
+    entities: tuple[Entity, ...]
+
+    def html(self) -> str:
+        """A fragment that brings its own style."""
+        hues = assign_colours((entity.label for entity in self.entities), HUES)
+        marked = mark_up(self.text, self.entities, hues)
+        return f'<style>{highlight_css()}</style><div class="ner-text" dir="auto">{marked}</div>'
+
+    def ansi(self) -> str:
+        """The bracketed text, in colour for a terminal."""
+        colours = assign_colours((entity.label for entity in self.entities), ANSI_COLOURS)
+        return "".join(
+            f"\x1b[{style};{colours[entity.label]}m{piece}{_RESET}" if entity else piece
+            for piece, entity, style in self._bracketed()
+        )
+
+    def __repr__(self) -> str:
+        return "".join(piece for piece, _, _ in self._bracketed())
+
+    def _repr_html_(self) -> str:
+        return self.html()
+
+    def _bracketed(self) -> Iterator[tuple[str, Entity | None, int]]:
+        """The pieces of `[[北京 LOC]大学 ORG]`, each with the entity that colours it and 1 for bold or 0."""
+        active: dict[Entity, None] = {}
+        for opening, stretch, closing in _stretches(self.text, self.entities):
+            active.update(dict.fromkeys(opening))
+            yield from (("[", entity, 0) for entity in opening)
+            yield stretch, next(reversed(active), None), 1
+            for entity in closing:
+                del active[entity]
+                yield f" {printable(entity.label)}]", entity, 0
+
+
+def highlight(text: str, entities: Iterable[EntityLike]) -> Highlighted:
+    """Mark `entities` in `text`. They may nest and cross, and be `Entity` objects or a pipeline's dicts.
+
+    >>> highlight("We met in Oslo", ner("We met in Oslo"))
+    We met in [Oslo LOC]
+    """
+    unique = tuple(dict.fromkeys(map(as_entity, entities)))
+    for entity in unique:
+        if not 0 <= entity.start < entity.end <= len(text):
+            raise NerError(
+                f"The entity {entity.label!r} at {entity.start}-{entity.end} is no span of this text of "
+                f"{len(text):,} characters. Pass the text that the entities were found in."
+            )
+    return Highlighted(text, unique)
+
+
+def highlight_css() -> str:
+    return (files(__package__) / "templates" / "highlight.css").read_text(encoding="utf-8")
+
+
+def assign_colours(labels: Iterable[str], palette: Sequence[int]) -> dict[str, int]:
+    """A colour for each label: the same from one text to the next, unless that would make two labels look alike."""
+    colours = {}
+    free: set[int] = set()
+    for label in sorted(set(labels)):
+        free = free or set(range(len(palette)))
+        favourite = crc32(label.encode(errors="replace")) % len(palette)
+        slot = min((slot for slot in free if slot >= favourite), default=min(free))
+        free.remove(slot)
+        colours[label] = palette[slot]
+    return colours
+
+
+def mark_up(text: str, entities: Iterable[Entity], hues: Mapping[str, int], focus: Collection[Entity] = ()) -> str:
+    """`text` as escaped HTML with a `<mark>` for each entity. One that crosses another is drawn in pieces."""
+
+    def open_tag(entity: Entity) -> str:
+        title = entity.label if entity.score is None else f"{entity.label} {entity.score:.3f}"
+        emphasis = ' class="focus"' if entity in focus else ""
+        return f'<mark{emphasis} style="--hue:{hues[entity.label]}" title="{escape(printable(title))}">'
+
+    parts: list[str] = []
+    stack: list[Entity] = []
+    for opening, stretch, closing in _stretches(text, entities):
+        stack += opening
+        parts += [*map(open_tag, opening), escape(stretch)]
+        ending, interrupted = set(closing), []
+        while ending:
+            entity = stack.pop()
+            if entity in ending:
+                ending.remove(entity)
+                parts.append(f"<small>{escape(printable(entity.label))}</small>")
+            else:
+                interrupted.append(entity)
+            parts.append("</mark>")
+        stack += reversed(interrupted)
+        parts += map(open_tag, reversed(interrupted))
+    return "".join(parts)
+
+
+def _stretches(text: str, entities: Iterable[Entity]) -> Iterator[tuple[list[Entity], str, list[Entity]]]:
+    """The text cut at every boundary: what opens (outer first), the printable stretch, what closes (inner first)."""
+    opening, closing = defaultdict(list), defaultdict(list)
+    for entity in sorted(entities, key=lambda entity: (entity.start, -entity.end, entity.label)):
+        opening[entity.start].append(entity)
+        closing[entity.end].append(entity)
+    for start, end in pairwise(sorted({0, len(text), *opening, *closing})):
+        yield opening[start], printable(text[start:end].replace("\r\n", "\n"), keep="\n\t"), closing[end][::-1]
