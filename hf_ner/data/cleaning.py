@@ -1,0 +1,59 @@
+"""The checks that every example goes through, whatever format it came from."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from .example import Entity, Example
+from .limits import check_text_length, check_type_count
+from .report import Report
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def clean(examples: Iterable[Example], report: Report, verbatim: bool = False) -> Iterator[Example]:
+    """Entities come out once each, by start and outer first. Unless `verbatim`, each is one that a model can predict."""
+    types: set[str] = set()
+    for example in examples:
+        example = mend_text(example, report)
+        entities = example.entities if verbatim else tuple(usable_entities(example, report))
+        distinct = dict.fromkeys(entities)
+        if repeats := len(entities) - len(distinct):
+            report.count("duplicate_entities", "repeats of an entity, counted once", example.origin, repeats)
+        types.update(entity.label for entity in distinct)
+        check_type_count(len(types), example.origin)
+        ordered = tuple(
+            sorted(distinct, key=lambda entity: (entity.start, -entity.end, entity.label, entity.fragments))
+        )
+        yield example if ordered == example.entities else replace(example, entities=ordered)
+
+
+def mend_text(example: Example, report: Report) -> Example:
+    check_text_length(len(example.text), example.origin)
+    if example.text.isascii() or not _SURROGATE.search(example.text):
+        return example
+    report.count("broken_characters", "texts with half of a surrogate pair, replaced by U+FFFD", example.origin)
+    return replace(example, text=_SURROGATE.sub("\ufffd", example.text))
+
+
+def usable_entities(example: Example, report: Report) -> Iterator[Entity]:
+    text, where = example.text, example.origin
+    for entity in example.entities:
+        if entity.fragments:
+            # brat makes fragments of an entity that merely runs over a line end.
+            gaps = zip(entity.fragments, entity.fragments[1:], strict=False)
+            if any(text[left[1] : right[0]].strip() for left, right in gaps):
+                report.count("discontinuous", "discontinuous entities, left out of training and scoring", where)
+                continue
+            entity = replace(entity, fragments=())
+        if text[entity.start].isspace() or text[entity.end - 1].isspace():
+            surface = text[entity.start : entity.end]
+            if surface.isspace():
+                report.count("blank_entities", "entities of white space only, left out of training and scoring", where)
+                continue
+            report.count(
+                "padded_entities", "entities with white space at an edge, trimmed for training and scoring", where
+            )
+            start = entity.end - len(surface.lstrip())
+            entity = replace(entity, start=start, end=start + len(surface.strip()))
+        yield entity

@@ -1,0 +1,199 @@
+"""Labelled text as `datasets` objects, memory-mapped from the Arrow cache."""
+
+import hashlib
+import json
+import logging
+import random
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import datasets
+import numpy as np
+from datasets import Dataset, DatasetDict, Features, List, Value
+from datasets.arrow_writer import ArrowWriter
+
+from hf_ner.modeling import words
+from hf_ner.modeling.errors import NerError
+
+from .atomic import atomic_path, atomic_write
+from .example import Example
+from .formats import arrow, brat
+from .options import ReadOptions
+from .reading import read_parts
+from .report import Problem, Report
+from .splits import Part, Source, choose_split, find_splits
+
+logger = logging.getLogger(__name__)
+
+FEATURES = Features(
+    text=Value("string"),
+    entities=List({"start": Value("int32"), "end": Value("int32"), "label": Value("string")}),
+    word_starts=List(Value("int32")),
+    word_ends=List(Value("int32")),
+    id=Value("string"),
+    document_id=Value("string"),
+)
+# With fewer examples, none is held out. With fewer documents, examples are held out one by one.
+MIN_TO_HOLD_OUT = 10
+_BATCH_SIZE = 256
+
+
+def load_ner_dataset(
+    path: Source | None = None,
+    *,
+    train: Source | None = None,
+    validation: Source | None = None,
+    test: Source | None = None,
+    validation_share: float = 0.1,
+    seed: int = 42,
+    **read_options: Any,
+) -> DatasetDict:
+    """Reads labelled text in any format that hf-ner knows.
+
+    Each row has `text`, `entities` (`start`, `end`, `label`), `word_starts`, `word_ends`, `id` and `document_id`.
+
+    Args:
+        path: A file, a folder or a Hub dataset (`name` or `name:config`). It brings its splits along; data that has
+            none becomes `train`.
+        train: Like `path`. Where both are given, it only replaces the training split.
+        validation: Replaces the split of that name.
+        test: Replaces the split of that name.
+        validation_share: How much of `train` is held out when there is no validation split. 0 holds out nothing.
+        seed: Decides what is held out.
+        read_options: The fields of `ReadOptions`, such as `encoding` or `tag_column`.
+
+    Example:
+        >>> data = load_ner_dataset(train="train.conll", validation="dev.conll")
+    """
+    if not 0 <= validation_share < 1:
+        raise NerError(f"validation_share must be at least 0 and below 1, not {validation_share}.")
+    options = ReadOptions(**read_options)
+    named = {"train": train, "validation": validation, "test": test}
+    main = named.pop("train") if path is None else path
+    splits = {} if main is None else find_splits(main, options)
+    if len(splits) == 1 and named.get("train") is None:
+        splits = {"train": next(iter(splits.values()))}
+    for name, source in named.items():
+        if source is not None:
+            found = find_splits(source, options)
+            splits[name] = choose_split(found, source, name if len(found) > 1 else None)
+    if not splits:
+        raise NerError("No data was named. Give a file, a folder or a Hub dataset as `path` or `train`.")
+    if main is not None and "train" not in splits:
+        raise NerError(f"{main} has no train split, only {', '.join(splits)}. Name the file to train on.")
+
+    data = {name: _cached(splits[name], options) for name in ("train", "validation", "test") if name in splits}
+    if "train" in data and "validation" not in data and validation_share:
+        data = _hold_out(data.pop("train"), validation_share, seed) | data
+    return DatasetDict(data)
+
+
+def as_ner_dataset(dataset: Dataset) -> Dataset:
+    """A dataset with `tokens` and `ner_tags`, or `text` and `entities`, checked and in the form of our own."""
+    if not isinstance(dataset, Dataset):
+        hint = ' Pass one split, such as data["train"].' if isinstance(dataset, dict) else ""
+        raise NerError(f"Expected a datasets.Dataset, not {type(dataset).__name__}.{hint}")
+    if all(dataset.features.get(name) == feature for name, feature in FEATURES.items()):
+        return dataset
+    return _cached([arrow.Table.from_dataset(dataset, "the dataset", "a Dataset")], ReadOptions())
+
+
+def entity_labels(dataset: Dataset) -> list[str]:
+    """The entity types that occur in `dataset`, sorted."""
+    labels: set[str] = set()
+    for batch in as_ner_dataset(dataset).with_format("arrow", columns=["entities"]).iter(4096):
+        labels.update(batch["entities"].combine_chunks().flatten().field("label").unique().to_pylist())
+    return sorted(labels)
+
+
+def _cached(parts: Sequence[Part], options: ReadOptions) -> Dataset:
+    rows = Path(datasets.config.HF_DATASETS_CACHE, "hf_ner", f"{_fingerprint(parts, options)}.arrow")
+    summary = rows.with_suffix(".json")
+    report = Report()
+    if rows.is_file() and summary.is_file():
+        said = json.loads(summary.read_text(encoding="utf-8"))
+        for description, name in said["formats"].items():
+            report.recognise(name, description)
+        report.problems = {kind: Problem(**problem) for kind, problem in said["problems"].items()}
+    else:
+        with (
+            atomic_path(rows) as draft,
+            ArrowWriter(features=FEATURES, path=str(draft), writer_batch_size=_BATCH_SIZE) as writer,
+        ):
+            for example in read_parts(parts, options, report):
+                writer.write(_row(example))
+            writer.finalize()
+        with atomic_write(summary) as output:
+            json.dump(asdict(report), output)
+    report.warn()
+    return Dataset.from_file(str(rows))
+
+
+def _row(example: Example) -> dict[str, Any]:
+    return {
+        "text": example.text,
+        "entities": [{"start": entity.start, "end": entity.end, "label": entity.label} for entity in example.entities],
+        "word_starts": [start for start, _ in example.words],
+        "word_ends": [end for _, end in example.words],
+        "id": example.id,
+        "document_id": example.document_id,
+    }
+
+
+def _fingerprint(parts: Sequence[Part], options: ReadOptions) -> str:
+    """Changes with the data, the options and the code that reads them. File times are not trusted."""
+    marks = [_code_digest(), repr(options)]
+    for part in parts:
+        if isinstance(part, arrow.Table):
+            marks += [part.name, part.fingerprint]
+        else:
+            for path in part.files() if isinstance(part, brat.Collection) else [part]:
+                # A pipe can be read only once, and is never the same data again.
+                marks += [str(path), _digest(path) if path.is_file() else random.SystemRandom().randbytes(16).hex()]
+    return hashlib.sha256(json.dumps(marks).encode()).hexdigest()[:32]
+
+
+@cache
+def _code_digest() -> str:
+    return "".join(map(_digest, [*sorted(Path(__file__).parent.rglob("*.py")), Path(words.__file__)]))
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _hold_out(dataset: Dataset, share: float, seed: int) -> dict[str, Dataset]:
+    if len(dataset) < MIN_TO_HOLD_OUT:
+        logger.warning("No validation set, and %d examples are too few to hold any out.", len(dataset))
+        return {"train": dataset}
+    wanted = min(max(1, round(share * len(dataset))), len(dataset) - 1)
+    generator = np.random.default_rng(seed)
+    # Sentences of one document share their names, so splitting it would flatter the validation score.
+    sizes = Counter(_document_ids(dataset))
+    chosen, size = set(), 0
+    if len(sizes) >= MIN_TO_HOLD_OUT and None not in sizes:
+        documents = list(sizes)
+        for index in generator.permutation(len(documents)):
+            if size < wanted and size + sizes[documents[index]] <= min(1.5 * wanted, len(dataset) - 1):
+                chosen.add(documents[index])
+                size += sizes[documents[index]]
+    if 2 * size >= wanted:
+        held = np.fromiter((name in chosen for name in _document_ids(dataset)), bool, len(dataset))
+        unit = f", {len(chosen):,} whole documents"
+    else:
+        held, unit = generator.permutation(len(dataset)) < wanted, ""
+    logger.info("No validation set: holding out %d of %d examples%s (seed %d).", held.sum(), len(dataset), unit, seed)
+    return {
+        name: dataset.select(np.flatnonzero(mask), keep_in_memory=True)
+        for name, mask in (("train", ~held), ("validation", held))
+    }
+
+
+def _document_ids(dataset: Dataset) -> Iterator[str | None]:
+    for chunk in dataset.data.column("document_id").chunks:
+        yield from chunk.to_pylist()

@@ -1,0 +1,116 @@
+"""Bytes to lines of text: compression, encoding and line ends."""
+
+import bz2
+import gzip
+import io
+import lzma
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property, partial
+from pathlib import Path
+from typing import IO, Any
+
+import chardet
+
+from hf_ner.modeling.errors import NerError
+
+from .limits import MAX_PIECE_LENGTH
+
+COMPRESSION_SUFFIXES = (".gz", ".bz2", ".xz")
+HEAD_LENGTH = 200_000
+_OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh91AY": bz2.open, b"\xfd7zXZ": lzma.open}
+_BLOCK, _SAMPLE_BLOCKS = 4096, 64
+
+
+def data_suffix(path: Path) -> str:
+    """The suffix that tells the format: `.jsonl` for `Train.JSONL.gz`."""
+    return (path.with_suffix("") if path.suffix.lower() in COMPRESSION_SUFFIXES else path).suffix.lower()
+
+
+def detect_encoding(sample: bytes, name: str) -> str:
+    found = chardet.detect(sample, max_bytes=len(sample) or 1, prefer_superset=not sample.isascii())["encoding"]
+    if found is None:
+        raise NerError(f"{name} is not text in a known encoding. If it is text, name the encoding with --encoding.")
+    return "utf-8" if found == "ascii" else found.lower()
+
+
+class TextFile:
+    """A file that can be read more than once. `name` is what messages call it."""
+
+    def __init__(self, path: Path, encoding: str | None = None, name: str | None = None) -> None:
+        self.path = path
+        self.name = name or str(path)
+        self.suffix = data_suffix(path)
+        self._given_encoding = encoding
+
+    @contextmanager
+    def open_bytes(self) -> Iterator[IO[bytes]]:
+        with self.path.open("rb") as raw:
+            magic = raw.peek(8)
+            opener = next((opener for start, opener in _OPENERS.items() if magic.startswith(start)), None)
+            try:
+                yield opener(raw) if opener else raw
+            except (EOFError, gzip.BadGzipFile, zlib.error, lzma.LZMAError) as error:
+                raise NerError(f"{self.name} is damaged or cut short ({error}). Fetch or compress it again.") from None
+
+    @cached_property
+    def encoding(self) -> str:
+        if self._given_encoding:
+            return self._given_encoding
+        with self.open_bytes() as stream:
+            # Plain ASCII says nothing about the encoding, and the first accent may come megabytes in.
+            telling = (block for block in iter(partial(stream.read, _BLOCK), b"") if not block.isascii())
+            sample = stream.read(_BLOCK) + b"".join(b for _, b in zip(range(_SAMPLE_BLOCKS), telling, strict=False))
+        return detect_encoding(sample, self.name)
+
+    @cached_property
+    def head(self) -> list[str]:
+        """The first lines, without their ends: enough to recognise the format by."""
+        head, room = [], HEAD_LENGTH
+        for _, line in self.lines():
+            head.append(line[:HEAD_LENGTH])
+            room -= len(line)
+            if room <= 0:
+                break
+        return head
+
+    def lines(self, keep_ends: bool = False) -> Iterator[tuple[int, str]]:
+        with self.open_bytes() as stream:
+            yield from decode_lines(stream, self.encoding, self.name, keep_ends)
+
+    def read(self) -> str:
+        """The whole text, with its line ends as they are, since offsets count them."""
+        lines, length = [], 0
+        for _, line in self.lines(keep_ends=True):
+            lines.append(line)
+            length += len(line)
+            if length > MAX_PIECE_LENGTH:
+                raise NerError(f"{self.name} is over the limit of {MAX_PIECE_LENGTH:,} characters. Split it up.")
+        return "".join(lines)
+
+
+def decode_lines(stream: IO[bytes], encoding: str, name: str, keep_ends: bool = False) -> Iterator[tuple[int, str]]:
+    """Numbered lines. Only CR and LF end one: `str.splitlines` would also break at characters that can be tokens."""
+    # Bad bytes become surrogates here, so that the error can name their line.
+    text = io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline="")
+    number, previous = 0, ""
+    try:
+        while line := text.readline(MAX_PIECE_LENGTH + 1):
+            doubled_cr = line == "\r\n" and previous.endswith("\r")  # What Python's csv module writes on Windows.
+            previous = line
+            if doubled_cr and not keep_ends:
+                continue
+            number += 1
+            if len(line) > MAX_PIECE_LENGTH:
+                raise NerError(f"{name}:{number}: the line is over the limit of {MAX_PIECE_LENGTH:,} characters.")
+            if not line.isascii():
+                line.encode()
+                if number == 1 or not keep_ends:  # Files that were joined have a byte order mark in the middle.
+                    line = line[1:] if line[0] == "\ufeff" and (number == 1 or line[1:2] not in " \t") else line
+            yield number, line if keep_ends else line.rstrip("\r\n")
+    except UnicodeError:
+        raise NerError(
+            f"{name}:{max(number, 1)}: the bytes here are not valid {encoding}. "
+            "Name the file's encoding with --encoding, or save it again as UTF-8."
+        ) from None

@@ -1,0 +1,1 @@
+"""One reader per format. Each has `read(file, options, report)`, which yields examples as the file has them."""

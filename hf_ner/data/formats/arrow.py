@@ -1,0 +1,113 @@
+"""Data that has a schema: Parquet files, `save_to_disk` folders, Hub datasets and datasets in memory.
+
+`datasets` takes seconds to import, so it is imported only once such a source has turned up.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hf_ner.modeling.errors import NerError
+
+from ..example import Example
+from ..options import ReadOptions
+from ..report import Report
+from . import records
+
+_BATCH_SIZE = 500
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows with a schema. `fingerprint` changes when they do."""
+
+    name: str
+    description: str
+    fingerprint: str
+    features: Mapping[str, Any]
+    batches: Callable[[], Iterator[Any]]
+
+    @classmethod
+    def from_dataset(cls, dataset: Any, name: str, description: str) -> "Table":
+        def batches() -> Iterator[Any]:
+            return dataset.with_format("arrow").iter(_BATCH_SIZE)
+
+        return cls(name, description, dataset._fingerprint, dataset.features, batches)
+
+    @classmethod
+    def from_parquet(cls, path: Path, name: str) -> "Table":
+        from datasets import Features
+        from pyarrow import ArrowException, parquet
+
+        try:
+            file = parquet.ParquetFile(path)
+        except (ArrowException, OSError) as error:
+            raise NerError(f"{name} is not a readable Parquet file ({error}). Fetch or write it again.") from None
+        features = Features.from_arrow_schema(file.schema_arrow)
+        return cls(name, "Parquet", "", features, lambda: file.iter_batches(_BATCH_SIZE))
+
+    def values(self) -> Iterator[tuple[str, Any]]:
+        """The rows, with the names of class labels in place of their numbers."""
+        labelled = {key: feature for key, feature in self.features.items() if "ClassLabel" in repr(feature)}
+        rows = (row for batch in self.batches() for row in batch.to_pylist())
+        for number, row in enumerate(rows, 1):
+            where = f"{self.name}, row {number}"
+            yield where, row | {key: _named(row[key], feature, where) for key, feature in labelled.items()}
+
+
+def read(table: Table, options: ReadOptions, report: Report) -> Iterator[Example]:
+    return records.read(table.values, table.name, table.description, options, report)
+
+
+def is_saved_dataset(folder: Path) -> bool:
+    return (folder / "dataset_dict.json").is_file() or (
+        (folder / "state.json").is_file() and any(folder.glob("*.arrow"))
+    )
+
+
+def load_saved(folder: Path) -> dict[str, Table]:
+    from datasets import load_from_disk
+
+    try:
+        return _tables(load_from_disk(str(folder)), str(folder), "a saved dataset")
+    except (OSError, ValueError, KeyError) as error:
+        raise NerError(f"{folder} is not a complete `save_to_disk` folder ({error}). Save it again.") from None
+
+
+def load_from_hub(name: str, config: str | None) -> dict[str, Table]:
+    from datasets import load_dataset
+
+    try:
+        loaded = load_dataset(name, config)
+    except Exception as error:  # The Hub client, its HTTP library and each builder have errors of their own.
+        raise NerError(
+            f"{name} is no file or folder, and could not be loaded from the Hub: {' '.join(str(error).split())[:400]} "
+            "Check the path or the name; a configuration is given as NAME:CONFIG."
+        ) from error
+    return _tables(loaded, name, "a Hub dataset")
+
+
+def _tables(loaded: Any, name: str, description: str) -> dict[str, Table]:
+    if not isinstance(loaded, dict):
+        return {"": Table.from_dataset(loaded, name, description)}
+    return {split: Table.from_dataset(rows, f"{name} ({split})", description) for split, rows in loaded.items()}
+
+
+def _named(value: Any, feature: Any, where: str) -> Any:
+    from datasets import ClassLabel
+
+    if value is None:
+        return None
+    if isinstance(feature, ClassLabel):
+        return feature.names[value] if 0 <= value < feature.num_classes else value
+    if isinstance(feature, dict):
+        return {key: _named(value[key], inner, where) for key, inner in feature.items()}
+    if not isinstance(value, list):
+        return value
+    if isinstance(feature.feature, ClassLabel):
+        names = feature.feature.names
+        if all(item is not None and 0 <= item < len(names) for item in value):
+            return [names[item] for item in value]
+        raise NerError(f"{where}: a label is not one of the {len(names)} classes. Is this split unlabelled?")
+    return [_named(item, feature.feature, where) for item in value]

@@ -1,0 +1,165 @@
+"""One word per row: CoNLL files, and the same layout in CSV or in a spreadsheet."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from hf_ner.modeling.errors import NerError
+
+from ..example import Example
+from ..limits import check_text_length
+from ..options import ReadOptions
+from ..report import Report
+from ..schemes import Tagging, split_tag
+from .layout import DOCUMENT_START, Layout, find_layout, is_word_header
+from .notes import NOTE_MARK, restore_note
+from .rows import Grid
+from .tokens import example_from_words
+
+_ID_COMMENT = re.compile(r"# ?(?:sent_id ?=|id ?=?) ?(\S+)")
+_NEW_DOCUMENT_COMMENT = re.compile(r"# ?newdoc(?: id ?= ?(.+))?")
+
+
+@dataclass
+class _Sentence:
+    document_id: str | None = None
+    id: str | None = None
+    note: dict[str, Any] | None = None
+    first_line: int = 0
+    length: int = 0
+    lines: list[int] = field(default_factory=list)
+    rows: list[list[str]] = field(default_factory=list)
+
+
+def read(grid: Grid, options: ReadOptions, report: Report) -> Iterator[Example]:
+    layout = find_layout(grid, options)
+    tagging = Tagging.survey(_tag_sequences(grid, layout), grid.name, options.scheme, options.strict)
+    report.recognise(grid.name, f"{grid.description}; {layout}; {tagging}")
+    for sentence in _sentences(grid, layout):
+        yield _example(sentence, grid.name, layout, tagging, report)
+
+
+def _example(sentence: _Sentence, name: str, layout: Layout, tagging: Tagging, report: Report) -> Example:
+    def where(index: int) -> str:
+        return f"{name}:{sentence.lines[index]}"
+
+    rows = sentence.rows
+    words = [row[layout.word] or " " for row in rows]
+    spans = [span for column in layout.tags for span in tagging.decode([row[column] for row in rows], where, report)]
+    example = replace(
+        example_from_words(words, spans),
+        id=sentence.id,
+        document_id=sentence.document_id,
+        features=tuple(zip(*([row[column] for row in rows] for column in layout.features), strict=True)),
+        origin=f"{name}:{sentence.first_line}",
+    )
+    return example if sentence.note is None else restore_note(example, sentence.note)
+
+
+def _tag_sequences(grid: Grid, layout: Layout) -> Iterator[list[str]]:
+    sentences = longest = continuing = 0
+    for sentence in _sentences(grid, layout):
+        sequences = [[row[column] for row in sentence.rows] for column in layout.tags]
+        yield from sequences
+        sentences, longest = sentences + 1, max(longest, len(sentence.rows))
+        continuing += longest == 1 and any(tag[:2].upper() in ("I-", "M-", "E-") for tag in sequences[0])
+    if longest == 1 and sentences > 5 and continuing:
+        raise NerError(
+            f"{grid.name}: every row is followed by an empty one, so the sentences cannot be told apart. "
+            "Keep empty rows only between sentences."
+        )
+
+
+def _sentences(grid: Grid, layout: Layout) -> Iterator[_Sentence]:
+    sentence, documents = _Sentence(), 0
+    for number, cells in grid.rows():
+        if number <= layout.header_line:
+            continue
+        if grid.spreadsheet:
+            cells = [cell.strip(" ") for cell in cells]
+        document_id = sentence.document_id
+        if not cells:
+            if layout.sentence is not None:  # The column alone says where a sentence ends.
+                continue
+        elif sentence.note is None and DOCUMENT_START in (cells[0], *cells[layout.word : layout.word + 1]):
+            documents += 1
+            document_id = str(documents)
+        elif cells[0].startswith("#") and _is_comment(cells, layout, inside_sentence=bool(sentence.rows)):
+            comment = " ".join(cells)
+            if not (match := _NEW_DOCUMENT_COMMENT.fullmatch(comment)):
+                _read_comment(comment, sentence, f"{grid.name}:{number}")
+                sentence.first_line = sentence.first_line or number
+                continue
+            documents += 1
+            document_id = match[1] or str(documents)
+        elif layout.header_line and not split_tag(cells[-1]) and is_word_header(cells):
+            continue  # Files that were joined repeat their header.
+        else:
+            if len(cells) != layout.width:
+                cells = _fit(cells, layout, grid, number)
+            if layout.sentence is not None or layout.document is not None or layout.index is not None:
+                following = _next_sentence(sentence, cells, layout)
+                if following is not sentence and sentence.rows:
+                    yield sentence
+                sentence = following
+            if not sentence.rows:
+                sentence.first_line = number
+            sentence.rows.append(cells)
+            sentence.lines.append(number)
+            sentence.length += len(cells[layout.word]) or 1
+            check_text_length(sentence.length, grid.name)
+            continue
+        if sentence.rows or sentence.note is not None:
+            yield sentence
+            sentence = _Sentence()
+        sentence.document_id = document_id
+    if sentence.rows or sentence.note is not None:
+        yield sentence
+
+
+def _next_sentence(sentence: _Sentence, cells: list[str], layout: Layout) -> _Sentence:
+    """A new sentence if the numbering on this row starts one, or else `sentence`."""
+    document_id = (cells[layout.document] if layout.document is not None else "") or sentence.document_id
+    sentence_id = (cells[layout.sentence] if layout.sentence is not None else "") or sentence.id
+    if (document_id, sentence_id) != (sentence.document_id, sentence.id):
+        return _Sentence(document_id, sentence_id if layout.sentence is not None or not sentence.rows else None)
+    if layout.index is not None and layout.sentence is None and sentence.rows:
+        index = cells[layout.index]
+        if index in ("0", "1") and index == sentence.rows[0][layout.index]:
+            return _Sentence(document_id)
+    return sentence
+
+
+def _is_comment(cells: list[str], layout: Layout, inside_sentence: bool) -> bool:
+    """`#oslo B-LOC` and `# O` are words with their tags; `# id 17` is not."""
+    if len(cells) != layout.width:
+        return cells[0] == "#" or cells[0].startswith("# ") or not inside_sentence
+    if all(split_tag(cells[column]) for column in layout.tags):
+        return layout.index == 0
+    return not inside_sentence and (cells[0].strip("#") == "" or cells[0].startswith("# ") or layout.word != 0)
+
+
+def _read_comment(comment: str, sentence: _Sentence, where: str) -> None:
+    if comment.startswith(NOTE_MARK):
+        try:
+            sentence.note = dict(json.loads(comment.removeprefix(NOTE_MARK)))
+        except (ValueError, TypeError, RecursionError):
+            raise NerError(f"{where}: this comment by `hf-ner convert` is damaged. Remove it.") from None
+    elif not sentence.rows and (match := _ID_COMMENT.match(comment)):
+        sentence.id = match[1]
+
+
+def _fit(cells: list[str], layout: Layout, grid: Grid, number: int) -> list[str]:
+    """Makes up for empty cells at the end of the row, and for separators that were typed twice to line things up."""
+    if len(cells) > layout.width and not any(cells[layout.width :]):
+        return cells[: layout.width]
+    if len(filled := [cell for cell in cells if cell]) == layout.width:
+        return filled
+    if max(layout.word, *layout.tags) < len(cells) < layout.width:
+        return cells + [""] * (layout.width - len(cells))
+    raise NerError(
+        f"{grid.name}:{number}: expected {layout.width} columns ({layout}) but found {len(cells)}: "
+        f"{' '.join(cells)[:80]!r}. Mend the row, or remove it if it is a title."
+    )

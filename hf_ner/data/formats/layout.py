@@ -1,0 +1,214 @@
+"""Which column of a one-word-per-row file holds what."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations, islice, pairwise
+
+import regex
+
+from hf_ner.modeling.errors import NerError
+
+from ..options import ReadOptions
+from ..report import Report
+from ..schemes import OUTSIDE, PLACEHOLDERS, SCHEMES, UNTYPED, Tagging, has_prefixes, split_tag
+from .rows import MAX_TITLE_ROWS, Grid, Row, find_column, normal_name
+
+DOCUMENT_START = "-DOCSTART-"
+_SAMPLE_ROWS = 5_000
+_WORD_HEADER = regex.compile(r"words?|tokens?|form|text|char(acter)?s?|词|字|词语|单词")
+_TAG_HEADER = regex.compile(r"(ner?|bio|iob2?|entity)?(tags?|labels?)|ner?|bio|iob2?|entity|entitytype|标签")
+_SENTENCE_HEADER = regex.compile(r"(sentence|sent|seq|sequence)(id|idx|index|no|nr|num|number)?|sid|句子(编号)?")
+_DOCUMENT_HEADER = regex.compile(r"(document|doc|article|file)(id|idx|index|no|nr|num|number|name)?")
+_NUMBERED = regex.compile(r"\D{0,20}\d[\w.:-]*")
+# The phrase types of CoNLL-2000 and of the German CoNLL-2003. Such a column is a feature, not a layer of entities.
+_CHUNK_TYPES = frozenset(["NP", "VP", "PP", "ADVP", "ADJP", "SBAR", "PRT", "CONJP", "INTJ", "LST", "NC", "VC", "PC"])
+
+Column = Sequence[str]
+
+
+class NoTagsError(NerError):
+    """The rows hold no tags, so the file may be something else."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Column indices. Rows up to line `header_line` are the header and the titles above it."""
+
+    width: int
+    word: int
+    tags: tuple[int, ...]
+    features: tuple[int, ...] = ()
+    index: int | None = None
+    sentence: int | None = None
+    document: int | None = None
+    header_line: int = 0
+
+    def __str__(self) -> str:
+        tags = " and ".join(str(column + 1) for column in self.tags)
+        return f"words in column {self.word + 1}, tags in column{'s' * (len(self.tags) > 1)} {tags}"
+
+
+def is_word_header(cells: Sequence[str]) -> bool:
+    names = [normal_name(cell) for cell in cells]
+    if any(split_tag(cell.strip()) for cell in cells):
+        return False
+    return any(map(_WORD_HEADER.fullmatch, names)) and any(map(_TAG_HEADER.fullmatch, names))
+
+
+def find_layout(grid: Grid, options: ReadOptions) -> Layout:
+    sample = _sample(grid)
+    header_line, header = _find_header(sample, grid, options)
+    rows = [[cell.strip(" ") for cell in cells] for number, cells in sample if number > header_line]
+    if not rows:
+        raise NoTagsError(f"{grid.name} has no rows of words and tags.")
+    widths = Counter(map(len, rows))
+    width = max(widths, key=lambda width: (width > 1, widths[width], width))
+    if header:
+        width = max(width, len(header))
+        rows = [row + [""] * (width - len(row)) for row in rows]
+    columns = list(zip(*(row for row in rows if len(row) == width), strict=True))
+    names = [normal_name(cell) for cell in header]
+
+    def named(pattern: regex.Pattern[str]) -> list[int]:
+        return [index for index, name in enumerate(names) if pattern.fullmatch(name)]
+
+    word = next(iter(named(_WORD_HEADER)), None)
+    if options.text_column is not None:
+        word = find_column(options.text_column, header, width, "--text_column", grid.name)
+    if options.tag_column is not None:
+        choices = str(options.tag_column).split(",")
+        tags = [find_column(choice, header, width, "--tag_column", grid.name) for choice in choices]
+    else:
+        tags = _find_tags(columns, word, named(_TAG_HEADER), grid.name, options)
+
+    free = [index for index in range(width) if index not in tags and index != word and any(columns[index])]
+    sentence = next((index for index in named(_SENTENCE_HEADER) if index in free), None)
+    document = next((index for index in named(_DOCUMENT_HEADER) if index in free), None)
+    free = [index for index in free if index not in (sentence, document)]
+    index = None
+    # Numbering comes before the words, and never takes the only column that is left for them.
+    while free and (len(free) > 1 if word is None else free[0] < word):
+        if _counts_words(columns[free[0]]):
+            index = free.pop(0)
+        elif sentence is None and _names_sentences(columns[free[0]], grid.spreadsheet or bool(header)):
+            sentence = free.pop(0)
+        else:
+            break
+    if word is None:
+        if not free:
+            raise NoTagsError(f"{grid.name} has no column of words beside its tags. Each row needs a word and a tag.")
+        word = free.pop(0)
+    return Layout(width, word, tuple(tags), tuple(free), index, sentence, document, header_line)
+
+
+def _sample(grid: Grid) -> list[Row]:
+    """The first rows that are surely not comments, read on until some entities have shown up."""
+    rows = (row for row in grid.rows() if row[1] and row[1][0] != DOCUMENT_START)
+    first = list(islice(rows, _SAMPLE_ROWS))
+    sample = [row for row in first if grid.spreadsheet or not row[1][0].startswith("#")]
+    return sample or [row for row in first if split_tag(row[1][-1])]
+
+
+def _find_header(sample: Sequence[Row], grid: Grid, options: ReadOptions) -> Row:
+    chosen = {normal_name(name) for name in f"{options.tag_column or ''},{options.text_column or ''}".split(",")}
+    chosen = {name for name in chosen if name and not name.isdigit()}
+    top = sample[: MAX_TITLE_ROWS + 1]
+    for number, cells in top:
+        if is_word_header(cells) or (len(cells) > 1 and chosen and chosen <= set(map(normal_name, cells))):
+            return number, [cell.strip() for cell in cells]
+        if any(split_tag(cell.strip()) for cell in cells):
+            break
+    # A header in another language: the last full row above the first tag.
+    first = next((i for i, (_, cells) in enumerate(top) if any(split_tag(cell.strip()) for cell in cells)), 0)
+    if grid.spreadsheet and first and len(top[first - 1][1]) == len(top[first][1]):
+        number, cells = top[first - 1]
+        below = Counter(row[-1].strip() for _, row in sample[first:])
+        if has_prefixes(below) and all(cell.strip() for cell in cells[1:]):
+            return number, [cell.strip() for cell in cells]
+    return 0, []
+
+
+def _find_tags(
+    columns: Sequence[Column], word: int | None, named: list[int], name: str, options: ReadOptions
+) -> list[int]:
+    counts = {index: Counter(column) for index, column in enumerate(columns) if index != word}
+    prefixed = [index for index in counts if _holds_prefixed_tags(counts[index])]
+    if len(prefixed) == len(columns):  # Words can look like tags (I, B, e-mail), but some column must hold them.
+        prefixed = prefixed[1:]
+    layers = [index for index in prefixed if not _holds_chunks(counts[index])]
+    plain = [index for index in counts if index not in prefixed and _holds_plain_types(counts[index])]
+    if plain and not any(_types(counts[index]) for index in layers):
+        chosen = [index for index in plain if index in named] or plain
+        if chosen[-1] > 0 or not layers:
+            layers = [index for index in chosen if index > 0] or chosen
+    layers = layers or prefixed or named[-1:]
+    if not layers and options.scheme is not None and len(columns) > 1:
+        layers = [len(columns) - 1]
+    if not layers:
+        raise NoTagsError(
+            f"{name}: found no column of tags such as O and B-PER. If there is one, name it with --tag_column; "
+            "if the file is of another kind, name that with --format. Plain text has no labels to read."
+        )
+    for left, right in combinations(layers, 2):
+        if _are_alternatives(columns[left], columns[right]):
+            raise NerError(
+                f"{name}: columns {left + 1} and {right + 1} mark many of the same entities, like gold and predicted "
+                f"tags. Choose one with --tag_column {right + 1}, or read both with --tag_column {left + 1},{right + 1}."
+            )
+    return layers
+
+
+def _types(counts: Counter[str]) -> set[str]:
+    return {parsed[1] for tag in counts if (parsed := split_tag(tag)) and parsed is not OUTSIDE}
+
+
+def _holds_prefixed_tags(counts: Counter[str]) -> bool:
+    filled = Counter({tag: count for tag, count in counts.items() if tag and tag not in PLACEHOLDERS})
+    parsed = {tag: split for tag in filled if (split := split_tag(tag))}
+    if not parsed or not has_prefixes(counts):
+        return False
+    share = sum(filled[tag] for tag in parsed) / filled.total()
+    if _types(counts) == {UNTYPED}:  # Single letters are also character classes and parts of speech.
+        return share > 0.9 and any(prefix in "BSO" for prefix, _ in parsed.values())
+    return share >= 0.5
+
+
+def _holds_plain_types(counts: Counter[str]) -> bool:
+    return 5 * (counts["O"] + counts["o"]) >= counts.total()
+
+
+def _holds_chunks(counts: Counter[str]) -> bool:
+    types = _types(counts)
+    return 2 * len(types & _CHUNK_TYPES) > len(types) and bool(types & {"NP", "NC", "VP"})
+
+
+def _are_alternatives(left: Column, right: Column) -> bool:
+    """Layers of nested entities hardly ever repeat an entity. Two taggings of the same words often do."""
+
+    def spans(column: Column) -> set[tuple[int, int, str]]:
+        tagging = Tagging(SCHEMES["iob2"], prefixed=has_prefixes(Counter(column)))
+        tags = [tag if tag and (split_tag(tag) or not tagging.prefixed) else "O" for tag in column]
+        return set(tagging.decode(tags, str, Report()))
+
+    first, second = spans(left), spans(right)
+    return 4 * len(first & second) > min(len(first), len(second)) > 0
+
+
+def _counts_words(column: Column) -> bool:
+    if not all(cell.isdecimal() and len(cell) < 12 for cell in column):
+        return False
+    steps = [(int(left), int(right)) for left, right in pairwise(column)]
+    rising = sum(right == left + 1 for left, right in steps)
+    restarts = sum(right <= min(left, 1) for left, right in steps)
+    return rising >= restarts and rising + restarts >= 0.9 * len(steps)
+
+
+def _names_sentences(column: Column, may_be_sparse: bool) -> bool:
+    """`Sentence: 1` on each sentence's first row, or the same id on all of its rows."""
+    filled = [cell for cell in column if cell]
+    changes = sum(left != right for left, right in pairwise(filled))
+    sparse = len(filled) < len(column)
+    if (sparse and not may_be_sparse) or not all(map(_NUMBERED.fullmatch, set(filled))):
+        return False
+    return changes + 1 == len(set(filled)) and 3 * (changes + 1) <= 2 * len(column)

@@ -1,0 +1,112 @@
+"""Records to examples, whether they came from JSON, Parquet, a table or the Hub."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from hf_ner.modeling.errors import NerError
+
+from ..example import Entity, Example
+from ..options import ReadOptions
+from ..report import Report
+from ..schemes import Tagging
+from .fields import Record, parse_record
+from .offsets import CONVENTIONS, Poll, Ruler, place_entity
+from .tokens import entities_at
+
+Values = Callable[[], Iterator[tuple[str, Any]]]
+_CONVENTIONS = [name for name in CONVENTIONS if name != "bom"]
+
+
+def read(values: Values, name: str, container: str, options: ReadOptions, report: Report) -> Iterator[Example]:
+    """Goes through `values` twice: first to learn the tag scheme and what the offsets count, then to use them."""
+    poll = Poll(() if options.offsets else _CONVENTIONS)
+    kinds: set[str] = set()
+    unlabelled: list[Record] = []
+
+    def tag_sequences() -> Iterator[list[str]]:
+        for record in _accepted(values, options, Report()):
+            if record.tags is not None:
+                kinds.add("tags")
+                yield _tag_strings(record, options)
+            elif record.spans is not None:
+                kinds.add("spans")
+                poll.add(_ruler(record), record.spans)
+            elif not unlabelled:
+                unlabelled.append(record)
+
+    tagging = Tagging.survey(tag_sequences(), name, options.scheme, options.strict)
+    if unlabelled and not kinds:
+        fields = ", ".join(map(repr, list(unlabelled[0].fields)[:20])) or "none"
+        raise NerError(
+            f'{unlabelled[0].where}: found no labels, such as "entities" or "ner_tags". '
+            f"The other fields: {fields}. If one of them holds the labels, name it with --tag_column."
+        )
+    convention = options.offsets or poll.winner(name)
+    labels = {"tags": str(tagging), "spans": CONVENTIONS[convention]}
+    report.recognise(name, "; ".join([container, *(labels[kind] for kind in sorted(kinds))]))
+    for record in _accepted(values, options, report):
+        yield to_example(record, _entities(record, tagging, convention, options, report))
+
+
+def to_example(record: Record, entities: tuple[Entity, ...] = ()) -> Example:
+    fields = record.fields
+    ids = {name: _find_id(fields, name) for name in ("id", "document_id")}
+    # A string id is in the example itself. Any other stays among the fields too, and so keeps its JSON type.
+    fields = {key: value for key, value in fields.items() if key not in ids or not isinstance(value, str | None)}
+    words = tuple(record.words)
+    return Example(record.text, entities, words, ids["id"], ids["document_id"], record.features, fields, record.where)
+
+
+def _find_id(fields: Mapping[str, Any], name: str) -> str | None:
+    keys = ("id", "ID", "Id") if name == "id" else ("document_id", "doc_id", "doc_key")
+    return next((str(fields[key]) for key in keys if fields.get(key) is not None), None)
+
+
+def _accepted(values: Values, options: ReadOptions, report: Report) -> Iterator[Record]:
+    for where, value in values():
+        record = parse_record(value, where, options)
+        if record.fields.get("answer") in ("reject", "ignore"):
+            report.count("not_accepted", "records left out as rejected, skipped or not yet annotated", where)
+            continue
+        if others := record.fields.pop("annotations_left_out", 0):
+            description = "other annotations of a task, left out for the ground truth or else the latest"
+            report.count("several_annotations", description, where, others)
+        # They point at entities by id or position, and entities keep neither.
+        if isinstance(record.fields.get("relations"), list) and (relations := record.fields.pop("relations")):
+            report.count(
+                "not_entities", "relations and other annotations that are not entities, left out", where, len(relations)
+            )
+        yield record
+
+
+def _entities(
+    record: Record, tagging: Tagging, convention: str, options: ReadOptions, report: Report
+) -> tuple[Entity, ...]:
+    if record.tags is not None:
+        spans = tagging.decode(_tag_strings(record, options), lambda i: f"{record.where}, token {i + 1}", report)
+        return entities_at(record.words, spans)
+    if record.spans is None:
+        report.count("no_labels", "records with no field for labels, read as having no entities", record.where)
+    ruler = _ruler(record)
+    return tuple(place_entity(span, ruler, convention, record.where, report) for span in record.spans or ())
+
+
+def _ruler(record: Record) -> Ruler:
+    return Ruler(record.text, record.words, record.only_tokens)
+
+
+def _tag_strings(record: Record, options: ReadOptions) -> list[str]:
+    tags: Sequence[Any] = record.tags or ()
+    if len(tags) != len(record.words):
+        raise NerError(f"{record.where}: {len(record.words)} tokens but {len(tags)} tags. Give each token one tag.")
+    if all(isinstance(tag, str) for tag in tags):
+        return [tag.strip() for tag in tags]
+    names = options.tag_names
+    if names is None:
+        raise NerError(
+            f"{record.where}: {record.tag_key!r} holds numbers, and nothing says which tags they stand for. "
+            "List those in order with --tag_names O,B-PER,I-PER,..."
+        )
+    if unknown := [tag for tag in tags if not isinstance(tag, int) or not 0 <= tag < len(names)]:
+        raise NerError(f"{record.where}: the tag {unknown[0]!r} is not a number from 0 to {len(names) - 1}. Mend it.")
+    return [names[tag] for tag in tags]

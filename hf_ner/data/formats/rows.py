@@ -1,0 +1,130 @@
+"""Files made of rows and cells: finding the separator and the header, and splitting the lines."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from hf_ner.modeling.errors import NerError
+
+from ..files import TextFile
+from ..limits import MAX_PIECE_LENGTH
+from ..schemes import split_tag
+
+# A line number and the cells on that line, of which an empty row has none.
+Row = tuple[int, list[str]]
+SEPARATORS = {"\t": "tabs", ",": "commas", ";": "semicolons", "|": "bars", " ": "spaces"}
+MAX_TITLE_ROWS = 10
+_SAMPLE_LINES = 300
+_QUOTED = re.compile(r'"(?:[^"]|"")+"')
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Rows that can be gone through more than once. `spreadsheet` is false for CoNLL-style text."""
+
+    name: str
+    description: str
+    rows: Callable[[], Iterator[Row]]
+    spreadsheet: bool
+
+
+def normal_name(header: object) -> str:
+    """`Sentence #`, `sentence_ID` and ` Word ` as `sentence`, `sentenceid` and `word`."""
+    return re.sub(r"[\W_]+", "", str(header)).lower()
+
+
+def text_grid(file: TextFile, separator: str | None = None) -> Grid:
+    separator = separator or find_separator(file.head)
+    kind = f"separated by {SEPARATORS[separator]}, {file.encoding}"
+    if separator == " " or (separator == "\t" and not _has_quoting(file.head)):
+        split = _split_at_spaces if separator == " " else _split_at_tabs
+        return Grid(file.name, f"columns {kind}", lambda: ((n, split(line)) for n, line in file.lines()), False)
+    return csv_grid(file, separator)
+
+
+def csv_grid(file: TextFile, separator: str) -> Grid:
+    description = f"a table separated by {SEPARATORS[separator]}, {file.encoding}"
+    return Grid(file.name, description, lambda: _csv_rows(file, separator), True)
+
+
+def find_separator(lines: Sequence[str], candidates: Iterable[str] = SEPARATORS) -> str:
+    """The separator that sets a tag apart on the most lines, or else gives the most lines the same width."""
+    sample = [line for line in lines if line.strip()][:_SAMPLE_LINES]
+    sample = [line for line in sample if not line.startswith("# ")] or sample
+
+    def merit(separator: str) -> tuple[int, int]:
+        rows = [_rough_split(line, separator) for line in sample]
+        rows = [row for row in rows if len(row) > 1]
+        tagged = sum(any(split_tag(cell.strip(' "')) for cell in row) for row in rows)
+        steady = max(Counter(map(len, rows)).values(), default=0)
+        if separator == " " and any("\t" in line for line in sample):
+            # Splitting at spaces splits at tabs too, so it fits whatever they fit, and must do clearly better.
+            return (tagged // 2 if 4 * tagged > 3 * len(sample) else 0), steady // 2
+        return (tagged if 2 * tagged > len(sample) else 0), steady
+
+    return max(candidates, key=merit)
+
+
+def find_column(choice: str | int, header: Sequence[str], width: int, flag: str, name: str) -> int:
+    """The index of the column that the user chose by its header or its number."""
+    names = [normal_name(cell) for cell in header]
+    choice = str(choice).strip()
+    if choice in header:
+        return header.index(choice)
+    if re.fullmatch(r"-?[0-9]{1,6}", choice):
+        if 0 < abs(int(choice)) <= width:
+            return int(choice) - 1 if int(choice) > 0 else width + int(choice)
+    elif normal_name(choice) in names:
+        return names.index(normal_name(choice))
+    known = f", or one of {', '.join(map(repr, header))}" if header else ""
+    raise NerError(f"{name} has no column {choice!r}. Give {flag} a number from 1 to {width}{known}.")
+
+
+def _rough_split(line: str, separator: str) -> list[str]:
+    if separator == " ":
+        return _split_at_spaces(line)
+    return (line if separator == "\t" else _QUOTED.sub(lambda m: m[0].replace(separator, ""), line)).split(separator)
+
+
+def _split_at_spaces(line: str) -> list[str]:
+    """`str.split()` would also split at U+3000 and U+00A0, which can be tokens."""
+    if line.isspace() or not line:
+        return []
+    cells = line.replace("\t", " ").split(" ")
+    if "" in cells:
+        cells = [cell for cell in cells if cell]
+        if len(cells) == 1 and line[0] in " \t":  # In files of characters, a space is a token like any other.
+            return [" ", *cells]
+    return cells
+
+
+def _split_at_tabs(line: str) -> list[str]:
+    if "\t" not in line or line.isspace():
+        return _split_at_spaces(line)
+    cells = line.rstrip(" \t").split("\t")
+    return [cell.strip(" ") for cell in cells] if " " in line else cells
+
+
+def _has_quoting(lines: Sequence[str]) -> bool:
+    """Whether a spreadsheet wrote these tab-separated lines. In a CoNLL file a quotation mark is just a token."""
+    cells = [cell for line in lines if '"' in line for cell in line.split("\t") if cell.startswith('"')]
+    if not cells or not all(cell == '""' or _QUOTED.fullmatch(cell) for cell in cells):
+        return False
+    return any(cell == '","' or '""' in cell[1:-1] or split_tag(cell[1:-1]) for cell in cells)
+
+
+def _csv_rows(file: TextFile, separator: str) -> Iterator[Row]:
+    csv.field_size_limit(MAX_PIECE_LENGTH)
+    lines = (line for _, line in file.lines(keep_ends=True))
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    number = 1
+    try:
+        for cells in reader:
+            yield number, cells if any(cell.strip(" \t") for cell in cells) else []
+            number = reader.line_num + 1
+    except csv.Error as error:
+        raise NerError(
+            f'{file.name}:{number}: a quotation mark is not closed properly ({error}). In CSV, write " as """".'
+        ) from None

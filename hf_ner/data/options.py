@@ -1,0 +1,64 @@
+"""What a user can say about a file when it is not recognised, or not as they meant it."""
+
+import codecs
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from hf_ner.modeling.errors import NerError
+
+from .schemes import scheme_named
+
+FORMATS = ("conll", "csv", "xlsx", "inline", "json", "brat", "parquet", "text")
+OFFSETS = ("characters", "characters-inclusive", "utf16", "bytes", "tokens", "tokens-inclusive")
+_FORMAT_ALIASES = {"jsonl": "json", "tsv": "csv", "columns": "conll", "txt": "text"}
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """Everything left at its default is recognised from the data.
+
+    Args:
+        format: One of `FORMATS`.
+        scheme: The tag scheme, such as `iob2` or `bmes`.
+        encoding: Any codec that Python knows.
+        tag_column: The column or JSON field with the labels: a name, or a number counted from 1 (-1 is the last).
+            Several columns, joined by commas, are layers of nested entities.
+        text_column: The column or JSON field with the words or the text.
+        offsets: What the offsets in a JSON file count, one of `OFFSETS`.
+        tag_names: The tags that integer tags stand for, in order, as a list or joined by commas.
+        dataset_config: The configuration of a Hub dataset.
+        strict: An ill-formed run of tags yields no entity, instead of being repaired.
+    """
+
+    format: str | None = None
+    scheme: str | None = None
+    encoding: str | None = None
+    tag_column: str | int | None = None
+    text_column: str | int | None = None
+    offsets: str | None = None
+    tag_names: str | Sequence[str] | None = None
+    dataset_config: str | None = None
+    strict: bool = False
+
+    def __post_init__(self) -> None:
+        if self.format is not None:
+            name = _FORMAT_ALIASES.get(self.format.lower(), self.format.lower())
+            object.__setattr__(self, "format", _one_of(FORMATS, name, "--format"))
+        if self.offsets is not None:
+            _one_of(OFFSETS, self.offsets, "--offsets")
+        if self.scheme is not None:
+            scheme_named(self.scheme)
+        if isinstance(self.tag_names, str):
+            object.__setattr__(self, "tag_names", tuple(name.strip() for name in self.tag_names.split(",")))
+        if self.encoding is not None:
+            try:
+                codecs.lookup(self.encoding)
+                "".encode(self.encoding)
+            except LookupError:
+                raise NerError(f"--encoding {self.encoding} is unknown. Try utf-8, gb18030 or cp1252.") from None
+
+
+def _one_of(choices: Collection[str], value: str, flag: str) -> str:
+    if value not in choices:
+        raise NerError(f"{flag} {value} is unknown. Choose from {', '.join(choices)}.")
+    return value

@@ -1,0 +1,137 @@
+"""Labelled examples from a file, a folder or a Hub dataset."""
+
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import IO
+
+from hf_ner.modeling.errors import NerError
+
+from .cleaning import clean
+from .example import Example
+from .files import TextFile
+from .formats import arrow, brat, inline, json_files, tables
+from .formats.detect import detect_format
+from .formats.layout import NoTagsError
+from .formats.rows import find_separator, text_grid
+from .options import ReadOptions
+from .report import Report
+from .splits import Part, Source, choose_split, find_splits
+
+DEFAULTS = ReadOptions()
+
+
+def read_examples(
+    source: Source,
+    options: ReadOptions = DEFAULTS,
+    split: str | None = None,
+    *,
+    prefer: Sequence[str] = (),
+    verbatim: bool = False,
+    report: Report | None = None,
+) -> Iterator[Example]:
+    """The examples of `source`, in order. What was recognised is logged first, and what was repaired at the end.
+
+    Args:
+        source: A file, a folder, `-` for standard input, or a Hub dataset as `name` or `name:config`.
+        split: Needed if `source` has several, unless one of `prefer` is among them.
+        verbatim: Keep what no model can predict: discontinuous entities, and white space at an entity's edge.
+        report: Receives the counts of what was repaired or left out.
+    """
+    report = Report() if report is None else report
+    parts = choose_split(find_splits(source, options), source, split, prefer)
+    yield from read_parts(parts, options, report, verbatim)
+    report.warn()
+
+
+def read_parts(
+    parts: Sequence[Part], options: ReadOptions, report: Report, verbatim: bool = False
+) -> Iterator[Example]:
+    def examples() -> Iterator[Example]:
+        for part in parts:
+            found = _read_part(part, options, report)
+            yield from _own_documents(found, part.name) if len(parts) > 1 and isinstance(part, Path) else found
+
+    empty = True
+    for example in clean(examples(), report, verbatim):
+        empty = False
+        yield example
+    if empty:
+        report.warn()
+        name = parts[0] if isinstance(parts[0], Path) else next(iter(report.formats.values()), "The data")
+        raise NerError(f"{name} has no examples to read.")
+
+
+def read_file(file: TextFile, options: ReadOptions, report: Report) -> Iterator[Example]:
+    match options.format or detect_format(file):
+        case "json":
+            yield from json_files.read(file, options, report)
+        case "inline":
+            yield from inline.read(file, options, report)
+        case "parquet":
+            yield from arrow.read(arrow.Table.from_parquet(file.path, file.name), options, report)
+        case "xlsx":
+            yield from _read_sheets(file, options, report)
+        case "conll" | "csv" if any(line.strip() for line in file.head):
+            separators = {"conll": "\t ", "csv": "\t,;|"}.get(options.format or "")
+            grid = text_grid(file, find_separator(file.head, separators) if separators else None)
+            yield from tables.read(grid, options, report)
+        case "brat":
+            raise NerError(f"{file.name} is not brat data, which is pairs of .txt and .ann files.")
+        case "text":
+            raise NerError(f"{file.name}: plain text has no labels. --format text is for `predict`.")
+
+
+@contextmanager
+def open_file(path: Path, options: ReadOptions) -> Iterator[TextFile]:
+    """Readers go through a file twice, so standard input and pipes are copied to disk first."""
+    if str(path) == "-":
+        with spool(sys.stdin.buffer, "<stdin>", options) as file:
+            yield file
+    elif path.is_file():
+        yield TextFile(path, options.encoding)
+    else:
+        with path.open("rb") as stream, spool(stream, str(path), options) as file:
+            yield file
+
+
+@contextmanager
+def spool(stream: IO[bytes], name: str, options: ReadOptions) -> Iterator[TextFile]:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "input")
+        with path.open("wb") as copy:
+            shutil.copyfileobj(stream, copy)
+        yield TextFile(path, options.encoding, name)
+
+
+def _read_part(part: Part, options: ReadOptions, report: Report) -> Iterator[Example]:
+    if isinstance(part, brat.Collection):
+        yield from brat.read(part, options, report)
+    elif isinstance(part, arrow.Table):
+        yield from arrow.read(part, options, report)
+    else:
+        with open_file(part, options) as file:
+            yield from read_file(file, options, report)
+
+
+def _read_sheets(file: TextFile, options: ReadOptions, report: Report) -> Iterator[Example]:
+    grids, failures = tables.sheet_grids(file), []
+    for grid in grids:
+        try:
+            yield from tables.read(grid, options, report)
+        except NoTagsError as error:
+            failures.append(error)
+            report.count("sheets_without_tags", "sheets with no tags, left out", grid.name)
+    if failures and len(failures) == len(grids):
+        raise failures[0]
+
+
+def _own_documents(examples: Iterable[Example], name: str) -> Iterator[Example]:
+    """Each file numbers its documents from 1, and those of two files must not be taken for one."""
+    for example in examples:
+        numbered = example.document_id is not None and example.document_id.isdecimal() and not example.fields
+        yield replace(example, document_id=f"{name}/{example.document_id}") if numbered else example

@@ -1,0 +1,179 @@
+"""Tag schemes: telling which one a file uses, and turning tags into spans of words and back."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from hf_ner.modeling.errors import NerError
+
+from .limits import MAX_TYPES, check_type_count
+from .report import Report
+
+# The type of an entity whose tags are a bare B, M, E or S.
+UNTYPED = "ENTITY"
+OUTSIDE = ("O", "")
+# Other ways to write O. Unlike O, they do not show that a column holds tags.
+PLACEHOLDERS = ("0", "_", "-")
+
+WordSpan = tuple[int, int, str]
+_PREFIXED = re.compile(r"(?P<prefix>[BIMELSUW])(?:[-_](?P<label>\S.*))?", re.IGNORECASE)
+_SUFFIXED = re.compile(r"(?P<label>\S.+)[-_](?P<prefix>[BIMELSUW])")
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """The prefixes of an entity's first, middle and last words, and of an entity of one word."""
+
+    name: str
+    begin: str
+    inside: str
+    end: str
+    single: str
+
+    def prefixes(self, length: int, follows_same_type: bool) -> str:
+        if self.name == "IOB1" and follows_same_type:
+            return "B" + "I" * (length - 1)
+        return self.single if length == 1 else self.begin + self.inside * (length - 2) + self.end
+
+    def allows(self, left: tuple[str, str], right: tuple[str, str]) -> bool:
+        if self.name == "IOB1":
+            return left[0] in "BIO" and (right[0] in "IO" or (right[0] == "B" and left[1] == right[1]))
+        if _continues(left, right):
+            return left[0] in (self.begin, self.inside) and right[0] in (self.inside, self.end)
+        return left[0] in ("O", self.end, self.single) and right[0] in ("O", self.begin, self.single)
+
+    def encode(self, spans: Iterable[WordSpan], length: int) -> list[str]:
+        """The tags of `length` words, for spans that do not overlap."""
+        tags, previous = ["O"] * length, None
+        for start, end, label in sorted(spans):
+            tags[start:end] = [f"{prefix}-{label}" for prefix in self.prefixes(end - start, previous == (start, label))]
+            previous = (end, label)
+        return tags
+
+
+# Where the tags fit several schemes equally well, the earlier one is taken.
+SCHEMES = {
+    "iob2": Scheme("IOB2", *"BIIB"),
+    "io": Scheme("IO", *"IIII"),
+    "iob1": Scheme("IOB1", *"IIII"),
+    "bioes": Scheme("BIOES", *"BIES"),
+    "bmes": Scheme("BMES", *"BMES"),
+    "bilou": Scheme("BILOU", *"BILU"),
+    "bmewo": Scheme("BMEWO", *"BMEW"),
+    "ioe2": Scheme("IOE2", *"IIEE"),
+}
+_ALIASES = {"bio": "iob2", "iob": "iob2", "iobes": "bioes", "biluo": "bilou", "bmeso": "bmes", "bmeow": "bmewo"}
+
+
+def scheme_named(name: str) -> Scheme:
+    key = _ALIASES.get(name.lower(), name.lower())
+    if key not in SCHEMES:
+        raise NerError(f"--scheme {name} is unknown. Choose from {', '.join(SCHEMES)}.")
+    return SCHEMES[key]
+
+
+@lru_cache(maxsize=65536)
+def split_tag(tag: str) -> tuple[str, str] | None:
+    """The prefix and type of `B-PER`, `b_PER`, `PER-B`, `B` or `O`. None for anything else."""
+    if tag in ("O", "o"):
+        return OUTSIDE
+    match = _PREFIXED.fullmatch(tag) or _SUFFIXED.fullmatch(tag)
+    return (match["prefix"].upper(), match["label"] or UNTYPED) if match else None
+
+
+def has_prefixes(tags: Counter[str]) -> bool:
+    """Whether these are tags like `B-PER`, rather than plain type names like `person-actor`."""
+    inside = {tag: count for tag, count in tags.items() if tag not in ("O", "o", "", *PLACEHOLDERS)}
+    return 2 * sum(count for tag, count in inside.items() if split_tag(tag)) >= sum(inside.values())
+
+
+def _continues(left: tuple[str, str], right: tuple[str, str]) -> bool:
+    return left[1] == right[1] and left[0] in "BIM" and right[0] in "IMEL"
+
+
+@dataclass(frozen=True)
+class Tagging:
+    """How one file writes its tags."""
+
+    scheme: Scheme
+    prefixed: bool = True
+    declared: bool = False
+    strict: bool = False
+
+    @classmethod
+    def survey(cls, sequences: Iterable[Sequence[str]], name: str, scheme: str | None, strict: bool) -> "Tagging":
+        """Picks the scheme that the fewest pairs of neighbouring tags violate, unless `scheme` names it."""
+        pairs: Counter[tuple[str, str]] = Counter()
+        seen: set[str] = set()
+        for sequence in sequences:
+            pairs.update(zip(["O", *sequence], [*sequence, "O"], strict=True))
+            seen.update(sequence)
+            if len(seen) > 5 * MAX_TYPES:
+                check_type_count(len(seen), name)
+        tags: Counter[str] = Counter()
+        for (_, tag), count in pairs.items():
+            tags[tag] += count
+        if not has_prefixes(tags) and (scheme is None or scheme_named(scheme).name == "IO"):
+            return cls(SCHEMES["io"], prefixed=False)
+        if scheme is not None:
+            return cls(scheme_named(scheme), declared=True, strict=strict)
+
+        def misfit(candidate: Scheme) -> int:
+            faults = sum(
+                count
+                for (left, right), count in pairs.items()
+                if not candidate.allows(split_tag(left) or OUTSIDE, split_tag(right) or OUTSIDE)
+            )
+            # A tagger that drops many a B- has still not written IOB1.
+            return faults * 10 if candidate.begin == "I" else faults
+
+        return cls(min(SCHEMES.values(), key=misfit), strict=strict)
+
+    def __str__(self) -> str:
+        return f"{self.scheme.name} tags" if self.prefixed else "IO tags with no prefix"
+
+    def decode(self, tags: Sequence[str], where: Callable[[int], str], report: Report) -> list[WordSpan]:
+        """The spans that `tags` mark, by the rules of conlleval. `where` gives the file and line of a word."""
+        # With no B- anywhere, IO cannot be told from the output of a tagger that lost them.
+        doubtful = self.scheme.name == "IO" and self.prefixed and not self.declared
+        scheme = SCHEMES["iob2"] if doubtful else self.scheme
+        spans, previous = [], None
+        for start, prefixes, label in self._runs(tags, where):
+            end = start + len(prefixes)
+            well_formed = prefixes == scheme.prefixes(len(prefixes), previous == (start, label))
+            previous = (end, label)
+            if not well_formed:
+                fault = "entities that start with I-" if doubtful else f"ill-formed runs of {scheme.name} tags"
+                outcome = "left out under --strict" if self.strict else "repaired as conlleval does"
+                hint = " (pass --scheme io if no B- is meant)" if doubtful else ""
+                report.count("repaired_tags", f"{fault}, {outcome}{hint}", where(start))
+            if well_formed or not self.strict:
+                spans.append((start, end, label))
+        return spans
+
+    def _runs(self, tags: Sequence[str], where: Callable[[int], str]) -> Iterator[tuple[int, str, str]]:
+        start, prefixes, left = 0, [], OUTSIDE
+        for index, tag in enumerate([*tags, "O"]):
+            right = OUTSIDE if tag == "O" else self._parse(tag, where, index)
+            if prefixes and not _continues(left, right):
+                yield start, "".join(prefixes), left[1]
+                prefixes = []
+            if right is not OUTSIDE:
+                start = start if prefixes else index
+                prefixes.append(right[0])
+            left = right
+
+    def _parse(self, tag: str, where: Callable[[int], str], index: int) -> tuple[str, str]:
+        if tag == "o" or tag in PLACEHOLDERS:
+            return OUTSIDE
+        if not tag:
+            raise NerError(f"{where(index)}: the tag is missing. Write O for a word outside any entity.")
+        parsed = split_tag(tag) if self.prefixed else ("I", tag)
+        if parsed is None:
+            raise NerError(
+                f"{where(index)}: {tag[:50]!r} is not a tag like O or B-PER. Mend the row, remove it if it is a "
+                "title, or name the right column with --tag_column."
+            )
+        return parsed

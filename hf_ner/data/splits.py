@@ -1,0 +1,163 @@
+"""From what the user named to the parts that make up each split."""
+
+import logging
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from hf_ner.modeling.errors import NerError
+
+from .files import COMPRESSION_SUFFIXES, data_suffix
+from .formats import arrow, brat
+from .options import ReadOptions
+
+logger = logging.getLogger(__name__)
+
+Source = str | os.PathLike[str]
+Part = Path | brat.Collection | arrow.Table
+# The key of data that is not divided into splits.
+WHOLE = ""
+_SPLIT_NAMES = {
+    "train": "train(?:ing|set)?",
+    "validation": "validation|valid|val|dev(?:el|elopment|set)?|testa",
+    "test": "test(?:b|ing|set)?|held-?out|hold-?out",
+}
+_SPLIT = re.compile("(?<![a-z])(?:{})(?![a-z])".format("|".join(f"(?P<{k}>{v})" for k, v in _SPLIT_NAMES.items())))
+_HUB_NAME = re.compile(r"(?P<name>(?:\w[\w.-]*/)?\w[\w.-]*)(?::(?P<config>[\w.-]+))?", re.ASCII)
+_DATA_SUFFIX = re.compile(
+    r"\.(conll\w*|jsonl?|ndjson|[ct]sv|txt|xlsx|parquet|ann|iob2?|bio|bmes|bioes|data|train|dev|test[ab]?)"
+)
+_NOT_DATA = re.compile(
+    r"(readme|licen[cs]e|copying|notice|changelog|citation|template|dataset_infos?|labels?|tags|classes|vocab)(\..*)?"
+    r"|.*\.(md|rst|ya?ml|toml|conf|cfg|ini|py|pyc|ipynb|sh|pl|pdf|html|png|jpe?g|zip|tar|log|lock|notes|bak)|.*~|~\$.*"
+)
+
+
+def find_splits(source: Source, options: ReadOptions) -> dict[str, list[Part]]:
+    """The parts of each split, with train, validation and test first and under those names."""
+    path = Path(source).expanduser()
+    if str(source) == "-":
+        return {WHOLE: [path]}
+    if not str(source) or not path.exists():
+        return _named_splits(_load_from_hub(str(source), options))
+    if not path.is_dir():
+        annotations = path.with_suffix(".ann")
+        if path.suffix in (".ann", ".txt") and annotations.is_file() and options.format in (None, "brat"):
+            return {WHOLE: [brat.Collection(path.parent, (annotations,))]}
+        return {WHOLE: [path]}
+    if arrow.is_saved_dataset(path):
+        return _named_splits(arrow.load_saved(path))
+    return _folder_splits(path, options)
+
+
+def choose_split(
+    splits: dict[str, list[Part]], source: Source, split: str | None, prefer: Sequence[str] = ()
+) -> list[Part]:
+    if split is not None:
+        name = split if split in splits else split_named(split)
+        if name in splits:
+            return splits[name]
+        known = f"It has: {', '.join(splits)}." if WHOLE not in splits else "It is not divided: leave out --split."
+        raise NerError(f"{source} has no split {split!r}. {known}")
+    if len(splits) == 1:
+        return next(iter(splits.values()))
+    for name in prefer:
+        if name in splits:
+            logger.info("%s: using the %s split", source, name)
+            return splits[name]
+    raise NerError(f"{source} has the splits {', '.join(splits)}. Choose one with --split.")
+
+
+def split_named(name: str) -> str:
+    """`dev` as `validation`, and so on. Other names stay."""
+    match = _SPLIT.fullmatch(name.lower())
+    return str(match.lastgroup) if match else name
+
+
+def list_files(folder: Path) -> list[Path]:
+    """The files under `folder` that may hold data, with `doc2` before `doc10`."""
+    files = []
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith((".", "__"))]
+        files += [Path(parent, name) for name in names if name[0] != "." and not _NOT_DATA.fullmatch(name.lower())]
+    return sorted(files, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path)))
+
+
+def _load_from_hub(source: str, options: ReadOptions) -> dict[str, arrow.Table]:
+    path, match = Path(source), _HUB_NAME.fullmatch(source)
+    is_file_name = path.suffix.lower() in COMPRESSION_SUFFIXES or _DATA_SUFFIX.fullmatch(path.suffix.lower())
+    if match is None or is_file_name or ("/" in source and path.parent.is_dir()):
+        raise NerError(f"{source or repr(source)} does not exist. Give a file, a folder or the name of a Hub dataset.")
+    return arrow.load_from_hub(match["name"], options.dataset_config or match["config"])
+
+
+def _named_splits(tables: dict[str, arrow.Table]) -> dict[str, list[Part]]:
+    splits: dict[str, list[Part]] = {}
+    for name, table in tables.items():
+        usual = split_named(name)
+        splits[name if usual in tables or usual in splits else usual] = [table]
+    return _in_order(splits)
+
+
+def _in_order(splits: dict[str, list[Part]]) -> dict[str, list[Part]]:
+    return {name: splits[name] for name in (*_SPLIT_NAMES, *splits) if name in splits}
+
+
+def _folder_splits(folder: Path, options: ReadOptions) -> dict[str, list[Part]]:
+    files = list_files(folder)
+    if not files:
+        raise NerError(f"{folder} has no data files in it.")
+    annotated = {path.with_suffix("") for path in files if path.suffix == ".ann"}
+    if annotated and options.format in (None, "brat"):
+        _say_left_out([path for path in files if path.with_suffix("") not in annotated], "with no .ann file")
+        files = [path for path in files if path.suffix == ".ann"]
+    groups: dict[str, list[Path]] = defaultdict(list)
+    homes: dict[str, Path] = {}
+    for path in files:
+        name, home = _split_of(path, folder)
+        groups[name].append(path)
+        if homes.setdefault(name, home) != home and name != WHOLE:
+            raise NerError(f"{folder} has {name} data in both {homes[name]} and {home}. Name one folder or file.")
+    if len(groups) > 1:
+        _say_left_out(groups.pop(WHOLE, []), "not named as train, validation or test")
+    return _in_order({name: _parts(name, groups, homes[name] if name else folder) for name in groups})
+
+
+def _split_of(path: Path, folder: Path) -> tuple[str, Path]:
+    """The split that a file belongs to, and the folder that says so."""
+    for parent in reversed(path.relative_to(folder).parents[:-1]):
+        if (name := split_named(parent.name)) in _SPLIT_NAMES:
+            return name, folder / parent
+    names = [] if path.suffix == ".ann" else [match.lastgroup for match in _SPLIT.finditer(path.name.lower())]
+    return (str(names[-1]) if names else WHOLE), path.parent
+
+
+def _parts(name: str, groups: dict[str, list[Path]], home: Path) -> list[Part]:
+    files = groups[name]
+    if files[0].suffix == ".ann":
+        return [brat.Collection(home, tuple(files))]
+    if arrow.is_saved_dataset(home):
+        return list(arrow.load_saved(home).values())
+    suffixes = set(map(data_suffix, files))
+    if name != WHOLE and len(suffixes) > 1:
+        # Shards share their suffix. `test.conll` beside `test.jsonl` is the same data twice.
+        shared = suffixes.intersection(*(map(data_suffix, group) for group in groups.values()))
+        if len(shared) != 1:
+            raise NerError(f"{home} has several {name} files: {_some(files)}. Name the files themselves.")
+        _say_left_out([path for path in files if data_suffix(path) not in shared], "unlike the other splits")
+        files = [path for path in files if data_suffix(path) in shared]
+    if len(files) > 1:
+        logger.info("%s: reading %d files as one: %s", home, len(files), _some(files))
+    return list(files)
+
+
+def _say_left_out(files: Sequence[Path], reason: str) -> None:
+    if files:
+        logger.warning("files left out, %s: %d (%s)", reason, len(files), _some(files))
+
+
+def _some(files: Iterable[Path]) -> str:
+    names = [path.name for path in files]
+    return ", ".join(names[:4]) + ", ..." * (len(names) > 4)
