@@ -68,7 +68,7 @@ class Chain:
             return _zeros_with_gradient(scores, emissions)
         likelihood = backend.log_likelihood(scores, emissions, tags, mask)
         if -math.inf in likelihood.tolist():
-            raise NerError(_why_impossible(scores, emissions, tags, mask))
+            _check_gold(scores, emissions, tags, mask)
         return likelihood.to(emissions.dtype)
 
     @torch.no_grad()
@@ -182,15 +182,17 @@ def _zeros_with_gradient(scores: Scores, emissions: Tensor) -> Tensor:
     return emissions.sum((1, 2)) + sum(part[:0].sum() for part in scores)
 
 
-def _why_impossible(scores: Scores, emissions: Tensor, tags: Tensor, mask: Tensor) -> str:
+def _check_gold(scores: Scores, emissions: Tensor, tags: Tensor, mask: Tensor) -> None:
     packing = Packing(mask)
     impossible = path_terms(scores, emissions, tags, packing).isneginf()  # (L, B)
+    if not impossible.any():
+        return  # an emission overflowed, which is for the gradient scaler to see
     row, step = impossible.T.nonzero()[0].tolist()
     position = int(packing.order[row, step])
     tag, previous = int(tags[row, position]), int(tags[row, packing.order[row, step - 1]])
     place = f"The tag {tag} in row {row}, position {position}"
     if not 0 <= tag < len(scores.start):
-        return f"{place} does not exist. Tags run from 0 to {len(scores.start) - 1}, and {IGNORE} skips a position."
+        raise NerError(f"{place} does not exist. Use 0 to {len(scores.start) - 1}, or {IGNORE} to skip a position.")
     if emissions[row, position, tag].isneginf():
         cause = "has an emission of -inf"
     elif step == 0 and scores.start[tag].isneginf():
@@ -199,4 +201,4 @@ def _why_impossible(scores: Scores, emissions: Tensor, tags: Tensor, mask: Tenso
         cause = f"may not follow the tag {previous}"
     else:
         cause = "may not end a sequence"
-    return f"{place} {cause}. Repair the tags, or check that they use the model's tag scheme."
+    raise NerError(f"{place} {cause}. Repair the tags, or check that they use the model's tag scheme.")

@@ -21,7 +21,10 @@ class Posterior(Protocol):
     """The distribution over paths. Tensors keep the positions of the emissions."""
 
     log_partition: Tensor  # (B,)
-    marginals: Tensor  # (B, L, K), 0 where masked
+
+    @property
+    def marginals(self) -> Tensor:
+        """(B, L, K), 0 where masked."""
 
     def log_ahead(self) -> Tensor:
         """(B, L, K): the log weight of a tag's emission and all that follows it, up to a constant per position."""

@@ -19,7 +19,7 @@ INF = math.inf
 MASK = torch.tensor([[1, 1, 1, 1], [1, 1, 1, 0], [1, 0, 1, 0], [0, 0, 1, 1], [0, 1, 0, 0], [0, 0, 0, 0]]).bool()
 
 
-@pytest.fixture(params=["torch", "pytorch-crf"])
+@pytest.fixture(params=["torch", "numba", "pytorch-crf"])
 def backend(request):
     return request.param
 
@@ -205,7 +205,7 @@ def test_what_is_forbidden_has_probability_zero(backend):
     assert marginals[0, 0, 2] == marginals[0, 1, 1] == 0
 
 
-@pytest.mark.parametrize(("backend", "length"), [("torch", 20_000)])
+@pytest.mark.parametrize(("backend", "length"), [("torch", 20_000), ("numba", 300_000)])
 def test_a_long_text_keeps_its_accuracy(backend, length):
     # Each block of 10 steps opens with a forced O, so it is independent of the others and can be checked alone.
     torch.manual_seed(0)
@@ -258,7 +258,7 @@ def test_an_overflowed_emission_spoils_its_own_row_without_an_error(backend, val
     emissions = torch.zeros(2, 3, 3)
     emissions[0, 1, 1] = value
     likelihood = bio(backend).log_likelihood(emissions, torch.zeros(2, 3, dtype=torch.long))
-    assert likelihood.isnan().tolist() == [True, False]
+    assert likelihood.isfinite().tolist() == [False, True]
 
 
 @pytest.mark.parametrize(
