@@ -12,7 +12,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def clean(examples: Iterable[Example], report: Report, verbatim: bool = False) -> Iterator[Example]:
-    """Entities come out once each, by start and outer first. Unless `verbatim`, each is one that a model can predict."""
+    """Entities come out once each, by start and outer first. Unless `verbatim`, a model can predict them all."""
     types: set[str] = set()
     for example in examples:
         example = mend_text(example, report)

@@ -86,7 +86,9 @@ def load_ner_dataset(
     if main is not None and "train" not in splits:
         raise NerError(f"{main} has no train split, only {', '.join(splits)}. Name the file to train on.")
 
-    data = {name: _cached(splits[name], options) for name in ("train", "validation", "test") if name in splits}
+    data: dict[str, Dataset] = {
+        name: _cached(splits[name], options) for name in ("train", "validation", "test") if name in splits
+    }
     if "train" in data and "validation" not in data and validation_share:
         data = _hold_out(data.pop("train"), validation_share, seed) | data
     return DatasetDict(data)

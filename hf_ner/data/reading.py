@@ -48,6 +48,27 @@ def read_examples(
     report.warn()
 
 
+class Rereadable:
+    """The examples of `source` as the files have them, for work that goes through them more than once."""
+
+    def __init__(self, source: Source, options: ReadOptions, split: str | None) -> None:
+        self._parts = choose_split(find_splits(source, options), source, split)
+        self._options = options
+        self._report = Report()
+        self._warned = False
+        piped = any(isinstance(part, Path) and not part.is_file() for part in self._parts)
+        self._kept = list(self._read()) if piped else None
+
+    def __iter__(self) -> Iterator[Example]:
+        return self._read() if self._kept is None else iter(self._kept)
+
+    def _read(self) -> Iterator[Example]:
+        yield from read_parts(self._parts, self._options, self._report, verbatim=True)
+        if not self._warned:
+            self._report.warn()
+        self._warned = True
+
+
 def read_parts(
     parts: Sequence[Part], options: ReadOptions, report: Report, verbatim: bool = False
 ) -> Iterator[Example]:

@@ -154,7 +154,8 @@ class Tagging:
         return spans
 
     def _runs(self, tags: Sequence[str], where: Callable[[int], str]) -> Iterator[tuple[int, str, str]]:
-        start, prefixes, left = 0, [], OUTSIDE
+        start, left = 0, OUTSIDE
+        prefixes: list[str] = []
         for index, tag in enumerate([*tags, "O"]):
             right = OUTSIDE if tag == "O" else self._parse(tag, where, index)
             if prefixes and not _continues(left, right):

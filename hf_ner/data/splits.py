@@ -4,7 +4,7 @@ import logging
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from hf_ner.modeling.errors import NerError
@@ -35,7 +35,7 @@ _NOT_DATA = re.compile(
 )
 
 
-def find_splits(source: Source, options: ReadOptions) -> dict[str, list[Part]]:
+def find_splits(source: Source, options: ReadOptions, labelled: bool = True) -> dict[str, list[Part]]:
     """The parts of each split, with train, validation and test first and under those names."""
     path = Path(source).expanduser()
     if str(source) == "-":
@@ -49,7 +49,7 @@ def find_splits(source: Source, options: ReadOptions) -> dict[str, list[Part]]:
         return {WHOLE: [path]}
     if arrow.is_saved_dataset(path):
         return _named_splits(arrow.load_saved(path))
-    return _folder_splits(path, options)
+    return _folder_splits(path, options, labelled)
 
 
 def choose_split(
@@ -81,8 +81,18 @@ def list_files(folder: Path) -> list[Path]:
     files = []
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith((".", "__"))]
-        files += [Path(parent, name) for name in names if name[0] != "." and not _NOT_DATA.fullmatch(name.lower())]
-    return sorted(files, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path)))
+        neighbours = set(names)
+        files += [Path(parent, name) for name in names if _may_be_data(name, neighbours)]
+    return sorted(files, key=natural_order)
+
+
+def _may_be_data(name: str, neighbours: Collection[str]) -> bool:
+    annotated = f"{name.rpartition('.')[0]}.ann" in neighbours and name.endswith((".ann", ".txt"))
+    return not name.startswith(".") and (annotated or not _NOT_DATA.fullmatch(name.lower()))
+
+
+def natural_order(path: Source) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))
 
 
 def _load_from_hub(source: str, options: ReadOptions) -> dict[str, arrow.Table]:
@@ -105,7 +115,7 @@ def _in_order(splits: dict[str, list[Part]]) -> dict[str, list[Part]]:
     return {name: splits[name] for name in (*_SPLIT_NAMES, *splits) if name in splits}
 
 
-def _folder_splits(folder: Path, options: ReadOptions) -> dict[str, list[Part]]:
+def _folder_splits(folder: Path, options: ReadOptions, labelled: bool) -> dict[str, list[Part]]:
     files = list_files(folder)
     if not files:
         raise NerError(f"{folder} has no data files in it.")
@@ -120,6 +130,16 @@ def _folder_splits(folder: Path, options: ReadOptions) -> dict[str, list[Part]]:
         groups[name].append(path)
         if homes.setdefault(name, home) != home and name != WHOLE:
             raise NerError(f"{folder} has {name} data in both {homes[name]} and {home}. Name one folder or file.")
+    if len(groups) == 2 and WHOLE in groups:
+        # One file in a folder of documents may well be called `train_strike.txt`.
+        if not labelled:
+            return {WHOLE: _parts(WHOLE, {WHOLE: files}, folder)}
+        name = max(groups)
+        if set(map(data_suffix, groups[WHOLE])) & set(map(data_suffix, groups[name])):
+            raise NerError(
+                f"{folder} has {name} data ({_some(groups[name])}) beside files of no split ({_some(groups[WHOLE])}). "
+                "Name the files themselves, or call them train, validation and test."
+            )
     if len(groups) > 1:
         _say_left_out(groups.pop(WHOLE, []), "not named as train, validation or test")
     return _in_order({name: _parts(name, groups, homes[name] if name else folder) for name in groups})

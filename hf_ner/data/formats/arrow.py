@@ -47,9 +47,11 @@ class Table:
         features = Features.from_arrow_schema(file.schema_arrow)
         return cls(name, "Parquet", "", features, lambda: file.iter_batches(_BATCH_SIZE))
 
-    def values(self) -> Iterator[tuple[str, Any]]:
+    def values(self, name_labels: bool = True) -> Iterator[tuple[str, Any]]:
         """The rows, with the names of class labels in place of their numbers."""
-        labelled = {key: feature for key, feature in self.features.items() if "ClassLabel" in repr(feature)}
+        labelled = {
+            key: feature for key, feature in self.features.items() if name_labels and "ClassLabel" in repr(feature)
+        }
         rows = (row for batch in self.batches() for row in batch.to_pylist())
         for number, row in enumerate(rows, 1):
             where = f"{self.name}, row {number}"

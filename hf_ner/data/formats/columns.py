@@ -41,13 +41,24 @@ def read(grid: Grid, options: ReadOptions, report: Report) -> Iterator[Example]:
         yield _example(sentence, grid.name, layout, tagging, report)
 
 
-def _example(sentence: _Sentence, name: str, layout: Layout, tagging: Tagging, report: Report) -> Example:
+def read_words(grid: Grid, options: ReadOptions, report: Report) -> Iterator[Example]:
+    """The sentences alone, whatever state their tags are in."""
+    layout = find_layout(grid, options, any_tags=True)
+    report.recognise(grid.name, f"{grid.description}; words in column {layout.word + 1}")
+    for sentence in _sentences(grid, layout):
+        yield _example(sentence, grid.name, layout, None, report)
+
+
+def _example(sentence: _Sentence, name: str, layout: Layout, tagging: Tagging | None, report: Report) -> Example:
     def where(index: int) -> str:
         return f"{name}:{sentence.lines[index]}"
 
     rows = sentence.rows
     words = [row[layout.word] or " " for row in rows]
-    spans = [span for column in layout.tags for span in tagging.decode([row[column] for row in rows], where, report)]
+    spans = []
+    if tagging is not None:
+        for column in layout.tags:
+            spans += tagging.decode([row[column] for row in rows], where, report)
     example = replace(
         example_from_words(words, spans),
         id=sentence.id,

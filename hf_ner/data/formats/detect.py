@@ -1,32 +1,121 @@
 """Telling a file's format from its content."""
 
+import json
+import re
+from collections.abc import Sequence
+from itertools import islice, pairwise
+
+from hf_ner.modeling.errors import NerError
+
 from ..files import TextFile
+from ..options import ReadOptions
+from ..schemes import OUTSIDE, UNTYPED, split_tag
+from .fields import is_record
 from .inline import is_inline
 from .json_files import opens_json
-from .rows import MAX_TITLE_ROWS
+from .layout import DOCUMENT_START, find_layout, is_word_header
+from .notes import NOTE_MARK
+from .rows import MAX_TITLE_ROWS, Grid, text_grid
+from .tables import find_record_header
 
-JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_COLUMN_SUFFIXES = (".conll", ".iob", ".iob2", ".bio", ".bmes", ".bioes")
 _MAGIC = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx"}
-
-
-def binary_format(file: TextFile) -> str | None:
-    with file.open_bytes() as stream:
-        magic = stream.read(5)
-    # A text can begin with PAR1 too, but Parquet goes on with a control character.
-    return _MAGIC.get(magic[:4]) if not magic.decode("latin-1").isprintable() else None
+# Fewer lines that end in O or in a single letter could be prose: blood types, vitamins.
+_CONVINCING_ROWS = 8
 
 
 def detect_format(file: TextFile) -> str:
     """One of `FORMATS`, for a file that should hold labels. `conll` stands for rows with any separator."""
-    if found := binary_format(file):
+    if found := _binary_format(file):
         return found
-    top = [line for line in file.head if line.strip()][: MAX_TITLE_ROWS + 1]
-    if top and _is_json(top, file.suffix):
+    if _is_json(file.head, file.suffix):
         return "json"
     return "inline" if is_inline(file.head) else "conll"
 
 
-def _is_json(top: list[str], suffix: str) -> bool:
-    if suffix in JSON_SUFFIXES:
+def detect_text_format(file: TextFile, options: ReadOptions) -> str:
+    """One of `FORMATS`, for a file that may be plain text, which is what it is taken for in case of doubt."""
+    kind = detect_format(file)
+    if kind == "json" and file.suffix not in _JSON_SUFFIXES and not _starts_with_record(file.head):
+        return "text"
+    if kind != "conll":
+        return kind
+    if file.suffix in (".csv", ".tsv"):
+        return "conll" if has_tagged_rows(text_grid(file), options) else "csv"
+    if file.suffix in _JSON_SUFFIXES:
+        return "json"
+    marked = any(line.startswith((DOCUMENT_START, NOTE_MARK)) for line in file.head[:2])
+    if marked or file.suffix in _COLUMN_SUFFIXES or has_tagged_rows(text_grid(file), options):
+        return "conll"
+    return "text" if options.text_column is None else "csv"
+
+
+def detect_stream_format(head: bytes, options: ReadOptions) -> str | None:
+    """`text` or `json` if the first bytes of a stream leave no doubt, and None if more must be seen."""
+    if re.search(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]", head):
+        return None
+    lines = [line for line in head.decode("utf-8-sig", errors="replace").splitlines() if line.strip()]
+    if lines and opens_json(lines[0]):
+        return "json" if _starts_with_record(lines) else None
+    rows = [re.split(r"[ \t,;|/]", line) for line in lines]
+    tagged = sum(any(cell == "O" or (len(cell) > 2 and split_tag(cell)) for cell in row[1:]) for row in rows)
+    single_letters = sum(bool(split_tag(row[-1])) for row in rows)
+    opens_rows = bool(lines) and (lines[0].startswith(("# ", "#\t", DOCUMENT_START)) or is_word_header(rows[0]))
+    if options.text_column is not None or opens_rows or 4 * max(tagged, single_letters) > len(rows):
+        return None
+    return "text"
+
+
+def has_tagged_rows(grid: Grid, options: ReadOptions) -> bool:
+    """Whether nearly every row is a word with its tag."""
+    try:
+        if find_record_header(grid, options):
+            return False
+        layout = find_layout(grid, options, any_tags=True)
+        rows = (cells for number, cells in grid.rows() if number > layout.header_line and cells)
+        sample = [cells for cells in islice(rows, 1000) if not cells[0].startswith("#")]
+    except NerError:
+        return False
+    full = [cells for cells in sample if len(cells) == layout.width]
+    phrases = sum(" " in cells[layout.word].strip() for cells in full)
+    if len(full) < 0.9 * len(sample) or 4 * phrases > len(full):
+        return False
+    tags = [split_tag(cells[layout.tags[0]].strip()) for cells in full]
+    typed = [tag for tag in tags if tag and tag[1] not in ("", UNTYPED)]
+    if typed and None not in tags:
+        return OUTSIDE in tags or any(a[1] == b[1] and a[0] == "B" != b[0] for a, b in pairwise(typed))
+    convincing = len(tags) >= _CONVINCING_ROWS or layout.header_line > 0
+    varied = len({cells[0] for cells in full}) > 1
+    return convincing and varied and (2 * tags.count(OUTSIDE) >= len(tags) or _mostly_tags(tags))
+
+
+def _mostly_tags(tags: Sequence[tuple[str, str] | None]) -> bool:
+    prefixes = {tag[0] for tag in tags if tag}
+    return 10 * tags.count(None) <= len(tags) and "B" in prefixes and bool(prefixes & set("IMEO"))
+
+
+def _binary_format(file: TextFile) -> str | None:
+    with file.open_bytes() as stream:
+        magic = stream.read(5)
+    # A text can begin with PAR1 too, but Parquet goes on with a control character.
+    return _MAGIC.get(magic[:4]) if min(magic, default=32) < 32 else None
+
+
+def _is_json(lines: Sequence[str], suffix: str) -> bool:
+    top = [line for line in lines if line.strip()][: MAX_TITLE_ROWS + 1]
+    if suffix in _JSON_SUFFIXES:
         return any(line.lstrip().startswith(("{", "[")) for line in top)
-    return opens_json(top[0]) or (len(top) > 1 and all(line.startswith('{"') for line in top[1:]))
+    return bool(top) and (opens_json(top[0]) or (len(top) > 1 and all(line.startswith('{"') for line in top[1:])))
+
+
+def _starts_with_record(lines: Sequence[str]) -> bool:
+    """`["Sic"] he wrote` opens like JSON, and is prose."""
+    start = "\n".join(islice(filter(str.strip, lines), 3)).lstrip()
+    if re.match(r'[\[\s]*\{\s*"[^"\n]*"\s*:', start):
+        return True
+    try:
+        value, _ = json.JSONDecoder().raw_decode(start)
+    except (ValueError, RecursionError):
+        return False
+    return is_record(value) or (isinstance(value, list) and any(map(is_record, value)))

@@ -70,8 +70,8 @@ def is_record(value: Any) -> bool:
 
 
 def parse_record(value: Any, where: str, options: ReadOptions, labels: bool = True) -> Record:
-    """With `labels` false, the fields that hold labels are set aside unread."""
-    fields = _Fields(_as_mapping(value, where, options), where)
+    """With `labels` false, the fields that hold labels are only set aside."""
+    fields = _Fields(_as_mapping(value, where, options, labels), where)
     record = _take_text(fields, options)
     record.features = _take_features(fields, len(record.words))
     chosen = () if options.tag_column is None else (str(options.tag_column),)
@@ -84,7 +84,12 @@ def parse_record(value: Any, where: str, options: ReadOptions, labels: bool = Tr
         if (tags := _as_tags(item, record)) is not None:
             record.tags, record.tag_key = tags, key
         elif holds_spans(item) or (labels and key.lower() in (*SPAN_KEYS[:2], *chosen)):
-            record.spans = read_spans(item, where) if labels else []
+            try:
+                record.spans = read_spans(item, where)
+            except NerError:
+                if labels and (chosen or key.lower() in SPAN_KEYS[:4]):
+                    raise
+                continue  # Tweets have `mentions` that are not spans.
         else:
             continue
         del fields.remaining[key]
@@ -93,24 +98,26 @@ def parse_record(value: Any, where: str, options: ReadOptions, labels: bool = Tr
     return record
 
 
-def _as_mapping(value: Any, where: str, options: ReadOptions) -> Mapping[str, Any]:
+def _as_mapping(value: Any, where: str, options: ReadOptions, labels: bool) -> Mapping[str, Any]:
     if isinstance(value, list) and is_record(value):  # spaCy's `[text, {"entities": ...}]`
         return {"text": value[0], **(value[1] if isinstance(value[1], dict) else {"entities": value[1]})}
     if not isinstance(value, dict):
         raise NerError(f'{where}: expected a record like {{"text": "...", "entities": []}}, not {value!r:.60}.')
-    return _flatten_task(value, options) if _is_task(value) else value
+    return _flatten_task(value, options, labels) if _is_task(value) else value
 
 
 def _is_task(value: Mapping[str, Any]) -> bool:
     return isinstance(value.get("data"), dict) and not isinstance(value.get("text"), str)
 
 
-def _flatten_task(task: Mapping[str, Any], options: ReadOptions) -> dict[str, Any]:
+def _flatten_task(task: Mapping[str, Any], options: ReadOptions, labels: bool) -> dict[str, Any]:
     """A Label Studio task as a plain record. Like Prodigy's, it gets an `answer` if it must not be learned from."""
     record = {**({"id": task["id"]} if "id" in task else {}), **task["data"]}
     strings = [key for key, item in task["data"].items() if isinstance(item, str)]
     if len(strings) == 1 and options.text_column is None:
         record["text"] = record.pop(strings[0])
+    if not labels:
+        return record
     annotations = task.get("annotations") or task.get("completions") or []
     done = [item for item in annotations if isinstance(item, dict) and not item.get("was_cancelled")]
     if not done:

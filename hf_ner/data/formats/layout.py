@@ -56,7 +56,8 @@ def is_word_header(cells: Sequence[str]) -> bool:
     return any(map(_WORD_HEADER.fullmatch, names)) and any(map(_TAG_HEADER.fullmatch, names))
 
 
-def find_layout(grid: Grid, options: ReadOptions) -> Layout:
+def find_layout(grid: Grid, options: ReadOptions, any_tags: bool = False) -> Layout:
+    """With `any_tags`, rival columns of tags are no error, since the caller wants only the words."""
     sample = _sample(grid)
     header_line, header = _find_header(sample, grid, options)
     rows = [[cell.strip(" ") for cell in cells] for number, cells in sample if number > header_line]
@@ -81,6 +82,8 @@ def find_layout(grid: Grid, options: ReadOptions) -> Layout:
         tags = [find_column(choice, header, width, "--tag_column", grid.name) for choice in choices]
     else:
         tags = _find_tags(columns, word, named(_TAG_HEADER), grid.name, options)
+        if not any_tags:
+            _check_layers(columns, tags, grid.name)
 
     free = [index for index in range(width) if index not in tags and index != word and any(columns[index])]
     sentence = next((index for index in named(_SENTENCE_HEADER) if index in free), None)
@@ -150,13 +153,16 @@ def _find_tags(
             f"{name}: found no column of tags such as O and B-PER. If there is one, name it with --tag_column; "
             "if the file is of another kind, name that with --format. Plain text has no labels to read."
         )
+    return layers
+
+
+def _check_layers(columns: Sequence[Column], layers: Sequence[int], name: str) -> None:
     for left, right in combinations(layers, 2):
         if _are_alternatives(columns[left], columns[right]):
             raise NerError(
                 f"{name}: columns {left + 1} and {right + 1} mark many of the same entities, like gold and predicted "
-                f"tags. Choose one with --tag_column {right + 1}, or read both with --tag_column {left + 1},{right + 1}."
+                f"tags. Choose one with --tag_column {right + 1}, or both with --tag_column {left + 1},{right + 1}."
             )
-    return layers
 
 
 def _types(counts: Counter[str]) -> set[str]:

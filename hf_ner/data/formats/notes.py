@@ -33,9 +33,9 @@ def restore_note(example: Example, note: dict[str, Any]) -> Example:
     try:
         if "text" in note:
             example = _respace(example, note["text"])
-        changes = {name: note[name] for name in ("id", "document_id") if name in note}
+        changes: dict[str, Any] = {name: note[name] for name in ("id", "document_id") if name in note}
         changes |= {name: tuple(map(tuple, note[name])) for name in ("words", "features") if name in note}
-        if "scores" in note:
+        if "scores" in note and example.entities:
             scored = zip(sorted(example.entities), note["scores"], strict=True)
             changes["entities"] = tuple(replace(entity, score=score) for entity, score in scored)
         return replace(example, fields=dict(note.get("fields", {})), **changes)

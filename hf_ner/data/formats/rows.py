@@ -17,7 +17,9 @@ Row = tuple[int, list[str]]
 SEPARATORS = {"\t": "tabs", ",": "commas", ";": "semicolons", "|": "bars", " ": "spaces"}
 MAX_TITLE_ROWS = 10
 _SAMPLE_LINES = 300
-_QUOTED = re.compile(r'"(?:[^"]|"")+"')
+_QUOTED = re.compile(r'"(?:[^"]|"")++"')
+# `"Yes," she said` and a lone `"` between tabs show that quotation marks are ordinary characters in this file.
+_STRAY_QUOTE = re.compile(r'(?:^|\t)"(?:\t|(?:[^"\t]|"")++"[^\t])')
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,10 @@ def _has_quoting(lines: Sequence[str]) -> bool:
 def _csv_rows(file: TextFile, separator: str) -> Iterator[Row]:
     csv.field_size_limit(MAX_PIECE_LENGTH)
     lines = (line for _, line in file.lines(keep_ends=True))
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    literal = separator == "\t" and any(map(_STRAY_QUOTE.search, file.head))
+    reader = csv.reader(
+        lines, delimiter=separator, quotechar=None if literal else '"', skipinitialspace=True, strict=True
+    )
     number = 1
     try:
         for cells in reader:

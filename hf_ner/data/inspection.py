@@ -1,0 +1,215 @@
+"""What is in labelled data, what is wrong with it, and which model fits it."""
+
+import re
+import unicodedata
+from bisect import bisect_left, bisect_right, insort
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from hashlib import blake2b
+from itertools import accumulate
+from typing import Any
+
+from hf_ner.modeling.words import split_words
+
+from .cleaning import usable_entities
+from .example import Entity, Example
+from .options import ReadOptions
+from .reading import DEFAULTS, read_parts
+from .report import Report
+from .splits import WHOLE, Source, choose_split, find_splits
+
+RARE_BELOW = 5
+# From this share of overlapping entities on, a flat model loses too many. From this many types on, a tree helps.
+NESTED_FROM, MANY_TYPES_FROM = 0.01, 30
+_SYNONYMS = {
+    "person": "per",
+    "pers": "per",
+    "location": "loc",
+    "organization": "org",
+    "organisation": "org",
+    "miscellaneous": "misc",
+}
+
+
+@dataclass
+class _Tally:
+    """Running counts. Lengths are histograms and texts are digests, so large data fits in memory."""
+
+    examples: int = 0
+    unlabelled: int = 0
+    nested: int = 0
+    crossing: int = 0
+    same_span: int = 0
+    discontinuous: int = 0
+    depth: int = 0
+    documents: set[tuple[str, str]] = field(default_factory=set)
+    labels: Counter[str] = field(default_factory=Counter)
+    first_seen: dict[str, str] = field(default_factory=dict)
+    lengths: dict[str, Counter[int]] = field(default_factory=lambda: defaultdict(Counter))
+
+    def add(self, example: Example, split: str) -> None:
+        self.examples += 1
+        self.unlabelled += not example.entities
+        if example.document_id is not None:
+            self.documents.add((split, example.document_id))
+        self.lengths["text_characters"][len(example.text)] += 1
+        self.lengths["text_words"][len(example.words or split_words(example.text))] += 1
+        for entity in example.entities:
+            self.labels[entity.label] += 1
+            self.first_seen.setdefault(entity.label, example.origin)
+            self.lengths["entity_characters"][entity.end - entity.start] += 1
+            self.discontinuous += bool(entity.fragments)
+        self._add_overlaps([entity for entity in example.entities if not entity.fragments])
+
+    def _add_overlaps(self, entities: Sequence[Entity]) -> None:
+        """`entities` are sorted by start, outer first, so only those that are still open can overlap the next."""
+        open_ends: list[int] = []
+        previous = None
+        for entity in entities:
+            del open_ends[: bisect_right(open_ends, entity.start)]
+            if (entity.start, entity.end) == previous:
+                self.same_span += 1
+            elif open_ends and open_ends[-1] >= entity.end:
+                self.nested += 1
+            elif open_ends:
+                self.crossing += 1
+            insort(open_ends, entity.end)
+            self.depth = max(self.depth, len(open_ends))
+            previous = (entity.start, entity.end)
+
+
+def inspect_data(
+    sources: Sequence[Source], options: ReadOptions = DEFAULTS, split: str | None = None
+) -> dict[str, Any]:
+    """Counts, lengths, nesting, problems and advice, in plain JSON types. Several sources are compared as splits."""
+    report, tally = Report(), _Tally()
+    labels: dict[str, Counter[str]] = {}
+    sizes: Counter[str] = Counter()
+    texts = _Texts(report)
+    for name, examples in _splits(sources, options, split, report):
+        labels[name] = Counter()
+        for example in examples:
+            tally.add(example, name)
+            texts.add(example, name)
+            labels[name].update(entity.label for entity in example.entities)
+            sizes[name] += 1
+            list(usable_entities(example, report))  # Counts what training would trim or leave out.
+    _check_types(tally, labels, report)
+    model, reason = _fitting_model(tally)
+    return {
+        "examples": tally.examples,
+        "entities": tally.labels.total(),
+        "documents": len(tally.documents),
+        "examples_without_entities": tally.unlabelled,
+        "repeated_texts": texts.repeats,
+        "labels": dict(tally.labels.most_common()),
+        "splits": {
+            name: {"examples": sizes[name], "entities": counts.total(), "labels": dict(counts.most_common())}
+            for name, counts in labels.items()
+            if len(labels) > 1
+        },
+        "lengths": {name: _spread(histogram) for name, histogram in tally.lengths.items()},
+        "nesting": {
+            name: getattr(tally, name) for name in ("nested", "crossing", "same_span", "discontinuous", "depth")
+        },
+        "formats": list(report.formats),
+        "problems": [asdict(problem) for problem in report.problems.values()],
+        "model": model,
+        "model_reason": reason,
+    }
+
+
+def _splits(
+    sources: Sequence[Source], options: ReadOptions, split: str | None, report: Report
+) -> Iterator[tuple[str, Iterable[Example]]]:
+    for source in dict.fromkeys(sources):
+        splits = find_splits(source, options)
+        for name, parts in ({split: choose_split(splits, source, split)} if split else splits).items():
+            full_name = name if len(sources) == 1 else str(source) if name == WHOLE else f"{source} ({name})"
+            yield full_name, read_parts(parts, options, report, verbatim=True)
+
+
+class _Texts:
+    """Finds texts that come again: with other labels, or in another split."""
+
+    def __init__(self, report: Report) -> None:
+        self.repeats = 0
+        self._report = report
+        # For each text, and each split that it is in: its first labelling there, and where.
+        self._seen: dict[bytes, dict[str, tuple[int, str]]] = defaultdict(dict)
+
+    def add(self, example: Example, split: str) -> None:
+        if not example.text.strip():
+            return
+        labelling = hash(example.entities)
+        copies = self._seen[blake2b(example.text.encode(), digest_size=12).digest()]
+        self.repeats += bool(copies)
+        if conflict := next((origin for other, origin in copies.values() if other != labelling), None):
+            where = f"{example.origin}, against {conflict}"
+            self._report.count("conflicting_labels", "texts labelled differently from an earlier copy", where)
+        for earlier, (_, origin) in copies.items():
+            if earlier != split:
+                description = f"leakage, texts of {split} that are also in {earlier}"
+                self._report.count(f"leakage:{earlier}:{split}", description, f"{example.origin}, as at {origin}")
+        copies.setdefault(split, (labelling, example.origin))
+
+
+def _check_types(tally: _Tally, by_split: dict[str, Counter[str]], report: Report) -> None:
+    def note(kind: str, description: str, types: Sequence[str]) -> None:
+        if types:
+            names = ", ".join(types[:10]) + ", ..." * (len(types) > 10)
+            report.count(kind, f"{description} ({names})", tally.first_seen[types[-1]], len(types))
+
+    groups = _similar_names([label for label, _ in tally.labels.most_common()])
+    note("similar_types", "types with nearly the same name", [label for group in groups for label in group])
+    if "train" in by_split:
+        note(
+            "unseen_types",
+            "types that are not in train",
+            [name for name in tally.labels if name not in by_split["train"]],
+        )
+    # In a handful of examples every type is rare, which says nothing.
+    if tally.labels and max(tally.labels.values()) >= 20 * RARE_BELOW:
+        rare = [name for name, count in tally.labels.items() if count < RARE_BELOW]
+        note("rare_types", f"types with fewer than {RARE_BELOW} entities", rare)
+
+
+def _similar_names(labels: Sequence[str]) -> list[list[str]]:
+    """Groups that differ only in case, punctuation, a plural, a usual abbreviation or one slip of the finger."""
+    groups: dict[str, list[str]] = defaultdict(list)
+    for label in labels:
+        key = re.sub(r"[\s_./-]+", "", unicodedata.normalize("NFKC", label).casefold())
+        key = key.removesuffix("s") if len(key) > 3 else key
+        groups[_SYNONYMS.get(key, key)].append(label)
+    # Two names are one slip apart if leaving a letter out of one or both makes them equal.
+    shortened: dict[str, set[str]] = defaultdict(set)
+    for label in labels:
+        name = label.casefold()
+        if 6 <= len(name) <= 50 and name.isascii():
+            for variant in (name, *(name[:i] + name[i + 1 :] for i in range(1, len(name) - 1) if name[i].isalpha())):
+                shortened[variant].add(label)
+    similar = [group for group in groups.values() if len(group) > 1]
+    known = {label for group in similar for label in group}
+    for group in shortened.values():
+        if len(group) > 1 and not group <= known:
+            similar.append(sorted(group - known))
+            known |= group
+    return similar
+
+
+def _spread(histogram: Counter[int]) -> dict[str, int]:
+    lengths = sorted(histogram)
+    reached = list(accumulate(histogram[length] for length in lengths))
+    shares = {"min": 0.0, "median": 0.5, "p95": 0.95, "max": 1.0}
+    return {name: lengths[bisect_left(reached, share * reached[-1])] for name, share in shares.items()}
+
+
+def _fitting_model(tally: _Tally) -> tuple[str, str]:
+    overlapping = tally.nested + tally.crossing + tally.same_span
+    if overlapping and overlapping >= NESTED_FROM * tally.labels.total():
+        share = overlapping / tally.labels.total()
+        return "span", f"{share:.0%} of the entities lie inside or overlap another, and a flat model cannot learn those"
+    if len(tally.labels) >= MANY_TYPES_FROM:
+        return "hierarchical", f"there are {len(tally.labels)} types, and related ones can share what is learned"
+    return "crf", f"only {overlapping:,} entities overlap another" if overlapping else "the entities are flat"
