@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
+from pathlib import PurePath
 
-from hf_ner.data.example import Entity
+from hf_ner.data.example import Entity, Example
 from hf_ner.evaluation.highlight import mark_up
 from hf_ner.evaluation.outcomes import JudgedText, Kind, Outcome
 
@@ -62,8 +63,14 @@ def _case(judged: JudgedText, number: int, outcome: Outcome, hues: Mapping[str, 
         shown = dict.fromkeys(focused + _clipped(_neighbours(entities, outcome.entities[0]), start, end))
         return "… " * (start > 0) + mark_up(text[start:end], shown, hues, focused) + " …" * (end < len(text))
 
-    name = f"text {number + 1}" if judged.example.id is None else f"id {judged.example.id}"
-    return Case(outcome, name, side(judged.gold, outcome.gold), side(judged.predicted, outcome.predicted))
+    source = _source(judged.example, number)
+    return Case(outcome, source, side(judged.gold, outcome.gold), side(judged.predicted, outcome.predicted))
+
+
+def _source(example: Example, number: int) -> str:
+    """Where to go to mend the label. Folders are left out, as pages get passed around."""
+    place = PurePath(example.origin).name or f"text {number + 1}"
+    return place if example.id is None else f"{place}, id {example.id}"
 
 
 def _excerpt(text: str, entities: Sequence[Entity]) -> tuple[int, int]:

@@ -11,12 +11,13 @@ from hf_ner.modeling.errors import NerError
 _CURE = "Both files must hold the same texts in the same order; only the spaces in a text may differ."
 _SHOWN_AROUND = 30
 
+Pair = tuple[Example, Sequence[Entity]]
 Numbered = tuple[int, Example]
 
 
 def line_up(
     gold: Iterable[Example], predicted: Iterable[Example], gold_name: str = "gold", predicted_name: str = "predicted"
-) -> list[tuple[Example, Sequence[Entity]]]:
+) -> list[Pair]:
     """Each gold example with the predictions for it, their offsets moved onto the gold text.
 
     Spacing is ignored, so tokenised text lines up with raw text, and so are blank texts. Texts are paired by id where
@@ -25,7 +26,7 @@ def line_up(
     wanted, found = _numbered(gold), _numbered(predicted)
     found = _in_order_of_ids(wanted, found)
     names = gold_name, predicted_name
-    pairs: list[tuple[Example, Sequence[Entity]]] = []
+    pairs: list[Pair] = []
     for ours, theirs in zip(wanted, found, strict=False):
         example, prediction = ours[1], theirs[1]
         if example.text == prediction.text:
@@ -90,7 +91,7 @@ def _difference(ours: Numbered, theirs: Numbered, names: tuple[str, str]) -> str
 
 
 def _place(name: str, number: int, example: Example) -> str:
-    return f"{name}, text {number:,}{'' if example.id is None else f' (id {printable(example.id)})'}:"
+    return printable(f"{example.origin or name}, text {number:,}:")
 
 
 def _around(text: str, offset: int) -> tuple[str, int]:

@@ -1,18 +1,24 @@
 """The span metric, as a module of the `evaluate` library that needs no network."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import datasets
 import evaluate
 
+from hf_ner.data.example import Entity
+from hf_ner.data.report import Report
+from hf_ner.data.schemes import SCHEMES, Tagging, split_tag
 from hf_ner.evaluation.entities import EntityLike, as_entity
 from hf_ner.evaluation.scores import Tally
 from hf_ner.modeling.errors import NerError
 
+Labelling = Sequence[EntityLike] | Sequence[str]
+
 _INPUTS = """
 Args:
     predictions: for each text, its entities: dicts with `start`, `end` and `label` (or `entity_group`).
+        Or its tags, one per word, in any scheme with prefixes. A stray `I-` starts an entity, as in conlleval.
     references: for each text, its gold entities in the same form.
 Returns:
     `precision`, `recall`, `f1` and `macro_f1` from 0 to 1, `support`, and `per_label`.
@@ -32,19 +38,23 @@ class SpanMetric(evaluate.Metric):
         kwargs.setdefault("keep_in_memory", kwargs.get("num_process", 1) == 1)
         super().__init__(*args, **kwargs)
 
-    def add(self, *, prediction: Iterable[EntityLike], reference: Iterable[EntityLike]) -> None:
+    def add(self, *, prediction: Labelling, reference: Labelling) -> None:
         """Add the predicted and the gold entities of one text."""
         self.add_batch(predictions=[prediction], references=[reference])
 
-    def add_batch(
-        self, *, predictions: Sequence[Iterable[EntityLike]], references: Sequence[Iterable[EntityLike]]
-    ) -> None:
+    def add_batch(self, *, predictions: Sequence[Labelling], references: Sequence[Labelling]) -> None:
         """Add the predicted and the gold entities of several texts."""
         if len(predictions) != len(references):
             raise NerError(
                 f"There are predictions for {len(predictions):,} texts and references for {len(references):,}. "
                 "Give one list for each text, an empty one where it has no entity."
             )
+        for number, (predicted, gold) in enumerate(zip(predictions, references, strict=True)):
+            if _tag_count(predicted) != _tag_count(gold):
+                raise NerError(
+                    f"predictions[{number}] has {_tag_count(predicted)} tags and references[{number}] has "
+                    f"{_tag_count(gold)}. Give one tag per word on both sides, or entities on both sides."
+                )
         super().add_batch(predictions=list(map(_rows, predictions)), references=list(map(_rows, references)))
 
     def _info(self) -> evaluate.MetricInfo:
@@ -65,5 +75,20 @@ class SpanMetric(evaluate.Metric):
         return tally.scores()
 
 
-def _rows(entities: Iterable[EntityLike]) -> list[dict[str, Any]]:
-    return [{"start": entity.start, "end": entity.end, "label": entity.label} for entity in map(as_entity, entities)]
+def _tag_count(labelling: Labelling) -> int:
+    if isinstance(labelling, str | Mapping):
+        raise NerError(f"Got {labelling!r} where a list should be. Give a list for each text, even for a single one.")
+    return sum(isinstance(item, str) for item in labelling)
+
+
+def _rows(labelling: Sequence[Any]) -> list[dict[str, Any]]:
+    entities = _decode(labelling) if _tag_count(labelling) else map(as_entity, labelling)
+    return [{"start": entity.start, "end": entity.end, "label": entity.label} for entity in entities]
+
+
+def _decode(tags: Sequence[str]) -> list[Entity]:
+    for tag in tags:
+        if not isinstance(tag, str) or split_tag(tag) is None:
+            raise NerError(f"{tag!r} is not a tag. Give tags such as O, B-PER and I-PER.")
+    # Unless it is strict, a tagging reads every scheme by the same rules.
+    return [Entity(*span) for span in Tagging(SCHEMES["iob2"]).decode(tags, str, Report())]
