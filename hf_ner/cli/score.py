@@ -9,6 +9,7 @@ from pathlib import Path
 from hf_ner.cli.reading import add_read_arguments, read_options
 from hf_ner.cli.reporting import add_report_arguments, emit_report, training_examples
 from hf_ner.data.example import Example
+from hf_ner.data.hierarchy import read_hierarchy
 from hf_ner.data.options import ReadOptions
 from hf_ner.data.reading import read_examples
 from hf_ner.evaluation.lining_up import Pair, line_up
@@ -36,11 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    parents = None
-    if args.hierarchy:
-        from hf_ner.data.hierarchy import read_hierarchy
-
-        parents = read_hierarchy(args.hierarchy)
+    parents = read_hierarchy(args.hierarchy) if args.hierarchy else None
     gold = list(read_examples(args.gold, read_options(args), args.split, prefer=SCORED_SPLITS))
     report = build_report(_pairs(gold, args.predicted, args), parents=parents, train=training_examples(args))
     if args.against:

@@ -11,7 +11,7 @@ from hf_ner.data.example import Entity, Example
 from hf_ner.evaluation.highlight import mark_up
 from hf_ner.evaluation.outcomes import JudgedText, Kind, Outcome
 
-# These keep the page to a few megabytes, whatever the size of the data.
+# These bound the size of the page, whatever the size of the data.
 MAX_ERRORS = 3000
 MAX_CORRECT = 300
 CONTEXT = 130

@@ -13,6 +13,7 @@ from hf_ner.evaluation.display import printable
 from hf_ner.evaluation.entities import EntityLike, as_entity
 from hf_ner.modeling.errors import NerError
 
+# The first eight are far apart, and are all that a single text uses.
 HUES = (212, 140, 32, 275, 345, 178, 55, 310, 95, 8, 240, 195)
 ANSI_COLOURS = (34, 32, 33, 35, 31, 36)
 _RESET = "\x1b[0m"
@@ -27,7 +28,7 @@ class Highlighted:
 
     def html(self) -> str:
         """A fragment that brings its own style."""
-        hues = assign_colours((entity.label for entity in self.entities), HUES)
+        hues = assign_colours((entity.label for entity in self.entities), HUES[:8])
         marked = mark_up(self.text, self.entities, hues)
         return f'<style>{highlight_css()}</style><div class="ner-text" dir="auto">{marked}</div>'
 

@@ -51,7 +51,9 @@ def type_table(figures: Figures) -> Table:
 def breakdown_tables(figures: Figures) -> list[Table]:
     tables = []
     for key, title in _BREAKDOWNS.items():
-        if groups := figures.get(key):
+        groups = figures.get(key, {})
+        # A single band only repeats the total, but it is news that every name was seen, or none.
+        if len(groups) > 1 or (groups and key == "by_seen"):
             columns = [column for column in (*_HEADINGS, *_COUNTS) if column in next(iter(groups.values()))]
             header = [title, *(_HEADINGS.get(column, column) for column in columns)]
             tables.append(Table(header, [_row(name, scores, columns) for name, scores in groups.items()]))
