@@ -16,7 +16,7 @@ from hf_ner.modeling.chain_backends import Backend
 from hf_ner.modeling.chain_scores import Scores
 from hf_ner.modeling.chain_sums import MAX_FLOOR_SHARE, Posterior
 
-_MIN_EMISSIONS_FOR_THREADS = 100_000  # below this, waking a thread takes longer than the work it would take over
+_MIN_EMISSIONS_FOR_THREADS = 250_000  # below this, waking a thread takes longer than the work it would take over
 _TORCH = Backend()
 
 

@@ -44,7 +44,8 @@ def everything(chain, emissions, mask):
 
 
 @pytest.fixture
-def two_threads():
+def two_threads(monkeypatch):
+    monkeypatch.setattr(numba_backend, "_MIN_EMISSIONS_FOR_THREADS", 0)
     threads = torch.get_num_threads()
     torch.set_num_threads(2)
     yield
