@@ -1,1 +1,63 @@
+"""Train and ship named-entity recognition the Hugging Face way.
+
+Importing this package makes `pipeline("ner")` and the Auto classes load hf-ner's models. It does not import torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from hf_ner.import_hook import register_with_transformers
+
+if TYPE_CHECKING:
+    from hf_ner.data.dataset import entity_labels, load_ner_dataset
+    from hf_ner.data.sample import sample_path
+    from hf_ner.evaluation.highlight import highlight
+    from hf_ner.evaluation.metric import SpanMetric
+    from hf_ner.modeling.crf import CRF
+    from hf_ner.modeling.errors import NerError
+    from hf_ner.modeling.model_crf import BertCrfForTokenClassification
+    from hf_ner.modeling.model_hierarchical import BertHierarchicalForFineGrainedNER
+    from hf_ner.modeling.model_layered import BertLayeredForNestedNER
+    from hf_ner.modeling.model_pointer import BertPointerForNestedNER
+    from hf_ner.modeling.model_softmax import BertSoftmaxForTokenClassification
+    from hf_ner.modeling.model_span import BertSpanForNestedNER
+    from hf_ner.modeling.pipeline import NerPipeline
+    from hf_ner.shipping.loading import load
+    from hf_ner.training.arguments import NerTrainingArguments
+    from hf_ner.training.trainer import NerTrainer
+
 __version__ = "0.1.0"
+
+_MODULES = {
+    "BertCrfForTokenClassification": "modeling.model_crf",
+    "BertHierarchicalForFineGrainedNER": "modeling.model_hierarchical",
+    "BertLayeredForNestedNER": "modeling.model_layered",
+    "BertPointerForNestedNER": "modeling.model_pointer",
+    "BertSoftmaxForTokenClassification": "modeling.model_softmax",
+    "BertSpanForNestedNER": "modeling.model_span",
+    "CRF": "modeling.crf",
+    "NerError": "modeling.errors",
+    "NerPipeline": "modeling.pipeline",
+    "NerTrainer": "training.trainer",
+    "NerTrainingArguments": "training.arguments",
+    "SpanMetric": "evaluation.metric",
+    "entity_labels": "data.dataset",
+    "highlight": "evaluation.highlight",
+    "load": "shipping.loading",
+    "load_ner_dataset": "data.dataset",
+    "sample_path": "data.sample",
+}
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'hf_ner' has no attribute {name!r}")
+    return getattr(import_module(f"hf_ner.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+register_with_transformers()

@@ -10,7 +10,8 @@ from importlib import import_module
 from hf_ner import __version__
 from hf_ner.modeling.errors import NerError
 
-# Each is a module of this package with `add_arguments(parser)` and `run(args)`.
+# Each is a module of this package with `add_arguments(parser)` and `run(args)`. One that parses its own
+# flags sets a default for `words`, and gets them there.
 COMMANDS = {
     "train": "fine-tune a model on labelled text",
     "predict": "tag text, writing JSONL to stdout",
@@ -25,7 +26,12 @@ USER_ERROR, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
-    args = _build_parser(chosen=argv[0] if argv else None).parse_args(argv)
+    parser = _build_parser(chosen=argv[0] if argv else None)
+    args, unknown = parser.parse_known_args(argv)
+    if "words" in args:
+        args.words = unknown
+    elif unknown:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     _log_to_stderr()
     try:
         args.run(args)

@@ -1,0 +1,19 @@
+"""The flags of the commands that run a saved model."""
+
+import argparse
+from typing import Any
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a model's folder, or its name on the Hub")
+    parser.add_argument("--device", help="such as cpu or cuda:1; by default a GPU if there is one")
+    parser.add_argument("--batch_size", type=int, metavar="N", help="at most this many windows per encoder pass")
+    parser.add_argument(
+        "--min_score", type=float, metavar="P", help="leave out entities that score less, or back off to a coarser type"
+    )
+
+
+def load_model(args: argparse.Namespace, device: Any = None) -> Any:
+    from hf_ner.shipping.loading import load
+
+    return load(args.model, device=args.device or device, batch_size=args.batch_size, min_score=args.min_score)

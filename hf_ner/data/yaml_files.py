@@ -1,0 +1,50 @@
+"""Reading the YAML of configs and type trees."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from hf_ner.modeling.errors import NerError
+
+from .files import TextFile
+
+NULLS = ("", "~", "null", "Null", "NULL")
+
+
+class _TextLoader(yaml.BaseLoader):
+    """Leaves every value as text: YAML's own typing reads the language `no` as False and `3e-5` as a string."""
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        if self.check_event(yaml.AliasEvent):
+            raise yaml.MarkedYAMLError(problem="aliases are not supported", problem_mark=self.peek_event().start_mark)
+        return super().compose_node(parent, index)
+
+    def construct_scalar(self, node: Any) -> Any:
+        return None if node.style is None and node.value in NULLS else node.value
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def read_yaml_mapping(path: str | os.PathLike[str]) -> dict[str, Any]:
+    if not Path(path).is_file():
+        raise NerError(f"{path} is not a file.")
+    text = TextFile(Path(path)).read()
+    try:
+        content = yaml.load(text, _TextLoader) or {}
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        cure = "Write each line as `name: value`, indent with spaces, and begin a title or comment with #."
+        raise NerError(f"{path}:{line}: {error.problem}. {cure}") from None
+    except (yaml.YAMLError, RecursionError) as error:
+        raise NerError(f"{path} is not readable YAML: {error}") from None
+    if not isinstance(content, dict):
+        raise NerError(f"{path} must be YAML with lines of the form `name: value`.")
+    return content

@@ -1,0 +1,155 @@
+"""The settings that every neural model has, whatever its head."""
+
+from collections import Counter
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, ClassVar, Literal, Self, get_args, get_origin
+
+from transformers import AutoConfig, PreTrainedConfig
+
+from .errors import NerError
+from .spans import OVERLAPS, Overlap
+from .tags import entity_types
+
+FORMAT_VERSION = 1
+MODEL_TYPE_PREFIX = "hf-ner-"
+MAX_LABELS = 10_000
+MIN_WINDOW_SIZE = 8
+
+
+def option(default: Any, help: str, *, within: tuple[float, float] | None = None) -> Any:
+    """A setting that users choose. It is also a flag of `hf-ner train`."""
+    return field(default=default, metadata={"help": help, "within": within})
+
+
+@dataclass(frozen=True)
+class Observed:
+    """What the training data showed, in words. It fills in the settings that the user left open."""
+
+    label_counts: dict[str, int] = field(default_factory=dict)
+    words: int = 0
+    longest_entity: int = 0
+    depth: int = 1
+    overlap: Overlap = "flat"
+    shared_spans: bool = False
+
+    def __add__(self, other: "Observed") -> "Observed":
+        return Observed(
+            dict(Counter(self.label_counts) + Counter(other.label_counts)),
+            self.words + other.words,
+            max(self.longest_entity, other.longest_entity),
+            max(self.depth, other.depth),
+            max(self.overlap, other.overlap, key=OVERLAPS.index),
+            self.shared_spans or other.shared_spans,
+        )
+
+
+class NerConfig(PreTrainedConfig):
+    """The base of every head's config: the encoder, the entity types, and how text becomes word vectors."""
+
+    sub_configs: ClassVar = {"encoder_config": AutoConfig}
+    has_no_defaults_at_init: ClassVar = True
+    # Whether the head can learn and return entities that overlap.
+    nested: ClassVar[bool] = False
+    # Whether the head keeps the spans above some score, which training then sets as `tuned_threshold`.
+    thresholded: ClassVar[bool] = False
+
+    encoder_config: Any = None
+    labels: list[str] = field(default_factory=list)
+    format_version: int = FORMAT_VERSION
+    base_model: str | None = None
+    training_data: dict[str, Any] | None = None
+    tuned_threshold: float | None = None
+
+    pooling: Literal["first", "mean", "last"] = option("first", "Which of a word's subwords make its vector.")
+    mixed_layers: int = option(1, "Learn a mix of this many of the encoder's last layers.", within=(1, 1000))
+    dropout: float = option(0.1, "Dropout on word vectors.", within=(0, 1))
+    word_rule: Literal["words", "shapes", "characters"] | None = option(
+        None, "How text is split into words. By default, as the training data needs."
+    )
+    window_size: int | None = option(
+        None, "Subwords per encoder pass. By default, 128 to 256 as the data needs.", within=(MIN_WINDOW_SIZE, 1e6)
+    )
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        if isinstance(self.encoder_config, dict):
+            self.encoder_config = AutoConfig.for_model(**self.encoder_config)
+        self.labels = entity_types(self.labels)
+        if len(self.labels) > MAX_LABELS:
+            raise NerError(f"{len(self.labels):,} entity types are over the limit of {MAX_LABELS:,}.")
+        self._check_options()
+        self.name_outputs()
+        if not type(self).__module__.startswith("transformers_modules."):
+            # This code is installed, so its own pipeline runs the model, with no call for `trust_remote_code`.
+            kwargs.pop("custom_pipelines", None)
+        super().__post_init__(**kwargs)
+
+    def name_outputs(self) -> None:
+        self.id2label = dict(enumerate(self.output_names()))
+        self.label2id = {name: index for index, name in self.id2label.items()}
+
+    def output_names(self) -> list[str]:
+        """What `id2label` lists."""
+        return self.labels
+
+    def parents(self) -> dict[str, str]:
+        """Each type's parent, where the types form a tree."""
+        return {}
+
+    def widest_entity(self) -> int | None:
+        """The most words that an entity can have, if the head has a limit."""
+        return None
+
+    @property
+    def observed(self) -> Observed:
+        return Observed(**self.training_data or {})
+
+    def label_counts(self) -> list[int]:
+        """How many training entities each of `labels` had."""
+        counts = self.observed.label_counts
+        return [counts.get(label, 0) for label in self.labels]
+
+    def observe(self, observed: Observed) -> None:
+        """Takes in new training data, on top of what the model was trained on before."""
+        self.training_data = asdict(self.observed + observed)
+
+    @classmethod
+    def options(cls) -> dict[str, Any]:
+        """The fields that users set, by name."""
+        return {field.name: field for field in fields(cls) if "help" in field.metadata}
+
+    @classmethod
+    def from_dict(cls, config_dict: dict[str, Any], **kwargs: Any) -> Self:
+        version = config_dict.get("format_version", FORMAT_VERSION)
+        if version > FORMAT_VERSION:
+            raise NerError(
+                f"{kwargs.get('name_or_path', 'This model')} has format version {version}, and this hf-ner reads "
+                f"up to version {FORMAT_VERSION}. Upgrade hf-ner."
+            )
+        return super().from_dict(config_dict, **kwargs)
+
+    def to_diff_dict(self) -> dict[str, Any]:
+        entry = {"impl": "pipeline.NerPipeline", "pt": ["AutoModelForTokenClassification"]}
+        # `pipeline` looks a task up here before it resolves the alias.
+        return super().to_diff_dict() | {"custom_pipelines": {"ner": entry, "token-classification": entry}}
+
+    def _check_options(self) -> None:
+        for name, option_field in self.options().items():
+            value, bounds = getattr(self, name), option_field.metadata["within"]
+            if value is None:
+                continue
+            if (choices := literal_choices(option_field.type)) and value not in choices:
+                raise NerError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
+            if bounds and not bounds[0] <= value <= bounds[1]:
+                raise NerError(f"{name} must be between {bounds[0]:g} and {bounds[1]:g}, not {value}.")
+
+
+def literal_choices(annotation: Any) -> list[str]:
+    """The values of a `Literal`, which may be optional. Other types have none."""
+    if get_origin(annotation) is Literal:
+        return list(get_args(annotation))
+    return [choice for member in get_args(annotation) for choice in literal_choices(member)]
+
+
+def is_ner_config(config: Any) -> bool:
+    """A saved model's code loads as a separate copy of these modules, so `isinstance` would not do."""
+    return config.model_type.startswith(MODEL_TYPE_PREFIX)

@@ -1,0 +1,60 @@
+"""A text on its way through the pipeline, and the dicts that come out for it."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from .errors import NerError
+from .spans import Span, outer_first
+from .words import join_words
+
+
+class Document(NamedTuple):
+    text: str
+    words: list[tuple[int, int]]
+    # Where the caller's own words are, if the text came as words. The model splits them further by its rule.
+    given_words: list[tuple[int, int]] | None
+
+    def entities(self, spans: Iterable[Span], labels: Sequence[str]) -> list[dict[str, Any]]:
+        entities = []
+        for span in sorted(spans, key=outer_first):
+            start, end = self.words[span.start][0], self.words[span.end - 1][1]
+            entity = {"entity_group": labels[span.label], "score": span.score, **self._place(start, end)}
+            if self.given_words is not None:
+                entity["start_word"] = bisect_right(self.given_words, start, key=lambda word: word[1])
+                entity["end_word"] = bisect_left(self.given_words, end, key=lambda word: word[0])
+            entities.append(entity | dict(span.details))
+        return entities
+
+    def rows(self, tags: Sequence[int], scores: Sequence[float], names: Mapping[int, str]) -> list[dict[str, Any]]:
+        """One row per word. A word that the caller gave takes the tag of its first part that is in an entity."""
+        rows = []
+        for index, (start, end) in enumerate(self.words if self.given_words is None else self.given_words):
+            parts = range(bisect_left(self.words, (start,)), bisect_left(self.words, (end,)))
+            part = max(parts, key=lambda part: tags[part] > 0, default=None)
+            tag, score = (0, 1.0) if part is None else (tags[part], scores[part])
+            rows.append({"entity": names[tag], "score": score, "index": index, **self._place(start, end)})
+        return rows
+
+    def _place(self, start: int, end: int) -> dict[str, Any]:
+        return {"word": self.text[start:end], "start": start, "end": end}
+
+
+def text_of(item: Any, is_split_into_words: bool, delimiter: str | None) -> tuple[str, list[tuple[int, int]] | None]:
+    """The text of one input, and the places of its words if it came as words."""
+    if not is_split_into_words:
+        if not isinstance(item, str):
+            raise NerError(
+                f"The pipeline tags strings, not {type(item).__name__}. Give a dataset's column, such as "
+                'dataset["text"]; for lists of words, pass is_split_into_words=True.'
+            )
+        return item, None
+    if isinstance(item, str) or not all(isinstance(word, str) for word in item):
+        raise NerError("With is_split_into_words=True, each text must be a list of strings.")
+    if delimiter is None:
+        return join_words(item)
+    places, position = [], 0
+    for word in item:
+        places.append((position, position + len(word)))
+        position += len(word) + len(delimiter)
+    return delimiter.join(item), places

@@ -1,0 +1,64 @@
+"""Linear layers that multiply through oneDNN on CPUs with AVX-512.
+
+torch sends fp32 products to MKL, which uses AVX-512 only on Intel's processors. oneDNN ships inside torch too, uses
+it everywhere, and computes in the same precision.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+_AVAILABLE = (
+    torch.backends.mkldnn.is_available()
+    and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+)
+# Under this many multiplications, setting oneDNN up costs more than it saves.
+_SMALLEST_PRODUCT = 4_000_000
+
+
+def speed_up_linear_layers(model: nn.Module) -> None:
+    for module in model.modules():
+        if _AVAILABLE and type(module) is nn.Linear:
+            module.__class__ = CpuLinear
+
+
+class CpuLinear(nn.Linear):
+    """`nn.Linear` with the same weights and results. Everything but plain fp32 on a CPU goes the usual way."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if (
+            not torch.compiler.is_compiling()
+            and not torch.jit.is_tracing()
+            and input.is_cpu
+            and input.dtype == self.weight.dtype == torch.float32
+            and input.numel() * self.out_features >= _SMALLEST_PRODUCT
+            and not torch.is_autocast_enabled("cpu")
+            and torch.backends.mkldnn.enabled
+        ):
+            return _Product.apply(input, self.weight, self.bias)
+        return super().forward(input)
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(input, weight)
+        return _linear(input, weight, bias)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
+        input, weight = ctx.saved_tensors
+        rows = gradient.reshape(-1, gradient.shape[-1])  # (rows, out)
+        for_input, for_weight, for_bias = ctx.needs_input_grad
+        return (
+            _linear(gradient, weight.T) if for_input else None,
+            _linear(rows.T, input.reshape(len(rows), -1).T) if for_weight else None,
+            rows.sum(0) if for_bias else None,
+        )
+
+
+def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(input, weight, bias, "none", [], "")

@@ -1,0 +1,145 @@
+"""Many types in a tree: a small CRF finds the spans, and each span is then typed down the tree."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .configuration import NerConfig, option
+from .crf import CRF
+from .errors import NerError
+from .head import Head, Targets
+from .losses import ImbalanceOptions, class_weights, focal_loss
+from .model import NerModel
+from .span_vectors import SPAN_SIZE, SpanVectors
+from .spans import Span
+from .tagging import ChainOptions, transition_table
+from .tags import TagSet
+from .tree import parents_from_names, parents_in, path_to
+
+# A CRF costs the square of its tags. With more top-level types than this, it finds untyped spans.
+_MAX_CHAIN_TYPES = 32
+
+
+class BertHierarchicalConfig(ImbalanceOptions, ChainOptions, NerConfig):
+    """`labels` lists every node of the tree, parents included."""
+
+    model_type = "hf-ner-hierarchical"
+
+    hierarchy: dict[str, Any] | None = option(None, "Parent → children. By default, read from the labels' names.")
+    coarse_to_fine: float = option(0.1, "The share of training over which each finer level fades in.", within=(0, 1))
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        super().__post_init__(**kwargs)
+        tree = self._tree()
+        if missing := [label for label in self.labels if label not in tree]:
+            raise NerError(f"The hierarchy lacks these labels of the data: {', '.join(missing)}. Add them to it.")
+        # Types that the data does not have could never be learned.
+        self.labels = list(dict.fromkeys([*self.labels, *(up for label in self.labels for up in path_to(label, tree))]))
+        self.name_outputs()
+
+    def parents(self) -> dict[str, str]:
+        tree = self._tree()
+        return {label: parent for label in self.labels if (parent := tree[label]) is not None}
+
+    def _tree(self) -> dict[str, str | None]:
+        return parents_from_names(self.labels) if self.hierarchy is None else parents_in(self.hierarchy)
+
+
+class HierarchicalHead(Head):
+    def __init__(self, config: Any, hidden_size: int) -> None:
+        super().__init__(config, hidden_size)
+        index = {label: position for position, label in enumerate(config.labels)}
+        parents = config.parents()
+        self.paths = [[index[name] for name in path_to(label, parents)] for label in config.labels]
+        self.leaves = sorted(set(index.values()) - {index[parent] for parent in parents.values()})
+        self.tops = list(dict.fromkeys(path[0] for path in self.paths))
+        self.typed_chain = len(self.tops) <= _MAX_CHAIN_TYPES
+        chain_types = [config.labels[top] for top in self.tops] if self.typed_chain else ["ENTITY"]
+        self.tags = TagSet(chain_types, config.tag_scheme)
+
+        self.emissions = nn.Linear(hidden_size, len(self.tags))
+        self.crf = CRF(len(self.tags), self.tags.constraints())
+        self.spans = SpanVectors(hidden_size)
+        self.nodes = nn.Linear(SPAN_SIZE, len(config.labels))
+
+    def forward(self, words: Tensor) -> Tensor:
+        return torch.cat([self.emissions(words), self.spans(words)], dim=-1)
+
+    def loss(self, features: Tensor, mask: Tensor, targets: Targets) -> Tensor:
+        emissions, parts = features.split([len(self.tags), SpanVectors.feature_size], dim=-1)
+        spans, labels = targets.spans, targets.spans[:, 3]
+        chain_spans = torch.cat([spans[:, :3], spans.new_tensor(self._chain_labels())[labels, None]], dim=1)
+        finding = -self.crf(emissions, self.tags.encode(chain_spans, mask), mask)
+
+        # A label that is a parent has a short path, and so trains only the levels that it knows.
+        steps = self._along_paths(self._step_log_probabilities(parts, spans), labels)  # (count, levels)
+        losses = focal_loss(steps, self.config.focal_gamma) * self._level_weights(targets.progress).to(steps)
+        weights = class_weights(self.config.label_counts(), self.config.class_weights).to(steps)
+        return finding + (losses.sum(1) * weights[labels]).sum()
+
+    def decode(self, features: Tensor, mask: Tensor, min_score: float | None = None) -> list[list[Span]]:
+        emissions, parts = features.split([len(self.tags), SpanVectors.feature_size], dim=-1)
+        spans, span_scores = self.tags.best_spans(self.crf.chain(), emissions, mask)
+        steps = self._step_log_probabilities(parts, spans)  # (count, nodes + 1)
+        leaves = spans.new_tensor(self.leaves)
+        totals = steps[:, self._padded_paths(spans.device)[leaves]].sum(2)  # (count, leaves)
+        elsewhere = spans.new_tensor(self._chain_labels())[leaves] != spans[:, 3:]
+        best = leaves[totals.masked_fill(elsewhere, -torch.inf).argmax(1)]
+        scores = span_scores[:, None] * self._along_paths(steps, best).cumsum(1).exp()  # (count, levels)
+
+        rows: list[list[Span]] = [[] for _ in mask]
+        for (row, start, end, _), leaf, levels in zip(spans.tolist(), best.tolist(), scores.tolist(), strict=True):
+            sure = [step for step in zip(self.paths[leaf], levels, strict=False) if step[1] >= (min_score or 0)]
+            if sure:
+                path = [{"label": self.config.labels[node], "score": score} for node, score in sure]
+                rows[row].append(Span(start, end, *sure[-1], {"path": path}))
+        return rows
+
+    def transition_table(self) -> tuple[list[str], list[list[float | None]]]:
+        return transition_table(self.tags, self.crf.chain())
+
+    def _step_log_probabilities(self, parts: Tensor, spans: Tensor) -> Tensor:
+        """log P(node | its parent) (count, nodes + 1): a softmax among siblings. The last column pads paths with 0."""
+        logits = self.nodes(nn.functional.gelu(self.spans.between(parts, *spans[:, :3].unbind(1))))
+        nodes = len(self.paths)
+        # A top-level type that the CRF has already chosen is alone in its family, so its step is certain.
+        roots = [nodes + (path[0] if self.typed_chain else 0) for path in self.paths]
+        families = [path[-2] if len(path) > 1 else root for path, root in zip(self.paths, roots, strict=True)]
+        family = spans.new_tensor(families).expand_as(logits)
+        blank = logits.new_zeros(len(logits), 2 * nodes)
+        shifted = logits - blank.scatter_reduce(1, family, logits.detach(), "amax", include_self=False).gather(
+            1, family
+        )
+        steps = shifted - blank.scatter_add(1, family, shifted.exp()).gather(1, family).log()
+        return nn.functional.pad(steps, (0, 1))
+
+    def _along_paths(self, steps: Tensor, nodes: Tensor) -> Tensor:
+        return steps.gather(1, self._padded_paths(steps.device)[nodes])
+
+    def _padded_paths(self, device: torch.device) -> Tensor:
+        levels = max(map(len, self.paths))
+        return torch.tensor([path + [len(self.paths)] * (levels - len(path)) for path in self.paths], device=device)
+
+    def _chain_labels(self) -> list[int]:
+        return [self.tops.index(path[0]) if self.typed_chain else 0 for path in self.paths]
+
+    def _level_weights(self, progress: float) -> Tensor:
+        """The top level counts from the start. Each level below fades in once the one above it has."""
+        levels = torch.arange(max(map(len, self.paths)))
+        fade = min(self.config.coarse_to_fine, 1 / len(levels))
+        return (progress / fade - levels + 1).clamp(0, 1) if fade else torch.ones(len(levels))
+
+
+class BertHierarchicalForFineGrainedNER(NerModel):
+    """For dozens or hundreds of types. Each entity has a `path` down the tree, with a score for every level.
+
+    ```python
+    model = BertHierarchicalForFineGrainedNER.from_encoder_pretrained(
+        "google-bert/bert-base-cased", labels=["brand", "model"], hierarchy={"product": ["brand", "model"]}
+    )
+    ```
+    """
+
+    config_class = BertHierarchicalConfig
+    head_class = HierarchicalHead

@@ -1,0 +1,146 @@
+"""Nested entities generated one after another by a pointer decoder.
+
+Entities come in a fixed order: by start, then longest first, then by label. Each step may point only past the one
+before, so nothing is repeated and decoding always ends. The start is chosen by walking right and asking at each
+word whether to stop there, which, unlike a softmax over all words, means the same in a text of any length.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import gelu, logsigmoid
+
+from .head import Head, Targets
+from .model import NerModel
+from .nesting import WidthLimitedConfig
+from .span_vectors import SPAN_SIZE, SpanVectors
+from .spans import Span
+from .tags import spans_by_row
+
+# Words that one decoding step looks at for the next start.
+_LOOKAHEAD = 32
+# Where a word lies against the previous entity: before any, at its start, inside it, right after it, further on.
+_PLACES = 5
+
+
+class BertPointerConfig(WidthLimitedConfig):
+    model_type = "hf-ner-generative"
+
+
+class PointerHead(Head):
+    """A previous entity is (start, end, label), and (-1, 0, 0) before the first."""
+
+    def __init__(self, config: Any, hidden_size: int) -> None:
+        super().__init__(config, hidden_size)
+        self.spans = SpanVectors(hidden_size)
+        self.start_keys = nn.Linear(hidden_size, SPAN_SIZE)
+        self.label_vectors = nn.Embedding(len(config.labels), SPAN_SIZE)
+        self.memory = nn.GRU(SPAN_SIZE, SPAN_SIZE, batch_first=True)
+        self.queries = nn.Linear(SPAN_SIZE, 2 * SPAN_SIZE)
+        self.start_places = nn.Embedding(_PLACES, SPAN_SIZE)
+        self.end_places = nn.Embedding(3 * _PLACES, SPAN_SIZE)
+        self.stop = nn.Linear(SPAN_SIZE, 1)
+        self.entity = nn.Linear(SPAN_SIZE, len(config.labels))
+
+    def init_weights(self) -> None:
+        for weight in self.memory.parameters():
+            torch.nn.init.normal_(weight, std=0.02)
+
+    def forward(self, words: Tensor) -> Tensor:
+        return torch.cat([self.start_keys(words), self.spans(words)], dim=-1)
+
+    def loss(self, features: Tensor, mask: Tensor, targets: Targets) -> Tensor:
+        keys, parts = features.split([SPAN_SIZE, SpanVectors.feature_size], dim=-1)
+        spans, lengths = targets.spans, mask.sum(1)
+        rows, starts, ends, labels = spans.unbind(1)
+        counts = torch.bincount(rows, minlength=len(mask))
+        turns = torch.arange(len(spans), device=spans.device) - (counts.cumsum(0) - counts)[rows]
+
+        # Index t of a row holds the entity, and the decoder's state, after t entities.
+        history = spans.new_tensor([-1, 0, 0]).repeat(len(mask), int(counts.max()) + 2, 1)
+        history[rows, turns + 1] = spans[:, 1:]
+        inputs = features.new_zeros(len(mask), history.shape[1] - 1, SPAN_SIZE)
+        inputs[rows, turns] = self._entity_vectors(parts, spans)
+        states = nn.functional.pad(self.memory(inputs)[0], (0, 0, 1, 0))
+
+        # The walk leaves each word once, after all the entities that start at or before it.
+        word_rows, words = mask.nonzero(as_tuple=True)
+        begun = torch.zeros_like(mask, dtype=torch.long).index_put_((rows, starts), rows.new_ones(()), accumulate=True)
+        passed = (word_rows, begun.cumsum(1)[mask])
+        leaving = self._stop_logits(keys[mask], words, states[passed], history[passed])
+
+        state, previous = states[rows, turns], history[rows, turns]
+        stopping = self._stop_logits(keys[rows, starts], starts, state, previous)
+        choices = self._entity_logits(parts, rows, starts, state, previous, lengths).flatten(1)
+        chosen = (ends - starts - 1) * self.entity.out_features + labels
+        choosing = nn.functional.cross_entropy(choices, chosen, reduction="sum")
+        return choosing - logsigmoid(stopping).sum() - logsigmoid(-leaving).sum()
+
+    def decode(self, features: Tensor, mask: Tensor, min_score: float | None = None) -> list[list[Span]]:
+        keys, parts = features.split([SPAN_SIZE, SpanVectors.feature_size], dim=-1)
+        lengths = mask.sum(1)
+        positions, previous = torch.zeros_like(lengths), lengths.new_tensor([-1, 0, 0]).repeat(len(mask), 1)
+        states = features.new_zeros(len(mask), SPAN_SIZE)
+        found, scores = [lengths.new_empty(0, 4)], [features.new_empty(0)]
+        while len(rows := (positions < lengths).nonzero()[:, 0]):
+            words = positions[rows, None] + torch.arange(_LOOKAHEAD, device=rows.device)  # (rows, lookahead)
+            ahead = keys[rows[:, None], words.clamp(max=mask.shape[1] - 1)]
+            stops = self._stop_logits(ahead, words, states[rows, None], previous[rows, None]).sigmoid()
+            has_stop, offsets = ((stops > 0.5) & (words < lengths[rows, None])).max(1)
+            positions[rows] += torch.where(has_stop, offsets, _LOOKAHEAD)
+            rows, stop = rows[has_stop], stops[has_stop, offsets[has_stop]]
+            if not len(rows):
+                continue
+
+            starts = positions[rows]
+            logits = self._entity_logits(parts, rows, starts, states[rows], previous[rows], lengths)
+            probability, choice = logits.flatten(1).softmax(1).max(1)
+            widths, labels = torch.unravel_index(choice, logits.shape[1:])
+            spans = torch.stack([rows, starts, starts + widths + 1, labels], dim=1)
+            found.append(spans)
+            scores.append(stop * probability)
+            previous[rows] = spans[:, 1:]
+            states[rows] = self.memory(self._entity_vectors(parts, spans)[:, None], states[None, rows])[1][0]
+            # After one word with the last label, nothing is left at this start.
+            positions[rows] += (widths == 0) & (labels == self.entity.out_features - 1)
+        return [self.config.resolve(row) for row in spans_by_row(torch.cat(found), torch.cat(scores), len(mask))]
+
+    def _entity_vectors(self, parts: Tensor, spans: Tensor) -> Tensor:
+        rows, starts, ends, labels = spans.unbind(1)
+        widths = ends - starts
+        table = self.spans.from_starts(parts, rows, starts, min(self.config.widest_entity(), parts.shape[1]))
+        return gelu(table[torch.arange(len(spans)), widths - 1]) + self.label_vectors(labels)
+
+    def _stop_logits(self, keys: Tensor, words: Tensor, states: Tensor, previous: Tensor) -> Tensor:
+        query = self.queries(states)[..., :SPAN_SIZE]
+        return self.stop(gelu(keys + query + self.start_places(_place(words, previous))))[..., 0]
+
+    def _entity_logits(
+        self, parts: Tensor, rows: Tensor, starts: Tensor, states: Tensor, previous: Tensor, lengths: Tensor
+    ) -> Tensor:
+        """(count, width, types) for entities from `starts`; -inf for those that may not come next."""
+        width = min(self.config.widest_entity(), parts.shape[1])
+        ends = starts[:, None] + torch.arange(1, width + 1, device=starts.device)  # (count, width)
+        last_start, last_end, last_label = previous[:, :, None].unbind(1)  # each (count, 1)
+        places = 3 * _place(starts, previous)[:, None] + (ends - last_end).sign() + 1
+        query = self.queries(states)[:, None, SPAN_SIZE:]
+        logits = self.entity(gelu(self.spans.from_starts(parts, rows, starts, width) + query + self.end_places(places)))
+
+        same_start = starts[:, None] == last_start
+        closed = (ends > lengths[rows, None]) | (same_start & (ends > last_end))
+        used_labels = torch.arange(logits.shape[2], device=starts.device) <= last_label  # (count, types)
+        used = (same_start & (ends == last_end))[..., None] & used_labels[:, None]
+        return logits.masked_fill(closed[..., None] | used, -torch.inf)
+
+
+def _place(words: Tensor, previous: Tensor) -> Tensor:
+    start, end = previous[..., 0], previous[..., 1]
+    return (start >= 0) * (1 + (words > start).long() + (words >= end) + (words > end))
+
+
+class BertPointerForNestedNER(NerModel):
+    """Generates (start, end, type) triples, each knowing those before it. It can only point at real text."""
+
+    config_class = BertPointerConfig
+    head_class = PointerHead

@@ -1,0 +1,45 @@
+"""Flat entities with a loss per word."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .chain import Chain
+from .head import Targets
+from .losses import ImbalanceOptions, class_weights, focal_loss
+from .model import NerModel
+from .tagging import TaggingConfig, TaggingHead
+
+
+class BertSoftmaxConfig(ImbalanceOptions, TaggingConfig):
+    model_type = "hf-ner-softmax"
+
+
+class SoftmaxHead(TaggingHead):
+    def __init__(self, config: Any, hidden_size: int) -> None:
+        super().__init__(config, hidden_size)
+        self.constraints = self.tags.constraints()
+
+    def chain(self) -> Chain:
+        return Chain.from_constraints(self.constraints, self.classifier.weight.device)
+
+    def loss(self, features: Tensor, mask: Tensor, targets: Targets) -> Tensor:
+        tags = self.tags.encode(targets.spans, mask)[mask]  # (words,)
+        log_probabilities = features[mask].log_softmax(-1).gather(1, tags[:, None])[:, 0]
+        return (focal_loss(log_probabilities, self.config.focal_gamma) * self._tag_weights().to(features)[tags]).sum()
+
+    def _tag_weights(self) -> Tensor:
+        """Weights shift between the types; `O` keeps a weight of 1."""
+        weights = class_weights(self.config.label_counts(), self.config.class_weights)
+        return torch.cat([torch.ones(1), weights.repeat_interleave(self.tags.roles)])
+
+
+class BertSoftmaxForTokenClassification(NerModel):
+    """The usual token classifier, trained word by word, but decoded so that its tags are always well formed.
+
+    Choose it over the CRF to use focal loss or class weights on flat entities.
+    """
+
+    config_class = BertSoftmaxConfig
+    head_class = SoftmaxHead

@@ -1,0 +1,81 @@
+"""Nested entities by scoring every span."""
+
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from transformers import initialization
+
+from .configuration import option
+from .head import Head, Targets
+from .losses import ImbalanceOptions, class_weights, focal_loss
+from .model import NerModel
+from .nesting import WidthLimitedConfig
+from .span_vectors import SPAN_SIZE, SpanVectors, cells_inside
+from .spans import Span
+from .tags import spans_by_row
+
+# Nearly every span is no entity. Starting from that belief spares the first steps a flood of gradient.
+_INITIAL_LOGIT = -6.0
+# Cells of the table that are scored at once when decoding.
+_CELL_BUDGET = 16_384
+
+
+class BertSpanConfig(ImbalanceOptions, WidthLimitedConfig):
+    model_type = "hf-ner-span"
+    thresholded: ClassVar = True
+
+    threshold: float | None = option(
+        None, "Keep the spans that score at least this. By default, tuned on validation data.", within=(0.01, 1)
+    )
+
+
+class SpanHead(Head):
+    def __init__(self, config: Any, hidden_size: int) -> None:
+        super().__init__(config, hidden_size)
+        self.spans = SpanVectors(hidden_size)
+        self.types = nn.Linear(SPAN_SIZE, len(config.labels))
+
+    def init_weights(self) -> None:
+        initialization.constant_(self.types.bias, _INITIAL_LOGIT)
+
+    def forward(self, words: Tensor) -> Tensor:
+        return self.spans(words)
+
+    def logits(self, features: Tensor, inside: Tensor) -> Tensor:
+        """(batch, words, width, types). Each type is a decision of its own, so a span can have several."""
+        return self.types(nn.functional.gelu(self.spans.table(features, inside.shape[2])))
+
+    def loss(self, features: Tensor, mask: Tensor, targets: Targets) -> Tensor:
+        inside = cells_inside(mask, self._width(mask))
+        logits = self.logits(features, inside)
+        rows, starts, ends, labels = targets.spans.unbind(1)
+        is_gold = torch.zeros_like(logits, dtype=torch.bool)
+        is_gold[rows, starts, ends - starts - 1, labels] = True
+        losses = focal_loss(nn.functional.logsigmoid(torch.where(is_gold, logits, -logits)), self.config.focal_gamma)
+        weights = class_weights(self.config.label_counts(), self.config.class_weights).to(losses)
+        return (losses * torch.where(is_gold, weights, inside[..., None])).sum()
+
+    def decode(self, features: Tensor, mask: Tensor, min_score: float | None = None) -> list[list[Span]]:
+        threshold = min_score or self.config.threshold or self.config.tuned_threshold or 0.5
+        width = self._width(mask)
+        step = max(width, _CELL_BUDGET // (len(mask) * width))
+        found, scores = [], []
+        for first in range(0, mask.shape[1], step):
+            reach = slice(first, first + step + width - 1)
+            inside = cells_inside(mask[:, reach], width)
+            probabilities = (self.logits(features[:, reach], inside).sigmoid() * inside[..., None])[:, :step]
+            rows, starts, widths, labels = cells = (probabilities >= threshold).nonzero(as_tuple=True)
+            found.append(torch.stack([rows, first + starts, first + starts + widths + 1, labels], dim=1))
+            scores.append(probabilities[cells])
+        return [self.config.resolve(spans) for spans in spans_by_row(torch.cat(found), torch.cat(scores), len(mask))]
+
+    def _width(self, mask: Tensor) -> int:
+        return min(self.config.widest_entity(), mask.shape[1])
+
+
+class BertSpanForNestedNER(NerModel):
+    """Scores every start, width and type. The first choice for entities that nest, cross or share a span."""
+
+    config_class = BertSpanConfig
+    head_class = SpanHead

@@ -1,0 +1,134 @@
+"""The one path from text to entities. Validation, `evaluate`, `predict` and `pipeline("ner")` all go through it."""
+
+from collections.abc import Iterable, Mapping, Sequence, Sized
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import Pipeline
+
+from .batching import FeatureRunner, buffers, padded_batches
+from .documents import Document, text_of
+from .errors import NerError
+from .tags import OUTSIDE
+from .words import split_words
+
+Result = list[dict[str, Any]]
+
+_STRATEGIES = ("none", "simple", "first", "average", "max")
+# Words that are read ahead and sorted by length. This bounds the memory that a stream takes.
+_BUFFER_WORDS = 20_000
+
+
+class NerPipeline(Pipeline):
+    """Tags texts of any length, and returns whole entities with exact character offsets.
+
+    ```python
+    ner = pipeline("ner", model="out")
+    ner("我住在北京市。")  # [{"entity_group": "LOC", "score": 0.99, "word": "北京市", "start": 3, "end": 6}]
+    ```
+
+    A string gives a list of entities, a list or a dataset's column gives a list of those, and a generator gives
+    a generator. Batching needs no setting.
+
+    Args:
+        aggregation_strategy: `"none"` gives a row per word. Every other stock value gives whole entities.
+        ignore_labels: Types or tags to leave out. The default is `["O"]`.
+        is_split_into_words: Each text is a list of words. Entities then also have `start_word` and `end_word`.
+        delimiter: What joins those words. By default a space, or nothing in Chinese and Japanese.
+        min_score: Leave out entities that score less. A hierarchical model first backs off to a coarser type.
+        batch_size: At most this many windows per encoder pass.
+    """
+
+    _load_processor = _load_image_processor = _load_video_processor = _load_feature_extractor = False
+    _load_tokenizer = False
+
+    def __init__(self, model: Any, tokenizer: Any = None, task: str = "ner", **kwargs: Any) -> None:
+        if model.tokenizer is None:
+            model.tokenizer = tokenizer
+        kwargs.pop("local_files_only", None)
+        super().__init__(model=model, tokenizer=model.tokenizer, task=task, **kwargs)
+        self.subwords, windowing = model.text_encoding()
+        self.runner = FeatureRunner(model, windowing)
+
+    def __call__(self, inputs: Any, *, batch_size: int | None = None, num_workers: Any = None, **options: Any) -> Any:
+        reading, _, decoding = self._sanitize_parameters(**options)
+        reading, decoding = self._preprocess_params | reading, self._postprocess_params | decoding
+        is_single = isinstance(inputs, str | bytes | Mapping) or not isinstance(inputs, Iterable | Sized)
+        if reading.get("is_split_into_words") and isinstance(inputs, list | tuple) and inputs:
+            is_single = isinstance(inputs[0], str)
+        documents = (self.preprocess(item, **reading) for item in ([inputs] if is_single else inputs))
+        results = (
+            result
+            for buffer in buffers(documents, lambda document: len(document.words) + 1, _BUFFER_WORDS)
+            for result in self.postprocess(self._forward(buffer, batch_size or self._batch_size), **decoding)
+        )
+        if is_single:
+            return next(results)
+        return list(results) if isinstance(inputs, Sized) else results
+
+    def _sanitize_parameters(
+        self,
+        *,
+        aggregation_strategy: Any = None,
+        ignore_labels: Sequence[str] | None = None,
+        is_split_into_words: bool | None = None,
+        delimiter: str | None = None,
+        min_score: float | None = None,
+        stride: int | None = None,  # The stock pipeline's way to cover a long text, which here is always covered.
+    ) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+        strategy = aggregation_strategy and getattr(aggregation_strategy, "value", aggregation_strategy).lower()
+        if strategy not in (None, *_STRATEGIES):
+            raise NerError(f"aggregation_strategy must be one of {', '.join(_STRATEGIES)}, not {strategy!r}.")
+        if min_score is not None and not 0 <= min_score <= 1:
+            raise NerError(f"min_score is a probability, so it must be between 0 and 1, not {min_score}.")
+        reading = {"is_split_into_words": is_split_into_words, "delimiter": delimiter}
+        decoding = {"strategy": strategy, "ignore_labels": ignore_labels, "min_score": min_score}
+        return _given(reading), {}, _given(decoding)
+
+    def preprocess(self, item: Any, is_split_into_words: bool = False, delimiter: str | None = None) -> Document:
+        text, given_words = text_of(item, is_split_into_words, delimiter)
+        return Document(text, split_words(text, self.model.config.word_rule or "words"), given_words)
+
+    @torch.no_grad()
+    def _forward(
+        self, documents: Sequence[Document], batch_size: int | None = None
+    ) -> tuple[Sequence[Document], Sequence[Tensor]]:
+        if self.model.training:
+            self.model.eval()
+        return documents, self.runner([self.subwords(text, words) for text, words, _ in documents], batch_size)
+
+    @torch.no_grad()
+    def postprocess(
+        self,
+        outputs: tuple[Sequence[Document], Sequence[Tensor]],
+        strategy: str = "simple",
+        ignore_labels: Sequence[str] = (OUTSIDE,),
+        min_score: float | None = None,
+    ) -> list[Result]:
+        documents, features = outputs
+        head, config = self.model.head, self.model.config
+        results: list[Result] = [[] for _ in documents]
+        for batch, padded, mask in padded_batches(features):
+            if strategy == "none":
+                tags, scores = head.tag_words(padded, mask)
+                for index, row_tags, row_scores in zip(batch, tags.tolist(), scores.tolist(), strict=True):
+                    results[index] = documents[index].rows(row_tags, row_scores, config.id2label)
+            else:
+                for index, spans in zip(batch, head.decode(padded, mask, min_score), strict=True):
+                    results[index] = documents[index].entities(spans, config.labels)
+        key = "entity" if strategy == "none" else "entity_group"
+        return [
+            [row for row in result if row[key] not in ignore_labels and row["score"] >= (min_score or 0)]
+            for result in results
+        ]
+
+    def save_pretrained(self, save_directory: Any, **kwargs: Any) -> None:
+        self.model.save_pretrained(save_directory, **kwargs)
+
+    def push_to_hub(self, repo_id: str, **options: Any) -> str:
+        return self.model.push_to_hub(repo_id, **options)
+
+
+def _given(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}

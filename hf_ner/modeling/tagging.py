@@ -1,0 +1,50 @@
+"""What the flat heads share: a score per word and tag, decoded along a chain that allows only legal tags."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from .chain import Chain
+from .configuration import NerConfig, option
+from .head import Head
+from .spans import Span
+from .tags import TagSet, spans_by_row
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class ChainOptions:
+    """The options of every head that has a chain of tags in it."""
+
+    tag_scheme: Literal["BIO", "BIOES"] = option("BIO", "The tags that the model uses inside, whatever the data's.")
+
+
+class TaggingConfig(ChainOptions, NerConfig):
+    def output_names(self) -> list[str]:
+        return TagSet(self.labels, self.tag_scheme).names
+
+
+class TaggingHead(Head):
+    def __init__(self, config: Any, hidden_size: int) -> None:
+        super().__init__(config, hidden_size)
+        self.tags = TagSet(config.labels, config.tag_scheme)
+        self.classifier = nn.Linear(hidden_size, len(self.tags))
+
+    def chain(self) -> Chain:
+        raise NotImplementedError
+
+    def forward(self, words: Tensor) -> Tensor:
+        return self.classifier(words)
+
+    def decode(self, features: Tensor, mask: Tensor, min_score: float | None = None) -> list[list[Span]]:
+        return spans_by_row(*self.tags.best_spans(self.chain(), features, mask), len(features))
+
+    def tag_words(self, features: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        chain = self.chain()
+        tags = chain.viterbi(features, mask).clamp(min=0)
+        return tags, chain.marginals(features, mask).gather(2, tags[..., None])[..., 0]
+
+
+def transition_table(tags: TagSet, chain: Chain) -> tuple[list[str], list[list[float | None]]]:
+    return tags.names, [[None if score == -torch.inf else score for score in row] for row in chain.transitions.tolist()]

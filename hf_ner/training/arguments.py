@@ -1,0 +1,79 @@
+"""The settings of a training run."""
+
+import os
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import torch
+from transformers import TrainingArguments
+
+from hf_ner.modeling.errors import NerError
+
+# Stock settings that act on logits or tokenized batches, and so would silently do nothing here.
+_UNSUPPORTED = ("label_smoothing_factor", "prediction_loss_only")
+
+
+def _option(default: Any, help: str) -> Any:
+    return field(default=default, metadata={"help": help})
+
+
+@dataclass
+class NerTrainingArguments(TrainingArguments):
+    """`TrainingArguments` with defaults that suit NER, and a few settings more.
+
+    The model is scored and checkpointed after every epoch, and the one with the best entity F1 is kept.
+    """
+
+    learning_rate: float | None = _option(None, "For the encoder's top layer. By default 5e-5 × (768 / its width)².")
+    num_train_epochs: float | None = _option(None, "By default 3 to 20: enough for about 2,000 steps.")
+    per_device_train_batch_size: int = _option(16, "Texts, or windows of long texts, per step and device.")
+    per_device_eval_batch_size: int = _option(512, "At most this many windows per pass; fewer if they are long.")
+    warmup_steps: float = _option(0.1, "Steps of warm-up, or their share of all steps.")
+    weight_decay: float = _option(0.01, "Never applied to biases, norms or transitions.")
+    train_sampling_strategy: str = _option("group_by_length", "Or `random`, or `sequential`.")
+    eval_strategy: str | None = _option(None, "By default `epoch`, or `steps` if eval_steps is given.")
+    save_strategy: str | None = _option(None, "By default `epoch`, or `steps` if save_steps is given.")
+    save_steps: float | None = _option(None, "Steps between checkpoints.")
+    save_total_limit: int | None = _option(2, "Checkpoints to keep while training. The best one always stays.")
+    load_best_model_at_end: bool = _option(True, "End with the best checkpoint instead of the last.")
+    metric_for_best_model: str | None = _option("f1", "Or `macro_f1`, `precision` or `recall`.")
+    logging_steps: float = _option(50, "Steps between logs of the loss.")
+
+    layerwise_lr_decay: float = _option(0.9, "Each encoder layer learns at this share of the rate of the one above.")
+    head_lr_multiplier: float = _option(10.0, "The head learns at this multiple of learning_rate.")
+    transition_lr_multiplier: float = _option(100.0, "CRF transitions learn at this multiple of learning_rate.")
+    early_stopping_patience: int = _option(5, "Stop after this many evaluations below the best; 0 never stops.")
+    flatten: Literal["outer", "inner"] | None = _option(None, "Of overlapping training entities, keep only these.")
+    overwrite_output_dir: bool = _option(False, "Replace a model or another run's checkpoints in output_dir.")
+    keep_checkpoints: bool = _option(False, "Leave the checkpoints in output_dir when training has ended.")
+    language: str | None = _option(None, "For the model card: ISO codes, such as `zh` or `en,de`.")
+    license: str | None = _option(None, "For the model card: a Hub licence id, such as `apache-2.0`.")
+    dataset_name: str | None = _option(None, "For the model card: what to call the data.")
+
+    def __post_init__(self) -> None:
+        self.output_dir = self.output_dir and os.fspath(self.output_dir)
+        self.eval_strategy = self.eval_strategy or ("steps" if self.eval_steps else "epoch")
+        self.save_strategy = self.save_strategy or ("steps" if self.save_steps else "epoch")
+        self.save_steps = self.save_steps or 500
+        # Without this, processes on a machine with no accelerator would each take themselves for the only one.
+        self.use_cpu = self.use_cpu or not torch.accelerator.is_available()
+        self._check()
+        # The stock rule that checkpoints and evaluations coincide is not needed: each new best is checkpointed.
+        wants_best, self.load_best_model_at_end = self.load_best_model_at_end, False
+        super().__post_init__()
+        self.load_best_model_at_end = wants_best
+
+    def _check(self) -> None:
+        for name in _UNSUPPORTED:
+            if getattr(self, name):
+                raise NerError(f"{name} does not apply to hf-ner's models.")
+        for name in ("num_train_epochs", "per_device_train_batch_size", "gradient_accumulation_steps"):
+            if (value := getattr(self, name)) is not None and not value > 0:
+                raise NerError(f"{name} must be more than 0, not {value}.")
+        for name in ("learning_rate", "layerwise_lr_decay", "head_lr_multiplier", "transition_lr_multiplier"):
+            if (value := getattr(self, name)) is not None and not value >= 0:
+                raise NerError(f"{name} must not be negative, as {value} is.")
+        if self.flatten not in (None, "outer", "inner"):
+            raise NerError(f"flatten must be outer or inner, not {self.flatten!r}.")
+        if (self.metric_for_best_model or "").removeprefix("eval_") not in ("f1", "macro_f1", "precision", "recall"):
+            raise NerError(f"metric_for_best_model must be f1, macro_f1, precision or recall.")

@@ -1,0 +1,80 @@
+"""The model card of a training run. It holds no training text and no local path."""
+
+import json
+import re
+from collections.abc import Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import EvalResult, ModelCard, ModelCardData
+
+from hf_ner import __version__
+from hf_ner.modeling.cards import seal
+from hf_ner.modeling.configuration import MODEL_TYPE_PREFIX
+from hf_ner.modeling.tree import path_to
+
+TEMPLATE = Path(__file__).with_name("card.md.jinja")
+_HYPERPARAMETERS = (
+    "learning_rate num_train_epochs max_steps per_device_train_batch_size gradient_accumulation_steps world_size "
+    "warmup_steps weight_decay max_grad_norm layerwise_lr_decay head_lr_multiplier transition_lr_multiplier seed "
+    "bf16 fp16 flatten"
+).split()
+# Everything that Markdown, HTML or a table could take for markup. An underscore inside a word is safe.
+_MARKUP = re.compile(r"[\x00-\x1f!\"#$&'*<>@\[\\\]`{|}~:]|(?<![^\W_])_|_(?![^\W_])")
+
+
+def write_card(model: Any, args: Any, contents: Mapping[str, Any], scores: Mapping[str, Mapping[str, Any]]) -> str:
+    """`contents` and `scores` are by split."""
+    config = model.config
+    name = args.hub_model_id or Path(args.output_dir).absolute().name
+    kind = config.model_type.removeprefix(MODEL_TYPE_PREFIX)
+    metadata = ModelCardData(
+        model_name=name,
+        library_name="transformers",
+        pipeline_tag="token-classification",
+        tags=["hf-ner", "named-entity-recognition", kind],
+        base_model=config.base_model,
+        language=args.language and [code.strip() for code in args.language.split(",")],
+        license=args.license,
+        eval_results=_results(scores, args.dataset_name or "unnamed") or None,
+    )
+    parents = config.parents()
+    settings = {name: getattr(config, name) for name in config.options() if name != "hierarchy"}
+    settings |= {name: getattr(args, name) for name in _HYPERPARAMETERS}
+    card = ModelCard.from_template(
+        metadata,
+        template_str=TEMPLATE.read_text(encoding="utf-8"),
+        text=as_text,
+        name=name,
+        quoted_name=json.dumps(name, ensure_ascii=False),
+        kind=kind,
+        config=config,
+        paths=sorted(path_to(label, parents) for label in config.labels),
+        contents=contents,
+        scores=scores,
+        settings={name: value for name, value in settings.items() if value is not None and value != -1},
+        versions={"hf-ner": __version__, **{package: version(package) for package in ("transformers", "torch")}},
+    )
+    return seal(str(card))
+
+
+def as_text(value: Any) -> str:
+    """`value` as Markdown that shows it literally, also in a table's cell."""
+    return _MARKUP.sub(lambda match: f"&#{ord(match[0])};", str(value))
+
+
+def _results(scores: Mapping[str, Mapping[str, Any]], dataset_name: str) -> list[EvalResult]:
+    return [
+        EvalResult(
+            task_type="token-classification",
+            task_name="Named Entity Recognition",
+            dataset_type=dataset_name,
+            dataset_name=dataset_name,
+            dataset_split=split,
+            metric_type=metric,
+            metric_value=round(figures[metric], 4),
+        )
+        for split, figures in scores.items()
+        for metric in ("f1", "precision", "recall")
+    ]
