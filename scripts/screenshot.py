@@ -1,6 +1,6 @@
 """Remake docs/images/report.png: train on the bundled sample, score its test split, and photograph the page.
 
-Needs Chromium on PATH. Takes a couple of minutes on a CPU, or seconds with `--model` naming an earlier run.
+Needs Chromium on PATH. Takes a few minutes on a CPU, or seconds with `--model` naming an earlier run.
 """
 
 import argparse
@@ -23,7 +23,7 @@ BROWSER_FLAGS = [
     "--disable-component-update",
     "--disable-sync",
     "--hide-scrollbars",
-    "--window-size=1280,1400",
+    "--window-size=1280,1290",
 ]
 
 
@@ -38,7 +38,7 @@ def main() -> None:
         model, page = args.model or Path(folder, "sample-model"), Path(folder, "report.html")
         if not args.model:
             hf_ner("train", "--encoder", ENCODER, "--train", SAMPLE, "--learning_rate", "2e-4", "--output_dir", model)
-        hf_ner("evaluate", model, SAMPLE / "test.jsonl", "--train", SAMPLE, "--html", page)
+        hf_ner("evaluate", model, SAMPLE / "test.jsonl", "--html", page)
         photograph(chromium, page, args.output.resolve(), profile=Path(folder, "profile"))
     print(f"Wrote {args.output} ({args.output.stat().st_size // 1000} kB)")
 

@@ -100,17 +100,14 @@ def training_charts(history: History) -> list[Chart]:
 
 def _chart(title: str, x_name: str, lines: Mapping[str, Sequence[tuple[float, float]]]) -> Chart:
     xs, ys = zip(*(point for points in lines.values() for point in points), strict=True)
-    x_ticks, y_ticks = _ticks(0, max(xs)), _ticks(min(ys), max(ys))
-
-    def place(value: float, ticks: Sequence[float]) -> float:
-        return (value - ticks[0]) / (ticks[-1] - ticks[0])
-
+    width, y_ticks = max(xs) or 1, _ticks(min(ys), max(ys))
+    bottom, height = y_ticks[0], y_ticks[-1] - y_ticks[0]
     return Chart(
         title,
         x_name,
-        [(place(tick, x_ticks), f"{tick:,g}") for tick in x_ticks],
-        [(place(tick, y_ticks), f"{tick:,g}") for tick in y_ticks],
-        {name: [(place(x, x_ticks), place(y, y_ticks)) for x, y in points] for name, points in lines.items() if points},
+        [(tick / width, f"{tick:,g}") for tick in _ticks(0, width) if tick <= width],
+        [((tick - bottom) / height, f"{tick:,g}") for tick in y_ticks],
+        {name: [(x / width, (y - bottom) / height) for x, y in points] for name, points in lines.items() if points},
     )
 
 
