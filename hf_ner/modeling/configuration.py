@@ -129,8 +129,10 @@ class NerConfig(PreTrainedConfig):
 
     def to_diff_dict(self) -> dict[str, Any]:
         entry = {"impl": "pipeline.NerPipeline", "pt": ["AutoModelForTokenClassification"]}
+        saved = super().to_diff_dict()
+        saved.pop("crf_backend", None)  # It depends on the machine, not on the model.
         # `pipeline` looks a task up here before it resolves the alias.
-        return super().to_diff_dict() | {"custom_pipelines": {"ner": entry, "token-classification": entry}}
+        return saved | {"custom_pipelines": {"ner": entry, "token-classification": entry}}
 
     def _check_options(self) -> None:
         for name, option_field in self.options().items():

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .linear import speed_up_linear_layers
+from .cpu_layers import speed_up_on_cpu
 
 # Encoders whose only sense of place is `position_ids`, and which take a (rows, 1, length, length) mask.
 _PACKABLE = {"bert", "camembert", "distilbert", "electra", "roberta", "xlm-roberta"}
@@ -18,7 +18,7 @@ def prepare_encoder(encoder: Any) -> Any:
         encoder.pooler = None
     elif isinstance(getattr(encoder, "pooler", None), nn.Module):
         encoder.pooler.requires_grad_(False)
-    speed_up_linear_layers(encoder)
+    speed_up_on_cpu(encoder)
     return encoder
 
 

@@ -45,7 +45,7 @@ class Head(nn.Module):
         raise NerError('This model has no single tag per word, so it cannot serve aggregation_strategy="none".')
 
     def init_weights(self) -> None:
-        """Sets the weights that the usual initialisation does not suit, through `transformers.initialization`."""
+        """Sets the weights that the usual initialisation does not suit."""
 
     def transition_table(self) -> tuple[list[str], list[list[float | None]]] | None:
         """The tags and the learned score of going from one to the next, None where that is forbidden."""

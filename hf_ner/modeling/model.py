@@ -1,22 +1,22 @@
 """The base of every neural model: an encoder, a pooling of subwords into words, and a head."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
-from transformers import AutoModel, PreTrainedModel, initialization
+from transformers import AutoModel, PreTrainedModel
 from transformers.utils import ModelOutput
 
 from .configuration import NerConfig, Observed
-from .crf import CRF
 from .encoders import longest_window, packed_inputs, pool_words, prepare_encoder
 from .errors import NerError
 from .head import Head, Targets
 from .hub import push_model
-from .linear import speed_up_linear_layers
+from .cpu_layers import speed_up_on_cpu
 from .loading import load_whole
 from .pipeline import NerPipeline
 from .saving import save_whole
@@ -59,6 +59,7 @@ class NerModel(PreTrainedModel):
         self.tokenizer: Any = None
         self.card: str | None = None
         self.post_init()
+        self.head.init_weights()
 
     @classmethod
     def from_encoder_pretrained(
@@ -71,8 +72,7 @@ class NerModel(PreTrainedModel):
         and `from_pretrained`'s download arguments. `seed` draws the new weights.
         """
         start = load_starting_point(encoder, cls.config_class, labels, options)
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
+        with _seeded(seed):
             model = cls(start.config, start.encoder)
         copy_leading(start.weights, model)
         model.tokenizer = start.tokenizer
@@ -166,12 +166,12 @@ class NerModel(PreTrainedModel):
     def observe(self, observed: Observed) -> None:
         """Fits the settings that were left open to the training data, and grows the head if they call for it."""
         self.config.observe(observed)
-        grown = self._new_head()
+        with _seeded(0):
+            grown = self._new_head().apply(self._init_weights)
+            grown.init_weights()
         if grown.state_dict().keys() != self.head.state_dict().keys():
-            weights = {f"head.{name}": weight for name, weight in self.head.state_dict().items()}
+            copy_leading(self.head.state_dict(), grown)
             self.head = grown.to(self.device).train(self.training)
-            self.head.apply(self._init_weights)
-            copy_leading(weights, self)
 
     def get_input_embeddings(self) -> nn.Module:
         return self.encoder.get_input_embeddings()
@@ -181,7 +181,7 @@ class NerModel(PreTrainedModel):
 
     def _new_head(self) -> Head:
         head = self.head_class(self.config, self.config.encoder_config.hidden_size)
-        speed_up_linear_layers(head)
+        speed_up_on_cpu(head)
         return head
 
     def _new_layer_mix(self) -> nn.Parameter | None:
@@ -190,12 +190,10 @@ class NerModel(PreTrainedModel):
             raise NerError(f"mixed_layers is {mixed}, but the encoder has only {layers} layers.")
         return nn.Parameter(torch.zeros(mixed)) if mixed > 1 else None
 
-    @torch.no_grad()
-    def _init_weights(self, module: nn.Module) -> None:
-        if isinstance(module, CRF) or module is self:
-            for parameter in module.parameters(recurse=False):
-                initialization.zeros_(parameter)
-        elif isinstance(module, Head):
-            module.init_weights()
-        else:
-            super()._init_weights(module)
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """New weights are drawn before any trainer sets its seed, and must not differ from run to run."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield

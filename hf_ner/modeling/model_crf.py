@@ -18,7 +18,7 @@ class BertCrfConfig(TaggingConfig):
 class CrfHead(TaggingHead):
     def __init__(self, config: Any, hidden_size: int) -> None:
         super().__init__(config, hidden_size)
-        self.crf = CRF(len(self.tags), self.tags.constraints())
+        self.crf = CRF(len(self.tags), self.tags.constraints(), config.crf_backend)
 
     def chain(self) -> Chain:
         return self.crf.chain()

@@ -59,7 +59,7 @@ class HierarchicalHead(Head):
         self.tags = TagSet(chain_types, config.tag_scheme)
 
         self.emissions = nn.Linear(hidden_size, len(self.tags))
-        self.crf = CRF(len(self.tags), self.tags.constraints())
+        self.crf = CRF(len(self.tags), self.tags.constraints(), config.crf_backend)
         self.spans = SpanVectors(hidden_size)
         self.nodes = nn.Linear(SPAN_SIZE, len(config.labels))
 

@@ -25,12 +25,12 @@ class BertLayeredConfig(ChainOptions, NestedConfig):
 class Layer(nn.Module):
     """The CRF of one depth. It reads each word, and what the layer inside believes of the word and its neighbours."""
 
-    def __init__(self, tags: TagSet, has_inner: bool) -> None:
+    def __init__(self, tags: TagSet, backend: str, has_inner: bool) -> None:
         super().__init__()
         self.inner = nn.Conv1d(len(tags), _HIDDEN_SIZE, kernel_size=3, padding=1) if has_inner else None
         self.hidden = nn.Linear(_HIDDEN_SIZE, _HIDDEN_SIZE)
         self.classifier = nn.Linear(_HIDDEN_SIZE, len(tags))
-        self.crf = CRF(len(tags), tags.constraints())
+        self.crf = CRF(len(tags), tags.constraints(), backend)
 
     def forward(self, features: Tensor, inner_marginals: Tensor | None) -> Tensor:
         hidden = self.hidden(features)
@@ -47,7 +47,7 @@ class LayeredHead(Head):
         self.tags = TagSet(config.labels, config.tag_scheme)
         self.projection = nn.Linear(hidden_size, _HIDDEN_SIZE)
         depth = config.observed.depth
-        self.layers = nn.ModuleList(Layer(self.tags, has_inner=index + 1 < depth) for index in range(depth))
+        self.layers = nn.ModuleList(Layer(self.tags, config.crf_backend, index + 1 < depth) for index in range(depth))
 
     def forward(self, words: Tensor) -> Tensor:
         return self.projection(words)

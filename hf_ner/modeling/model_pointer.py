@@ -44,8 +44,7 @@ class PointerHead(Head):
         self.entity = nn.Linear(SPAN_SIZE, len(config.labels))
 
     def init_weights(self) -> None:
-        for weight in self.memory.parameters():
-            torch.nn.init.normal_(weight, std=0.02)
+        self.memory.reset_parameters()
 
     def forward(self, words: Tensor) -> Tensor:
         return torch.cat([self.start_keys(words), self.spans(words)], dim=-1)

@@ -22,7 +22,7 @@ class SoftmaxHead(TaggingHead):
         self.constraints = self.tags.constraints()
 
     def chain(self) -> Chain:
-        return Chain.from_constraints(self.constraints, self.classifier.weight.device)
+        return Chain.from_constraints(self.constraints, self.classifier.weight.device, self.config.crf_backend)
 
     def loss(self, features: Tensor, mask: Tensor, targets: Targets) -> Tensor:
         tags = self.tags.encode(targets.spans, mask)[mask]  # (words,)

@@ -4,7 +4,6 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
-from transformers import initialization
 
 from .configuration import option
 from .head import Head, Targets
@@ -37,7 +36,7 @@ class SpanHead(Head):
         self.types = nn.Linear(SPAN_SIZE, len(config.labels))
 
     def init_weights(self) -> None:
-        initialization.constant_(self.types.bias, _INITIAL_LOGIT)
+        nn.init.constant_(self.types.bias, _INITIAL_LOGIT)
 
     def forward(self, words: Tensor) -> Tensor:
         return self.spans(words)

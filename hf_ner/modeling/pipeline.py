@@ -54,6 +54,9 @@ class NerPipeline(Pipeline):
     def __call__(self, inputs: Any, *, batch_size: int | None = None, num_workers: Any = None, **options: Any) -> Any:
         reading, _, decoding = self._sanitize_parameters(**options)
         reading, decoding = self._preprocess_params | reading, self._postprocess_params | decoding
+        batch_size = batch_size or self._batch_size
+        if batch_size is not None and batch_size < 1:
+            raise NerError(f"batch_size must be at least 1, not {batch_size}.")
         is_single = isinstance(inputs, str | bytes | Mapping) or not isinstance(inputs, Iterable | Sized)
         if reading.get("is_split_into_words") and isinstance(inputs, list | tuple) and inputs:
             is_single = isinstance(inputs[0], str)
@@ -61,7 +64,7 @@ class NerPipeline(Pipeline):
         results = (
             result
             for buffer in buffers(documents, lambda document: len(document.words) + 1, _BUFFER_WORDS)
-            for result in self.postprocess(self._forward(buffer, batch_size or self._batch_size), **decoding)
+            for result in self.postprocess(self._forward(buffer, batch_size), **decoding)
         )
         if is_single:
             return next(results)

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -40,6 +41,8 @@ def save_whole(model: Any, save: Callable[..., None], directory: str | os.PathLi
         for stale in directory.glob("model*.safetensors*"):
             stale.unlink()
         for file in sorted(staging.iterdir(), key=lambda file: file.name == CONFIG_NAME):
+            # safetensors writes for its owner alone, which would lock a serving account out.
+            shutil.copymode(staging / CONFIG_NAME, file)
             file.replace(directory / file.name)
 
 

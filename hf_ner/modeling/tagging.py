@@ -18,6 +18,7 @@ class ChainOptions:
     """The options of every head that has a chain of tags in it."""
 
     tag_scheme: Literal["BIO", "BIOES"] = option("BIO", "The tags that the model uses inside, whatever the data's.")
+    crf_backend: Literal["auto", "torch", "numba", "pytorch-crf"] = option("auto", "What runs the chain. Not saved.")
 
 
 class TaggingConfig(ChainOptions, NerConfig):

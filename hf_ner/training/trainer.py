@@ -6,6 +6,7 @@ import logging
 import math
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from functools import reduce
 from operator import add
 from pathlib import Path
@@ -32,6 +33,7 @@ from hf_ner.training.batching import Collator, SimilarLengthSampler
 from hf_ner.training.callbacks import Progress, Schedule
 from hf_ner.training.card import write_card
 from hf_ner.training.checkpoints import describe_run, remove_checkpoints
+from hf_ner.training.embeddings import training_used_rows
 from hf_ner.training.optimizer import default_learning_rate, parameter_groups
 from hf_ner.training.preparation import observe_rows, prepare_rows
 from hf_ner.training.resumable import ResumableTrainer, reporting_write_errors
@@ -103,7 +105,15 @@ class NerTrainer(ResumableTrainer):
 
     def train(self, resume_from_checkpoint: str | bool | None = None, **kwargs: Any) -> Any:
         """Trains, or resumes this run if it was cut short. Then tunes on validation data, saves, and pushes if asked."""
-        output = super().train(resume_from_checkpoint, **kwargs)
+        if self.train_dataset is None:
+            raise NerError("There is nothing to train on. Pass a train_dataset.")
+        # An optimizer that exists already, or a wrapper that shards weights, holds on to the whole table.
+        is_plain = self.optimizer is None and not (self.is_fsdp_enabled or self.is_deepspeed_enabled)
+        rows_only = training_used_rows(self.model, self.train_dataset, self.data_collator.windowing)
+        with rows_only if is_plain else nullcontext():
+            output = super().train(resume_from_checkpoint, **kwargs)
+        if is_plain:
+            self.optimizer, self.model_wrapped = None, self.model
         self._tune_threshold()
         self.scores = {name: self._score(split) for name, split in self.splits.items() if name != "train" and split}
         self.create_model_card()

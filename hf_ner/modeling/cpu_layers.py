@@ -1,8 +1,5 @@
-"""Linear layers that multiply through oneDNN on CPUs with AVX-512.
+"""Drop-in subclasses of two layers that torch runs far under a CPU's speed."""
 
-torch sends fp32 products to MKL, which uses AVX-512 only on Intel's processors. oneDNN ships inside torch too, uses
-it everywhere, and computes in the same precision.
-"""
 
 from typing import Any
 
@@ -18,14 +15,30 @@ _AVAILABLE = (
 _SMALLEST_PRODUCT = 4_000_000
 
 
-def speed_up_linear_layers(model: nn.Module) -> None:
+def speed_up_on_cpu(model: nn.Module) -> None:
     for module in model.modules():
         if _AVAILABLE and type(module) is nn.Linear:
             module.__class__ = CpuLinear
+        elif type(module) is nn.Dropout:
+            module.__class__ = CpuDropout
+
+
+class CpuDropout(nn.Dropout):
+    """Spends 16 random bits on each value, where torch spends a whole draw of its generator."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not (self.training and input.is_cpu and 0 < self.p < 1) or torch.compiler.is_compiling():
+            return super().forward(input)
+        draws = torch.empty(input.numel() // 4 + 1, dtype=torch.int64).random_(-(2**63), None)
+        keep = draws.view(torch.int16)[: input.numel()].view(input.shape) >= int(self.p * 2**16) - 2**15
+        return input * keep.view(torch.uint8).to(input.dtype).div_(1 - self.p)
 
 
 class CpuLinear(nn.Linear):
-    """`nn.Linear` with the same weights and results. Everything but plain fp32 on a CPU goes the usual way."""
+    """Multiplies plain fp32 through oneDNN, in the same precision.
+
+    torch sends such products to MKL, which uses AVX-512 only on Intel's processors. oneDNN uses it on all.
+    """
 
     def forward(self, input: Tensor) -> Tensor:
         if (

@@ -1,0 +1,65 @@
+"""Training only the rows of the embedding table that the data uses.
+
+The other rows never get a gradient, yet zeroing, clipping and the optimizer would pass over all of them at every
+step. For XLM-R that table is two thirds of the model.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from datasets import Dataset
+from torch import Tensor, nn
+
+from hf_ner.modeling.windows import Windowing
+
+
+class PartlyTrainedEmbedding(nn.Module):
+    """Stands in for `full`, and has its state dict, so that checkpoints hold the ordinary table."""
+
+    def __init__(self, full: nn.Embedding, ids: Tensor) -> None:
+        super().__init__()
+        self.table: Tensor
+        self.ids: Tensor
+        self.row_of: Tensor
+        self.register_buffer("table", full.weight.detach(), persistent=False)
+        self.register_buffer("ids", ids.to(self.table.device), persistent=False)
+        self.register_buffer("row_of", torch.full((len(self.table),), -1, device=self.table.device), persistent=False)
+        self.row_of[self.ids] = torch.arange(len(ids), device=self.table.device)
+        self.rows = nn.Parameter(self.table[self.ids])
+
+    def forward(self, input_ids: Tensor) -> Tensor:
+        rows = self.row_of[input_ids]
+        trained = nn.functional.embedding(rows.clamp(min=0), self.rows)
+        return torch.where(rows[..., None] >= 0, trained, self.table[input_ids])
+
+    def merged(self) -> Tensor:
+        return self.table.index_copy_(0, self.ids, self.rows.detach())
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        destination[f"{prefix}weight"] = self.merged()
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
+        with torch.no_grad():
+            self.rows.copy_(self.table.copy_(state_dict[f"{prefix}weight"])[self.ids])
+
+
+@contextmanager
+def training_used_rows(model: Any, rows: Dataset, windowing: Windowing) -> Iterator[None]:
+    full = model.encoder.get_input_embeddings()
+    if type(full) is not nn.Embedding or not full.weight.requires_grad:
+        yield
+        return
+    used = np.zeros(full.num_embeddings, bool)
+    used[[*windowing.prefix, *windowing.suffix]] = True
+    for chunk in rows.data["pieces"].chunks:
+        used[chunk.flatten().to_numpy()] = True
+    partial = PartlyTrainedEmbedding(full, torch.from_numpy(np.flatnonzero(used)))
+    model.encoder.set_input_embeddings(partial)
+    try:
+        yield
+    finally:
+        full.weight.data = partial.merged()
+        model.encoder.set_input_embeddings(full)

@@ -1,0 +1,117 @@
+"""Real tokenizers, on tiny encoders of their own architecture."""
+
+import functools
+
+import pytest
+import torch
+from transformers import AutoConfig, AutoModel, AutoTokenizer
+
+from hf_ner import BertCrfForTokenClassification, NerError
+from hf_ner.modeling.words import split_words
+from tests import tiny
+
+BERT, CHINESE = "google-bert/bert-base-cased", "google-bert/bert-base-chinese"
+ROBERTA, XLMR, MODERN = "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base", "answerdotai/ModernBERT-base"
+
+
+@pytest.fixture(scope="module")
+def tiny_version(tmp_path_factory):
+    @functools.cache
+    def folder(name):
+        try:
+            tokenizer, config = AutoTokenizer.from_pretrained(name), AutoConfig.from_pretrained(name)
+        except OSError:
+            pytest.skip(f"{name} cannot be downloaded")
+        config.update({"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 32})
+        if name == MODERN:
+            config.layer_types = config.layer_types[:2]
+        path = tmp_path_factory.mktemp("encoder")
+        torch.manual_seed(0)
+        AutoModel.from_config(config).save_pretrained(path)
+        tokenizer.save_pretrained(path)
+        return path
+
+    return folder
+
+
+@pytest.fixture(scope="module")
+def pieces(tiny_version):
+    @functools.cache
+    def model(name):
+        return BertCrfForTokenClassification.from_encoder_pretrained(tiny_version(name), labels=["LOC"])
+
+    def split(name, text):
+        subwords, _ = model(name).text_encoding()
+        return model(name).tokenizer.convert_ids_to_tokens(subwords(text, split_words(text)).pieces.tolist())
+
+    return split
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "expected"),
+    [
+        (BERT, "met in Oslo.", "met in Oslo ."),
+        (ROBERTA, "met in Oslo.", "Ġmet Ġin ĠOslo ."),
+        (ROBERTA, "met in Oslo .", "Ġmet Ġin ĠOslo ."),
+        (MODERN, "met in London.", "Ġmet Ġin ĠLondon ."),
+        (XLMR, "met in Oslo , 北京市长", "▁met ▁in ▁Oslo , 北 京 市 长"),
+        (CHINESE, "iPhone15Pro 256G多少钱", "iphone ##15 ##pro 256 ##g 多 少 钱"),
+        (BERT, "a [SEP] \u200b", "a [ SE ##P ] [UNK]"),
+    ],
+)
+def test_subwords(pieces, name, text, expected):
+    assert pieces(name, text) == expected.split()
+
+
+@pytest.mark.parametrize("name", [BERT, CHINESE, ROBERTA, XLMR, MODERN])
+def test_training_and_offsets(tiny_version, name, tmp_path):
+    marked = ["We met in [Oslo|LOC]", "  [Zqkwv|LOC]   and [Lima|LOC], too", "我住在[北京市|LOC]。", "No one"]
+    data = tiny.dataset(*marked)
+    tiny.trainer("crf", tiny_version(name), tmp_path, data, max_steps=60, learning_rate=5e-3, save_strategy="no").train()
+    model = BertCrfForTokenClassification.from_pretrained(tmp_path)
+    assert [tiny.triples(found) for found in model.predict(data["text"])] == [*map(tiny.triples, data["entities"])]
+
+
+@pytest.mark.parametrize("attention", ["sdpa", "eager"])
+@pytest.mark.parametrize("name", [BERT, ROBERTA, XLMR])
+def test_packed_windows_get_the_vectors_that_they_get_alone(tiny_version, name, attention):
+    options = {"labels": ["LOC"], "attn_implementation": attention}
+    model = BertCrfForTokenClassification.from_encoder_pretrained(tiny_version(name), **options).eval()
+    subwords, windowing = model.text_encoding()
+    texts = ["We met in Oslo and then we left for Lima by boat", "Hello", "It rained", "Yes"]
+    windows = [window for text in texts for window in windowing.cut(subwords(text, split_words(text)))]
+    packed = windowing.stack(windows, pack=True)
+    assert len(packed["input_ids"]) < len(texts)
+    alone = torch.cat([model(**windowing.stack([window])).features for window in windows])
+    torch.testing.assert_close(model(**packed).features, alone)
+
+
+@pytest.mark.parametrize(("pooling", "used"), [("first", [2]), ("last", [4]), ("mean", [2, 3, 4])])
+def test_pooling(encoder, pooling, used):
+    model = BertCrfForTokenClassification.from_encoder_pretrained(encoder, labels=["LOC"], pooling=pooling).eval()
+    subwords, windowing = model.text_encoding()
+    inputs = windowing.stack(windowing.cut(subwords("in zqk", [(0, 2), (3, 6)])))
+    states = model.encoder(**model.tokenizer("in zqk", return_tensors="pt")).last_hidden_state[0]
+    torch.testing.assert_close(model(**inputs).features[1], model.head(states[used].mean(0)))
+
+
+def test_the_mix_of_layers_is_learned_and_saved(encoder, tmp_path):
+    run = tiny.trainer("crf", encoder, tmp_path, options={"mixed_layers": 2}, max_steps=5)
+    run.train()
+    assert run.model.layer_mix[0] != run.model.layer_mix[1]
+    assert torch.equal(BertCrfForTokenClassification.from_pretrained(tmp_path).layer_mix, run.model.layer_mix)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"mixed_layers": 3}, "only 2 layers"),
+        ({"window_size": 64}, "at most 32 subwords"),
+        ({"pooling": "max"}, "one of first, mean, last"),
+        ({"poling": "mean"}, "Did you mean pooling"),
+        ({"dropout": 2}, "between 0 and 1"),
+    ],
+)
+def test_bad_settings(encoder, options, message):
+    with pytest.raises(NerError, match=message):
+        BertCrfForTokenClassification.from_encoder_pretrained(encoder, labels=["LOC"], **options).predict("Oslo")

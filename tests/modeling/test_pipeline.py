@@ -1,0 +1,182 @@
+import itertools
+
+import pytest
+import torch
+from datasets import Dataset
+from transformers import BertForTokenClassification, TokenClassificationPipeline, pipeline
+from transformers.pipelines.pt_utils import KeyDataset
+
+import hf_ner
+from hf_ner import BertCrfForTokenClassification, NerError
+from hf_ner.modeling.models import MODELS
+from tests.tiny import triples
+
+TEXTS = ["We met in Oslo", "Nothing here.", "我住在北京市。"]
+FOUND = [[(10, 14, "LOC")], [], [(3, 6, "LOC")]]
+
+
+@pytest.fixture(scope="module")
+def ner(trained):
+    return hf_ner.load(trained())
+
+
+def test_an_entity(ner):
+    score = pytest.approx(1, abs=0.1)
+    assert ner("我住在北京市。") == [{"entity_group": "LOC", "score": score, "word": "北京市", "start": 3, "end": 6}]
+
+
+@pytest.mark.parametrize(
+    "inputs",
+    [
+        TEXTS,
+        tuple(TEXTS),
+        Dataset.from_dict({"text": TEXTS})["text"],
+        KeyDataset(Dataset.from_dict({"text": TEXTS}), "text"),
+    ],
+    ids=["list", "tuple", "column", "KeyDataset"],
+)
+def test_collections(ner, inputs):
+    assert [triples(found) for found in ner(inputs)] == FOUND
+
+
+def test_an_endless_generator_streams(ner):
+    assert [triples(found) for found in itertools.islice(ner(itertools.cycle(TEXTS)), 6)] == FOUND * 2
+
+
+@pytest.mark.parametrize("strategy", ["simple", "first", "average", "max"])
+def test_stock_strategies_give_whole_entities(trained, ner, strategy):
+    assert pipeline("ner", model=trained(), aggregation_strategy=strategy)(TEXTS) == ner(TEXTS)
+
+
+def test_rows_per_word(ner):
+    rows = ner("Ada Lovelace left Acme for New York.", aggregation_strategy="none")
+    assert [(row["entity"], row["index"], row["word"]) for row in rows] == [
+        ("B-PER", 0, "Ada"),
+        ("I-PER", 1, "Lovelace"),
+        ("B-ORG", 3, "Acme"),
+        ("B-LOC", 5, "New"),
+        ("I-LOC", 6, "York"),
+    ]
+    rows = ner("We met in Oslo", aggregation_strategy="none", ignore_labels=[])
+    assert [row["entity"] for row in rows] == ["O", "O", "O", "B-LOC"]
+
+
+def test_nested_models_have_no_rows_per_word(trained):
+    with pytest.raises(NerError, match="no single tag per word"):
+        hf_ner.load(trained("span"))("Oslo", aggregation_strategy="none")
+
+
+def test_given_words(ner):
+    words = ["in", "\u200b", "Oslo"]
+    (entity,) = ner(words, is_split_into_words=True)
+    assert (entity["word"], entity["start_word"], entity["end_word"]) == ("Oslo", 2, 3)
+    assert ner([words, []], is_split_into_words=True) == [[entity], []]
+    rows = ner(words, is_split_into_words=True, aggregation_strategy="none", ignore_labels=[])
+    assert [row["entity"] for row in rows] == ["O", "O", "B-LOC"]
+
+
+def test_segmented_chinese_words(ner):
+    words = ["我", "住在", "北京市", "。"]
+    (entity,) = ner(words, is_split_into_words=True)
+    assert (entity["word"], entity["start"], entity["start_word"], entity["end_word"]) == ("北京市", 3, 2, 3)
+    (row,) = ner(words, is_split_into_words=True, aggregation_strategy="none")
+    assert (row["entity"], row["index"], row["word"]) == ("B-LOC", 2, "北京市")
+
+
+def test_filters(ner):
+    text = "Ada Lovelace left Acme for New York."
+    assert [entity["word"] for entity in ner(text, ignore_labels=["PER", "LOC"])] == ["Acme"]
+    scores = sorted(entity["score"] for entity in ner(text))
+    assert len(ner(text, min_score=scores[1])) == 2
+
+
+@pytest.mark.parametrize("text", ["[SEP] Oslo [CLS]", "\ud83d Oslo", "a" * 5000, "e" + "\u0301" * 500, "\x00\ufeff"])
+def test_odd_text_is_tagged(ner, text):
+    rows = ner(text, aggregation_strategy="none", ignore_labels=[])
+    assert "".join(row["word"] for row in rows) == text.replace(" ", "")
+
+
+@pytest.mark.parametrize(
+    ("inputs", "options", "message"),
+    [
+        ([["We", "met"]], {}, "is_split_into_words=True"),
+        (None, {}, "tags strings, not NoneType"),
+        ({"text": "Oslo"}, {}, "tags strings, not dict"),
+        ("We met", {"is_split_into_words": True}, "list of strings"),
+        ("Oslo", {"aggregation_strategy": "best"}, "must be one of"),
+        ("Oslo", {"min_score": 50}, "between 0 and 1"),
+        ("Oslo", {"batch_size": -1}, "batch_size"),
+        pytest.param("x" * 10_000_001, {}, "over the limit", id="too long"),
+    ],
+)
+def test_mistakes(ner, inputs, options, message):
+    with pytest.raises(NerError, match=message):
+        ner(inputs, **options)
+
+
+def test_running_out_of_memory_halves_the_batch(trained, monkeypatch):
+    ner = hf_ner.load(trained())
+    word_features = ner.model.word_features
+
+    def with_little_memory(input_ids, **inputs):
+        if input_ids.numel() > 100:
+            raise torch.OutOfMemoryError
+        return word_features(input_ids, **inputs)
+
+    monkeypatch.setattr(ner.model, "word_features", with_little_memory)
+    assert [triples(found) for found in ner(TEXTS * 30)] == FOUND * 30
+
+
+def forced(model, emissions, folder):
+    """The reloaded pipeline of `model`, with its emissions replaced."""
+    model.save_pretrained(folder)
+    ner = pipeline("ner", model=str(folder))
+    ner.model.head.classifier.register_forward_hook(lambda *_: torch.as_tensor(emissions))
+    return ner
+
+
+@pytest.mark.parametrize("head", ["crf", "softmax"])
+def test_decoding_is_viterbi_not_argmax(head, encoder, tmp_path):
+    model = MODELS[head].from_encoder_pretrained(encoder, labels=["O", "B-LOC", "I-LOC"])
+    ner = forced(model, [[5.0, 0, 0], [0, 4, 5]], tmp_path)
+    assert [row["entity"] for row in ner("in Oslo", aggregation_strategy="none", ignore_labels=[])] == ["O", "B-LOC"]
+
+
+@pytest.mark.parametrize("backend", ["torch", "numba", "pytorch-crf"])
+@pytest.mark.parametrize("scheme", ["BIO", "BIOES"])
+def test_a_score_is_the_probability_of_exactly_that_entity(encoder, tmp_path, scheme, backend):
+    from seqeval.metrics.sequence_labeling import get_entities
+
+    options = {"labels": ["A", "B"], "tag_scheme": scheme, "crf_backend": backend}
+    model = BertCrfForTokenClassification.from_encoder_pretrained(encoder, **options)
+    torch.manual_seed(3)
+    names = list(model.config.id2label.values())
+    emissions = 2 * torch.randn(4, len(names))
+    torch.nn.init.normal_(model.head.crf.transitions)
+    chain = model.head.crf.chain()
+    paths = torch.tensor(list(itertools.product(range(len(names)), repeat=4)))
+    totals = emissions.gather(1, paths.T).sum(0) + chain.transitions[paths[:, :-1], paths[:, 1:]].sum(1)
+    probabilities = (totals + chain.start[paths[:, 0]] + chain.end[paths[:, -1]]).softmax(0).tolist()
+    legal = [(get_entities([names[tag] for tag in path]), p) for path, p in zip(paths, probabilities, strict=True) if p]
+
+    model.head.classifier.register_forward_hook(lambda *_: emissions)
+    found = {(e["entity_group"], e["start"] // 2, e["end"] // 2): e["score"] for e in model.predict("a b c d")}
+    assert found
+    assert list(found) == max(legal, key=lambda path: path[1])[0]
+    for entity, score in found.items():
+        assert score == pytest.approx(sum(p for entities, p in legal if entity in entities), abs=1e-4)
+
+
+def test_other_models_keep_the_stock_pipeline(encoder):
+    model = BertForTokenClassification.from_pretrained(encoder)
+    assert type(pipeline("ner", model=model, tokenizer=encoder)) is TokenClassificationPipeline
+
+
+@pytest.mark.parametrize("task", ["ner", "token-classification"])
+def test_a_model_object_gets_our_pipeline(ner, task):
+    assert pipeline(task, model=ner.model, tokenizer=ner.tokenizer)(TEXTS) == ner(TEXTS)
+
+
+def test_the_stock_pipeline_says_what_to_call(ner):
+    with pytest.raises(NerError, match=r"model\.predict"):
+        TokenClassificationPipeline(model=ner.model, tokenizer=ner.tokenizer)("We met in Oslo")

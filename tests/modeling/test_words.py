@@ -1,0 +1,34 @@
+import pytest
+
+from hf_ner.modeling.words import cut_words, join_words, split_words
+
+
+@pytest.mark.parametrize(
+    ("text", "rule", "words"),
+    [
+        ("iPhone15Pro 256G多少钱", "words", "iPhone15Pro 256G 多 少 钱"),
+        ("iPhone15Pro 256G多少钱", "shapes", "i Phone 15 Pro 256 G 多 少 钱"),
+        ("Ab 12年", "characters", "A b 1 2 年"),
+        ("(1990-1995), Oslo's", "words", "( 1990 - 1995 ) , Oslo ' s"),
+        ("cafe\u0301 नमस्ते می\u200cروم", "words", "cafe\u0301 नमस्ते می\u200cروم"),
+        ("東京タワー\u3000서울에", "words", "東 京 タ ワ ー 서 울 에"),
+        ("in \u200b Oslo", "words", "in \u200b Oslo"),
+        ("𠮷野家😀ok", "words", "𠮷 野 家 😀 ok"),
+    ],
+)
+def test_splitting(text, rule, words):
+    assert [text[start:end] for start, end in split_words(text, rule)] == words.split(" ")
+
+
+def test_cuts_split_only_the_words_that_they_fall_in():
+    assert cut_words([(0, 8), (9, 12)], [0, 4, 6, 8, 12]) == [(0, 4), (4, 6), (6, 8), (9, 12)]
+
+
+@pytest.mark.parametrize(
+    ("words", "text"),
+    [("We met .", "We met ."), ("我 在 Acme Inc 上海 。", "我在Acme Inc上海。"), ("1 9 6 3 年", "1963年"), ("a b", "a b")],
+)
+def test_joining(words, text):
+    joined, places = join_words(words.split())
+    assert joined == text
+    assert [joined[start:end] for start, end in places] == words.split()

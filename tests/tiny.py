@@ -1,0 +1,90 @@
+"""A tiny encoder and a few sentences that it can learn by heart."""
+
+import re
+import string
+
+import torch
+from datasets import Dataset
+from transformers import BertConfig, BertModel, BertTokenizer
+
+from hf_ner import NerTrainer, NerTrainingArguments, entity_labels
+from hf_ner.modeling.models import MODELS
+
+HEADS = list(MODELS)
+NESTED_HEADS = [name for name, model in MODELS.items() if model.config_class.nested]
+FLAT_HEADS = [name for name in HEADS if name not in NESTED_HEADS]
+WINDOW_SIZE = 32
+
+_WORDS = "we met in oslo and lima ada lovelace left acme for new york nothing here x it rained from to"
+_FLAT = [
+    "We met in [Oslo|LOC]",
+    "[Oslo|LOC] and [Lima|LOC]",
+    "[Ada Lovelace|PER] left [Acme|ORG] for [New York|LOC].",
+    "We met in [Zqk|LOC] and left.",
+    "It rained from [1990|DATE]-[1995|DATE].",
+    "Nothing here.",
+    "in \u200b [Oslo|LOC]",
+    "我住在[北京市|LOC]。",
+    "我在[Acme|ORG][上海|LOC]分部",
+]
+_NESTED = ["他在[[北京|LOC]大学|ORG]读书。", "[[南京|LOC]大学|ORG]", "We left [[Lima|LOC] Acme|ORG] for [Ada|PER]."]
+
+
+def example(marked):
+    """`[Oslo|LOC]` marks an entity, and marks can nest."""
+    text, starts, entities = "", [], []
+    for part in re.split(r"(\[|\|[^\]]+\])", marked):
+        if part == "[":
+            starts.append(len(text))
+        elif part.startswith("|"):
+            entities.append({"start": starts.pop(), "end": len(text), "label": part[1:-1]})
+        else:
+            text += part
+    return {"text": text, "entities": sorted(entities, key=lambda e: (e["start"], -e["end"], e["label"]))}
+
+
+def dataset(*marked):
+    return Dataset.from_list([example(sentence) for sentence in marked])
+
+
+def sentences(head):
+    return _FLAT + _NESTED if head in NESTED_HEADS else _FLAT
+
+
+def long_texts(head):
+    """Entities at many places in a window, so that the model learns them wherever they stand."""
+    marks = ["[Oslo|LOC]", "[[北京|LOC]大学|ORG]" if head in NESTED_HEADS else "[北京市|LOC]"]
+    return [" ".join("x " * (gap + shift) + mark for gap in (3, 6, 4) for mark in marks) for shift in range(8)]
+
+
+def triples(entities):
+    return [(e["start"], e["end"], e.get("entity_group") or e["label"]) for e in entities]
+
+
+def save_encoder(folder, **settings):
+    characters = sorted({c for c in "".join(_FLAT + _NESTED) if ord(c) > 0x3000})
+    letters = string.ascii_lowercase + string.digits
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *_WORDS.split(), "1990", "1995", *characters]
+    tokens += [*letters, *(f"##{letter}" for letter in letters), *string.punctuation]
+    vocabulary = {token: index for index, token in enumerate(dict.fromkeys(tokens))}
+    BertTokenizer(vocab=vocabulary).save_pretrained(folder)
+    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
+    torch.manual_seed(0)
+    config = BertConfig(vocab_size=len(vocabulary), max_position_embeddings=WINDOW_SIZE, **sizes | settings)
+    BertModel(config).save_pretrained(folder)
+    return str(folder)
+
+
+def trainer(head, encoder, output_dir, data=None, validation=None, options=None, **arguments):
+    data = dataset(*sentences(head)) if data is None else data
+    model = MODELS[head].from_encoder_pretrained(encoder, labels=entity_labels(data), **options or {})
+    defaults = {"learning_rate": 2e-3, "head_lr_multiplier": 2, "transition_lr_multiplier": 10, "disable_tqdm": True}
+    args = NerTrainingArguments(str(output_dir), **defaults | arguments)
+    return NerTrainer(model, args, train_dataset=data, eval_dataset=validation)
+
+
+def overfit(head, encoder, output_dir):
+    data = dataset(*sentences(head), *sentences(head), *long_texts(head))
+    run = trainer(head, encoder, output_dir, data, max_steps=200, per_device_train_batch_size=8, save_strategy="no")
+    run.train()
+    return run
