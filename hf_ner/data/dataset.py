@@ -24,8 +24,8 @@ from .example import Example
 from .formats import arrow, brat
 from .options import ReadOptions
 from .reading import read_parts
-from .report import Problem, Report
-from .splits import Part, Source, choose_split, find_splits
+from .report import Problem, Report, UnlabelledError
+from .splits import WHOLE, Part, Source, choose_split, find_splits
 
 logger = logging.getLogger(__name__)
 
@@ -75,6 +75,8 @@ def load_ner_dataset(
     named = {"train": train, "validation": validation, "test": test}
     main = named.pop("train") if path is None else path
     splits = {} if main is None else find_splits(main, options)
+    if WHOLE in splits and named.get("train") is not None:
+        raise NerError(f"Both {path} and {train} would be the training data. Give only one of them.")
     if len(splits) == 1 and named.get("train") is None:
         splits = {"train": next(iter(splits.values()))}
     for name, source in named.items():
@@ -86,9 +88,14 @@ def load_ner_dataset(
     if main is not None and "train" not in splits:
         raise NerError(f"{main} has no train split, only {', '.join(splits)}. Name the file to train on.")
 
-    data: dict[str, Dataset] = {
-        name: _cached(splits[name], options) for name in ("train", "validation", "test") if name in splits
-    }
+    data: dict[str, Dataset] = {}
+    for name in filter(splits.__contains__, ("train", "validation", "test")):
+        try:
+            data[name] = _cached(splits[name], options)
+        except UnlabelledError as error:  # Shared tasks keep their test labels to themselves.
+            if name != "test" or test is not None:
+                raise
+            logger.warning("The test split has no labels, and is left out. %s", error)
     if "train" in data and "validation" not in data and validation_share:
         data = _hold_out(data.pop("train"), validation_share, seed) | data
     return DatasetDict(data)

@@ -1,6 +1,7 @@
 """Bytes to lines of text: compression, encoding and line ends."""
 
 import bz2
+import codecs
 import gzip
 import io
 import lzma
@@ -29,7 +30,12 @@ def data_suffix(path: Path) -> str:
 
 
 def detect_encoding(sample: bytes, name: str) -> str:
-    found = chardet.detect(sample, max_bytes=len(sample) or 1, prefer_superset=not sample.isascii())["encoding"]
+    found = chardet.detect(
+        sample,
+        max_bytes=len(sample) or 1,
+        prefer_superset=not sample.isascii(),  # ASCII's superset is to be UTF-8, not Windows-1252.
+        encoding_era=chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_ISO,  # Not EBCDIC, DOS or UTF-7.
+    )["encoding"]
     if found is None:
         raise NerError(f"{name} is not text in a known encoding. If it is text, name the encoding with --encoding.")
     return "utf-8" if found == "ascii" else found.lower()
@@ -92,8 +98,9 @@ class TextFile:
 
 def decode_lines(stream: IO[bytes], encoding: str, name: str, keep_ends: bool = False) -> Iterator[tuple[int, str]]:
     """Numbered lines. Only CR and LF end one: `str.splitlines` would also break at characters that can be tokens."""
+    codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
     # Bad bytes become surrogates here, so that the error can name their line.
-    text = io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline="")
+    text = io.TextIOWrapper(stream, codec, errors="surrogateescape", newline="")
     number, previous = 0, ""
     try:
         while line := text.readline(MAX_PIECE_LENGTH + 1):
@@ -105,9 +112,10 @@ def decode_lines(stream: IO[bytes], encoding: str, name: str, keep_ends: bool = 
             if len(line) > MAX_PIECE_LENGTH:
                 raise NerError(f"{name}:{number}: the line is over the limit of {MAX_PIECE_LENGTH:,} characters.")
             if not line.isascii():
-                line.encode()
-                if number == 1 or not keep_ends:  # Files that were joined have a byte order mark in the middle.
-                    line = line[1:] if line[0] == "\ufeff" and (number == 1 or line[1:2] not in " \t") else line
+                line.encode()  # Fails on those surrogates.
+                # Files that were joined have a byte order mark in the middle. Before a separator it is a token.
+                if not keep_ends and line[0] == "\ufeff" and line[1:2] not in " \t":
+                    line = line[1:]
             yield number, line if keep_ends else line.rstrip("\r\n")
     except UnicodeError:
         raise NerError(

@@ -16,7 +16,7 @@ from .cleaning import usable_entities
 from .example import Entity, Example
 from .options import ReadOptions
 from .reading import DEFAULTS, read_parts
-from .report import Report
+from .report import Report, UnlabelledError
 from .splits import WHOLE, Source, choose_split, find_splits
 
 RARE_BELOW = 5
@@ -127,7 +127,15 @@ def _splits(
         splits = find_splits(source, options)
         for name, parts in ({split: choose_split(splits, source, split)} if split else splits).items():
             full_name = name if len(sources) == 1 else str(source) if name == WHOLE else f"{source} ({name})"
-            yield full_name, read_parts(parts, options, report, verbatim=True)
+            examples = read_parts(parts, options, report, verbatim=True)
+            yield full_name, _unless_unlabelled(examples, report) if name == "test" and len(splits) > 1 else examples
+
+
+def _unless_unlabelled(examples: Iterable[Example], report: Report) -> Iterator[Example]:
+    try:
+        yield from examples
+    except UnlabelledError as error:
+        report.count("unlabelled_split", "test splits with no labels, left out", str(error).partition(": ")[0])
 
 
 class _Texts:

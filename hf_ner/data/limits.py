@@ -5,6 +5,7 @@ from hf_ner.modeling.words import MAX_TEXT_LENGTH
 
 MAX_TYPES = 5_000
 MAX_JSON_DEPTH = 100
+MAX_COLUMNS = 1_000
 # In characters. It bounds what is held at once: a line, a file read whole, or JSON that is not one record a line.
 MAX_PIECE_LENGTH = 250_000_000
 

@@ -16,10 +16,9 @@ from .example import Example
 from .files import TextFile
 from .formats import arrow, brat, inline, json_files, tables
 from .formats.detect import detect_format
-from .formats.layout import NoTagsError
 from .formats.rows import find_separator, text_grid
 from .options import ReadOptions
-from .report import Report
+from .report import Report, UnlabelledError
 from .splits import Part, Source, choose_split, find_splits
 
 DEFAULTS = ReadOptions()
@@ -144,7 +143,7 @@ def _read_sheets(file: TextFile, options: ReadOptions, report: Report) -> Iterat
     for grid in grids:
         try:
             yield from tables.read(grid, options, report)
-        except NoTagsError as error:
+        except UnlabelledError as error:
             failures.append(error)
             report.count("sheets_without_tags", "sheets with no tags, left out", grid.name)
     if failures and len(failures) == len(grids):

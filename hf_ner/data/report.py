@@ -3,7 +3,13 @@
 import logging
 from dataclasses import dataclass, field
 
+from hf_ner.modeling.errors import NerError
+
 logger = logging.getLogger(__name__)
+
+
+class UnlabelledError(NerError):
+    """The data has no labels. That is no mistake in a test split or a sheet that merely came along."""
 
 
 @dataclass

@@ -137,7 +137,8 @@ def _from_records(values: Iterable[tuple[str, Any]], options: ReadOptions) -> It
     for where, value in values:
         for item in value if isinstance(value, list) and not is_record(value) else [value]:
             record = {"text": item} if isinstance(item, str) else item
-            yield to_example(parse_record(record, where, options, labels=False))
+            parsed = parse_record(record, where, options, labels=False)
+            yield replace(to_example(parsed), fields=parsed.fields)
 
 
 def _from_table(readings: list[Grid], options: ReadOptions, report: Report) -> Iterator[Example]:

@@ -12,7 +12,7 @@ from hf_ner.modeling.errors import NerError
 
 from ..example import Example
 from ..options import ReadOptions
-from ..report import Report
+from ..report import Report, UnlabelledError
 from . import records
 
 _BATCH_SIZE = 500
@@ -111,5 +111,7 @@ def _named(value: Any, feature: Any, where: str) -> Any:
         names = feature.feature.names
         if all(item is not None and 0 <= item < len(names) for item in value):
             return [names[item] for item in value]
-        raise NerError(f"{where}: a label is not one of the {len(names)} classes. Is this split unlabelled?")
+        if set(value) == {-1}:
+            raise UnlabelledError(f"{where}: every label is -1, which stands for none.")
+        raise NerError(f"{where}: a label is not one of the {len(names)} classes. Mend the row.")
     return [_named(item, feature.feature, where) for item in value]

@@ -19,6 +19,7 @@ from .rows import Grid
 from .tokens import example_from_words
 
 _ID_COMMENT = re.compile(r"# ?(?:sent_id ?=|id ?=?) ?(\S+)")
+_SWALLOWED_ROW = re.compile(r"[,;|\t](?:O|[BI]-\w+)\r?\n")
 _NEW_DOCUMENT_COMMENT = re.compile(r"# ?newdoc(?: id ?= ?(.+))?")
 
 
@@ -90,6 +91,10 @@ def _sentences(grid: Grid, layout: Layout) -> Iterator[_Sentence]:
             continue
         if grid.spreadsheet:
             cells = [cell.strip(" ") for cell in cells]
+            if any("\n" in cell and _SWALLOWED_ROW.search(cell) for cell in cells):
+                raise NerError(
+                    f'{grid.name}:{number}: a quotation mark takes in the rows below. In CSV, write " as """".'
+                )
         document_id = sentence.document_id
         if not cells:
             if layout.sentence is not None:  # The column alone says where a sentence ends.

@@ -79,7 +79,7 @@ def has_tagged_rows(grid: Grid, options: ReadOptions) -> bool:
         return False
     full = [cells for cells in sample if len(cells) == layout.width]
     phrases = sum(" " in cells[layout.word].strip() for cells in full)
-    if len(full) < 0.9 * len(sample) or 4 * phrases > len(full):
+    if not full or len(full) < 0.9 * len(sample) or 4 * phrases > len(full):
         return False
     tags = [split_tag(cells[layout.tags[0]].strip()) for cells in full]
     typed = [tag for tag in tags if tag and tag[1] not in ("", UNTYPED)]

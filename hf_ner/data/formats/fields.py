@@ -29,7 +29,8 @@ class Record:
     where: str
     text: str
     words: Offsets = ()
-    # True if the record has tokens and no text, so that its offsets can only count tokens.
+    # Offsets can count tokens only if the record has some, and must if it has no text beside them.
+    has_tokens: bool = False
     only_tokens: bool = False
     tags: Sequence[Any] | None = None
     tag_key: str = ""
@@ -81,7 +82,7 @@ def parse_record(value: Any, where: str, options: ReadOptions, labels: bool = Tr
     # An empty list says less than a field with labels in it, unless it is our own.
     candidates.sort(key=lambda candidate: not candidate[1] and candidate[0] != "entities")
     for key, item in candidates:
-        if (tags := _as_tags(item, record)) is not None:
+        if (tags := item if key == "ner_tags" and item == [] else _as_tags(item, record)) is not None:
             record.tags, record.tag_key = tags, key
         elif holds_spans(item) or (labels and key.lower() in (*SPAN_KEYS[:2], *chosen)):
             try:
@@ -148,13 +149,13 @@ def _take_text(fields: _Fields, options: ReadOptions) -> Record:
     if tokens is None:
         return Record(where, text)
     if text is not None and (offsets := locate_words(tokens, text)) is not None:
-        return Record(where, text, offsets)
+        return Record(where, text, offsets, has_tokens=True)
     if text is not None and not any(
         item and _as_tags(item, Record(where, "", [(0, 0)])) for _, item in fields.find(TAG_KEYS)
     ):
         return Record(where, text)
     joined, offsets = join_words([token or " " for token in tokens])
-    return Record(where, joined, offsets, only_tokens=True)
+    return Record(where, joined, offsets, has_tokens=True, only_tokens=True)
 
 
 def _take_tokens(fields: _Fields, names: Sequence[str]) -> list[str] | None:

@@ -9,8 +9,9 @@ import regex
 
 from hf_ner.modeling.errors import NerError
 
+from ..limits import MAX_COLUMNS
 from ..options import ReadOptions
-from ..report import Report
+from ..report import Report, UnlabelledError
 from ..schemes import OUTSIDE, PLACEHOLDERS, SCHEMES, UNTYPED, Tagging, has_prefixes, split_tag
 from .rows import MAX_TITLE_ROWS, Grid, Row, find_column, normal_name
 
@@ -25,10 +26,6 @@ _NUMBERED = regex.compile(r"\D{0,20}\d[\w.:-]*")
 _CHUNK_TYPES = frozenset(["NP", "VP", "PP", "ADVP", "ADJP", "SBAR", "PRT", "CONJP", "INTJ", "LST", "NC", "VC", "PC"])
 
 Column = Sequence[str]
-
-
-class NoTagsError(NerError):
-    """The rows hold no tags, so the file may be something else."""
 
 
 @dataclass(frozen=True)
@@ -61,8 +58,10 @@ def find_layout(grid: Grid, options: ReadOptions, any_tags: bool = False) -> Lay
     sample = _sample(grid)
     header_line, header = _find_header(sample, grid, options)
     rows = [[cell.strip(" ") for cell in cells] for number, cells in sample if number > header_line]
+    if not sample:  # Nothing but comments, which is how `convert` writes texts that have no words.
+        return Layout(width=2, word=0, tags=(1,))
     if not rows:
-        raise NoTagsError(f"{grid.name} has no rows of words and tags.")
+        raise UnlabelledError(f"{grid.name} has no rows of words and tags.")
     widths = Counter(map(len, rows))
     width = max(widths, key=lambda width: (width > 1, widths[width], width))
     if header:
@@ -74,7 +73,7 @@ def find_layout(grid: Grid, options: ReadOptions, any_tags: bool = False) -> Lay
     def named(pattern: regex.Pattern[str]) -> list[int]:
         return [index for index, name in enumerate(names) if pattern.fullmatch(name)]
 
-    word = next(iter(named(_WORD_HEADER)), None)
+    word = min(named(_WORD_HEADER), key=lambda index: names[index] == "text", default=None)
     if options.text_column is not None:
         word = find_column(options.text_column, header, width, "--text_column", grid.name)
     if options.tag_column is not None:
@@ -100,17 +99,31 @@ def find_layout(grid: Grid, options: ReadOptions, any_tags: bool = False) -> Lay
             break
     if word is None:
         if not free:
-            raise NoTagsError(f"{grid.name} has no column of words beside its tags. Each row needs a word and a tag.")
+            raise UnlabelledError(
+                f"{grid.name} has no column of words beside its tags. Each row needs a word and a tag."
+            )
         word = free.pop(0)
     return Layout(width, word, tuple(tags), tuple(free), index, sentence, document, header_line)
 
 
 def _sample(grid: Grid) -> list[Row]:
-    """The first rows that are surely not comments, read on until some entities have shown up."""
+    """The first rows, less the comments."""
     rows = (row for row in grid.rows() if row[1] and row[1][0] != DOCUMENT_START)
-    first = list(islice(rows, _SAMPLE_ROWS))
-    sample = [row for row in first if grid.spreadsheet or not row[1][0].startswith("#")]
-    return sample or [row for row in first if split_tag(row[1][-1])]
+    first = []
+    for number, cells in islice(rows, _SAMPLE_ROWS):
+        if len(cells) <= MAX_COLUMNS:
+            first.append((number, cells))
+        elif not cells[0].startswith("#"):
+            raise UnlabelledError(
+                f"{grid.name}:{number}: over the limit of {MAX_COLUMNS:,} columns. Plain text has no labels to read."
+            )
+    return [(n, cells) for n, cells in first if grid.spreadsheet or cells[0][:1] != "#" or _ends_in_tag(cells)]
+
+
+def _ends_in_tag(cells: Sequence[str]) -> bool:
+    """`#oslo B-LOC` does. A comment that ends in `plan B` does not."""
+    tag = split_tag(cells[-1])
+    return tag is not None and tag[1] != UNTYPED
 
 
 def _find_header(sample: Sequence[Row], grid: Grid, options: ReadOptions) -> Row:
@@ -140,6 +153,9 @@ def _find_tags(
     if len(prefixed) == len(columns):  # Words can look like tags (I, B, e-mail), but some column must hold them.
         prefixed = prefixed[1:]
     layers = [index for index in prefixed if not _holds_chunks(counts[index])]
+    # Word segmentation and parts of speech are written with prefixes too, but have no types or leave no word out.
+    if any(_types(counts[index]) - {UNTYPED} and counts[index]["O"] for index in layers):
+        layers = [index for index in layers if not _tags_every_word(counts[index])]
     plain = [index for index in counts if index not in prefixed and _holds_plain_types(counts[index])]
     if plain and not any(_types(counts[index]) for index in layers):
         chosen = [index for index in plain if index in named] or plain
@@ -149,7 +165,7 @@ def _find_tags(
     if not layers and options.scheme is not None and len(columns) > 1:
         layers = [len(columns) - 1]
     if not layers:
-        raise NoTagsError(
+        raise UnlabelledError(
             f"{name}: found no column of tags such as O and B-PER. If there is one, name it with --tag_column; "
             "if the file is of another kind, name that with --format. Plain text has no labels to read."
         )
@@ -184,6 +200,10 @@ def _holds_plain_types(counts: Counter[str]) -> bool:
     return 5 * (counts["O"] + counts["o"]) >= counts.total()
 
 
+def _tags_every_word(counts: Counter[str]) -> bool:
+    return not (counts["O"] or counts["o"]) and (_types(counts) == {UNTYPED} or counts.total() > 200)
+
+
 def _holds_chunks(counts: Counter[str]) -> bool:
     types = _types(counts)
     return 2 * len(types & _CHUNK_TYPES) > len(types) and bool(types & {"NP", "NC", "VP"})
@@ -202,7 +222,7 @@ def _are_alternatives(left: Column, right: Column) -> bool:
 
 
 def _counts_words(column: Column) -> bool:
-    if not all(cell.isdecimal() and len(cell) < 12 for cell in column):
+    if not all(cell.isdecimal() and len(cell) < 12 for cell in column) or (len(column) < 3 and int(column[0]) > 1):
         return False
     steps = [(int(left), int(right)) for left, right in pairwise(column)]
     rising = sum(right == left + 1 for left, right in steps)

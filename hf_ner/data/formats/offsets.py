@@ -3,8 +3,7 @@
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from itertools import accumulate
 
 import regex
@@ -30,6 +29,7 @@ CONVENTIONS = {
     "bom": "character offsets that count the byte order mark",
     "bytes": "UTF-8 byte offsets",
 }
+_SCALED = ("utf16", "lf", "crlf", "bytes")
 _ASTRAL = regex.compile(r"[\U00010000-\U0010ffff]")
 _ENOUGH_TO_DOUBT = 10
 
@@ -41,16 +41,11 @@ class Ruler:
     text: str
     words: Offsets = ()
     only_tokens: bool = False
-
-    @cached_property
-    def _scales(self) -> dict[str, list[int] | None]:
-        return {}
+    _scales: dict[str, list[int] | None] = field(default_factory=dict)
 
     def place(self, span: Span, convention: str) -> Parts | None:
         """The character offsets of the parts of `span`, or None if they are empty or outside the text."""
         unit, _, inclusive = convention.partition("-")
-        if unit != "tokens" and self.only_tokens and span.surface is None:
-            return None
         parts = []
         for start, end in span.parts:
             end += bool(inclusive)
@@ -60,7 +55,7 @@ class Ruler:
                 start, end = self.words[start][0], self.words[end - 1][1]
             elif unit == "bom":
                 start, end = start - 1, end - 1
-            elif unit != "characters" and (scale := self._scale(unit)):
+            elif unit in _SCALED and (scale := self._scale(unit)):
                 start, end = bisect_left(scale, start) if start >= 0 else -1, bisect_left(scale, end)
             if not 0 <= start < end <= len(self.text):
                 return None
@@ -79,7 +74,12 @@ class Ruler:
             return found[0][0].isspace() == span.surface[:1].isspace() or convention == "characters"
         if convention.startswith("tokens"):
             return True
+        if self.only_tokens:
+            return False
         return all(piece == piece.strip() for piece in found) and all(map(self._is_boundary, sum(parts, ())))
+
+    def counts_characters(self, convention: str) -> bool:
+        return convention in _SCALED and self._scale(convention) is None
 
     def _is_boundary(self, offset: int) -> bool:
         pair = self.text[offset - 1 : offset + 1] if offset else ""
@@ -99,7 +99,7 @@ class Ruler:
         if unit == "bytes" and not text.isascii():
             return [len(character.encode(errors="surrogatepass")) for character in text]
         if unit == "lf" and "\r\n" in text:
-            return [int(character != "\r") for character in text.replace("\r\n", "\r\0").replace("\r\0", "\r\n")]
+            return [int(not text.startswith("\r\n", index)) for index in range(len(text))]
         if unit == "crlf" and "\n" in text and "\r" not in text:
             return [1 + (character == "\n") for character in text]
         return None
@@ -116,18 +116,25 @@ class Poll:
 
     def add(self, ruler: Ruler, spans: Sequence[Span]) -> None:
         self.only_tokens |= ruler.only_tokens
-        for span in spans:
-            self.spans += 1
-            self.with_surface += span.surface is not None
-            self.empty += span.parts[0][0] == span.parts[0][1]
-            self.fitting.update(convention for convention in self.conventions if ruler.fits(span, convention))
+        if not spans:
+            return
+        self.spans += len(spans)
+        self.with_surface += sum(span.surface is not None for span in spans)
+        self.empty += sum(span.parts[0][0] == span.parts[0][1] for span in spans)
+        counts: dict[str, int] = {}
+        for convention in self.conventions:
+            # In most texts, most conventions are plain character offsets under another name.
+            plain = "characters" if ruler.counts_characters(convention) else convention
+            if plain not in counts:
+                counts[plain] = sum(ruler.fits(span, plain) for span in spans)
+            self.fitting[convention] += counts[plain]
 
     def winner(self, name: str) -> str:
         usual = "tokens" if self.only_tokens else "characters"
         best = max([usual, *self.conventions], key=self.fitting.__getitem__)
         if best == usual or self.with_surface:
             return best
-        if self.fitting[best] < 0.95 * self.spans:
+        if self.fitting[best] < 0.95 * self.spans or (best == "bytes" and self.spans < _ENOUGH_TO_DOUBT):
             return usual
         if not best.endswith("inclusive"):
             return best

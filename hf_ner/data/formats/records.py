@@ -7,7 +7,7 @@ from hf_ner.modeling.errors import NerError
 
 from ..example import Entity, Example
 from ..options import ReadOptions
-from ..report import Report
+from ..report import Report, UnlabelledError
 from ..schemes import Tagging
 from .fields import Record, parse_record
 from .offsets import CONVENTIONS, Poll, Ruler, place_entity
@@ -37,7 +37,7 @@ def read(values: Values, name: str, container: str, options: ReadOptions, report
     tagging = Tagging.survey(tag_sequences(), name, options.scheme, options.strict)
     if unlabelled and not kinds:
         fields = ", ".join(map(repr, list(unlabelled[0].fields)[:20])) or "none"
-        raise NerError(
+        raise UnlabelledError(
             f'{unlabelled[0].where}: found no labels, such as "entities" or "ner_tags". '
             f"The other fields: {fields}. If one of them holds the labels, name it with --tag_column."
         )
@@ -92,7 +92,7 @@ def _entities(
 
 
 def _ruler(record: Record) -> Ruler:
-    return Ruler(record.text, record.words, record.only_tokens)
+    return Ruler(record.text, record.words if record.has_tokens else (), record.only_tokens)
 
 
 def _tag_strings(record: Record, options: ReadOptions) -> list[str]:

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from hf_ner.modeling.errors import NerError
+from hf_ner.modeling.words import MAX_TEXT_LENGTH
 
 from ..files import TextFile
-from ..limits import MAX_PIECE_LENGTH
+from ..limits import MAX_PIECE_LENGTH, check_text_length
 from ..schemes import split_tag
 
 # A line number and the cells on that line, of which an empty row has none.
@@ -42,7 +43,7 @@ def text_grid(file: TextFile, separator: str | None = None) -> Grid:
     kind = f"separated by {SEPARATORS[separator]}, {file.encoding}"
     if separator == " " or (separator == "\t" and not _has_quoting(file.head)):
         split = _split_at_spaces if separator == " " else _split_at_tabs
-        return Grid(file.name, f"columns {kind}", lambda: ((n, split(line)) for n, line in file.lines()), False)
+        return Grid(file.name, f"columns {kind}", lambda: _plain_rows(file, split), False)
     return csv_grid(file, separator)
 
 
@@ -53,8 +54,9 @@ def csv_grid(file: TextFile, separator: str) -> Grid:
 
 def find_separator(lines: Sequence[str], candidates: Iterable[str] = SEPARATORS) -> str:
     """The separator that sets a tag apart on the most lines, or else gives the most lines the same width."""
-    sample = [line for line in lines if line.strip()][:_SAMPLE_LINES]
-    sample = [line for line in sample if not line.startswith("# ")] or sample
+    sample = [line for line in lines if line.strip() and not line.startswith("# ")][:_SAMPLE_LINES]
+    # `# O` is a row, and may be the only one.
+    sample = sample or [line for line in lines if line.count(" ") == 1 and line.startswith("# ")]
 
     def merit(separator: str) -> tuple[int, int]:
         rows = [_rough_split(line, separator) for line in sample]
@@ -112,9 +114,18 @@ def _split_at_tabs(line: str) -> list[str]:
 def _has_quoting(lines: Sequence[str]) -> bool:
     """Whether a spreadsheet wrote these tab-separated lines. In a CoNLL file a quotation mark is just a token."""
     cells = [cell for line in lines if '"' in line for cell in line.split("\t") if cell.startswith('"')]
-    if not cells or not all(cell == '""' or _QUOTED.fullmatch(cell) for cell in cells):
+    if any(map(_STRAY_QUOTE.search, lines)):
         return False
-    return any(cell == '","' or '""' in cell[1:-1] or split_tag(cell[1:-1]) for cell in cells)
+    return any(
+        cell == '","' or '""' in cell[1:-1] or split_tag(cell[1:-1]) for cell in filter(_QUOTED.fullmatch, cells)
+    )
+
+
+def _plain_rows(file: TextFile, split: Callable[[str], list[str]]) -> Iterator[Row]:
+    for number, line in file.lines():
+        if len(line) > MAX_TEXT_LENGTH:
+            check_text_length(len(line), f"{file.name}:{number}")
+        yield number, split(line)
 
 
 def _csv_rows(file: TextFile, separator: str) -> Iterator[Row]:

@@ -88,8 +88,6 @@ def _parts(item: dict[str, Any]) -> Sequence[Sequence[Any]]:
         return item["fragments"]
     if (start := _pop(item, _START_KEYS)) is not None:
         return [(start, _pop(item, _END_KEYS))]
-    if "token_start" in item:
-        return [(item["token_start"], item.get("token_end"))]
     if not (pair := _pop(item, _PAIR_KEYS)):
         raise ValueError("no offsets")
     return pair if isinstance(pair[0], list) else [pair]
