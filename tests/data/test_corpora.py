@@ -1,0 +1,43 @@
+"""Real files, read with no flags, against the counts that are published with them."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from hf_ner.data.reading import read_examples
+
+CORPORA = os.environ.get("HF_NER_CORPORA")
+
+
+@pytest.mark.skipif(not CORPORA, reason="HF_NER_CORPORA is not set")
+@pytest.mark.parametrize(
+    ("name", "split", "examples", "entities"),
+    [
+        ("conll2003", "validation", 3250, 5942),
+        ("conll2003", "test", 3453, 5648),
+        ("wnut17", "train", 3394, 1975),
+        ("wnut17", "test", 1287, 1079),
+        ("resume", "train", 3821, 13440),
+        ("cluener2020", "validation", 1343, 3072),
+        ("genia", "test", 1732, 5119),
+        ("litbank", "train", 80, 11173),
+        ("cmeee", None, 5000, 26081),
+        ("multiconer2", "test", 2549, 3821),
+        ("fewnerd/inter", None, 18817, 34830),
+        ("crfpp/chunking", "train", 77, 972),
+        ("crfpp/JapaneseNE", "test", 500, 712),
+        ("germeval2014", None, 2200, 2886),
+        ("uner", None, 2001, 966),
+        ("kaggle-gmb", None, 3000, 6922),
+        ("msra", None, 4365, 6181),
+        ("prodigy", None, 500, 238),
+        ("doccano/multileg", None, 54, 87),
+        ("doccano/cbdb", None, 36, 435),
+        ("doccano/doccano-docs", None, 4, 8),
+        ("brat-nerel", None, 3, 189),
+    ],
+)
+def test_counts(name, split, examples, entities):
+    counts = [len(example.entities) for example in read_examples(Path(CORPORA, name), split=split, verbatim=True)]
+    assert (len(counts), sum(counts)) == (examples, entities)

@@ -1,0 +1,82 @@
+import pytest
+
+from hf_ner.data.reading import read_examples
+from hf_ner.modeling.errors import NerError
+
+
+@pytest.mark.parametrize(
+    ("text", "annotations"),
+    [
+        ("a\nb\nNew York", "T1\tLOC 4 12\tNew York\n"),
+        ("a\r\nb\r\nNew York", "T1\tLOC 6 14\tNew York\r\n"),
+        ("a\r\nb\r\nNew York", "T1\tLOC 4 12\tNew York\r\n"),
+        ("\ufeffin New York", "T1\tLOC 3 11\tNew York\n"),
+        ("\ufeffin New York", "T1\tLOC 4 12\tNew York\n"),
+        ("😀 New York", "T1\tLOC 3 11\tNew York\n"),
+        ("in New York", "T1\tLOC 3 6;7 11\tNew York\n\nR1\tNear Arg1:T1 Arg2:T1\n#1\tAnnotatorNotes T1\tbig\n"),
+    ],
+)
+def test_brat_offsets_land_on_the_entity(text, annotations, write, read):
+    write(annotations, "doc.ann")
+    path = write(text, "doc.txt")
+    assert read(path.parent) == read(path) == [(text.removeprefix("\ufeff"), "New York/LOC")]
+
+
+def test_discontinuous_entities_are_counted_or_kept(write, read, caplog):
+    write("North and South Pole", "doc.txt")
+    path = write("T1\tLOC 0 5;16 20\tNorth Pole\nT2\tLOC 10 20\tSouth Pole\n", "doc.ann")
+    assert read(path) == [("North and South Pole", "South Pole/LOC")]
+    assert "discontinuous entities, left out of training and scoring: 1" in caplog.text
+    assert next(read_examples(path, verbatim=True)).entities[0].fragments == ((0, 5), (16, 20))
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("train.txt", "dev.txt", "test.txt"),
+        ("eng.train", "eng.testa", "eng.testb"),
+        ("x17train.conll", "x.valid.conll", "x.test.annotated"),
+        ("Train/a.txt", "val/a.txt", "test/a.txt"),
+        ("data/train-00000.txt", "data/validation-00000.txt", "data/test-00000.txt"),
+    ],
+)
+def test_splits_are_found_by_name(names, write, read, tmp_path):
+    for name, word in zip(names, ("one", "two", "three"), strict=True):
+        write(f"{word} O\n", name)
+    write("About this data", "README.md")
+    assert [read(tmp_path, split) for split in ("train", "dev", "test")] == [[("one",)], [("two",)], [("three",)]]
+    assert next(read_examples(tmp_path, prefer=("test", "validation"))).text == "three"
+    with pytest.raises(NerError, match="--split"):
+        read(tmp_path)
+
+
+def test_files_of_one_split_are_read_in_natural_order(write, tmp_path):
+    for number in (10, 2):
+        write(f"-DOCSTART- O\nw{number} O\n", f"part{number}.txt")
+    first, second = read_examples(tmp_path)
+    assert (first.text, second.text) == ("w2", "w10")
+    assert first.document_id != second.document_id
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"a.ann": "T1\tLOC 0 1\ta\n"}, "no text beside it"),
+        ({"a.txt": "a", "a.ann": "\nT1\tLOC zero\ta\n"}, "a.ann:2: .* not a brat annotation"),
+        ({"a.txt": "a", "a.ann": "T1\tLOC 5 9\tOslo\n"}, "a.ann:1: .* outside its text"),
+        ({"all.txt": "a O\n", "test.txt": "a O\n"}, "beside files of no split"),
+        ({"en/train.txt": "a O\n", "de/train.txt": "a O\n"}, "train data in both"),
+        ({"train.txt": "a O\n", "train.jsonl": "{}"}, "several train files"),
+        ({"README.md": ""}, "no data files"),
+    ],
+)
+def test_mistakes_name_their_cause(files, message, write, read, tmp_path):
+    for name, content in files.items():
+        write(content, name)
+    with pytest.raises(NerError, match=message):
+        read(tmp_path)
+
+
+def test_a_missing_file_is_not_looked_for_on_the_hub(read):
+    with pytest.raises(NerError, match=r"trian\.conll does not exist"):
+        read("trian.conll")

@@ -1,0 +1,166 @@
+import json
+
+import pytest
+
+from hf_ner.data.reading import read_examples
+from hf_ner.modeling.errors import NerError
+
+TEXT = "in New York today"
+TOKENS = TEXT.split()
+OURS = {"text": TEXT, "entities": [{"start": 3, "end": 11, "label": "LOC"}]}
+REGION = {"start": 3, "end": 11, "text": "New York", "labels": ["LOC"]}
+RECORDS = {
+    "ours": OURS,
+    "capitals": {"Text": TEXT, "Entities": [{"Start": "3", "End": 11.0, "Label": "LOC"}]},
+    "pipeline": {"text": TEXT, "entities": [{"start": 3, "end": 11, "entity_group": "LOC", "word": "New York"}]},
+    "doccano": {"id": 1, "data": TEXT, "label": [[3, 11, "LOC"]], "Comments": []},
+    "doccano relations": {"text": TEXT, "entities": [{"start_offset": 3, "end_offset": 11, "label": "LOC"}]},
+    "label studio": {"id": 1, "data": {"note": TEXT}, "annotations": [{"result": [{"value": REGION}, {"to_id": 1}]}]},
+    "label studio, short": {"text": TEXT, "annotation_id": 4, "my_labels": [REGION]},
+    "prodigy": {
+        "text": TEXT,
+        "tokens": [{"text": token} for token in TOKENS],
+        "spans": [{"start": 3, "end": 11, "token_start": 1, "token_end": 2, "label": "LOC"}],
+        "answer": "accept",
+    },
+    "spacy": [TEXT, {"entities": [[3, 11, "LOC"]]}],
+    "cluener": {"text": TEXT, "label": {"LOC": {"New York": [[3, 10]]}}},
+    "cmeee": {"text": TEXT, "entities": [{"start_idx": 3, "end_idx": 10, "type": "LOC", "entity": "New York"}]},
+    "cmeee, exclusive": {
+        "text": TEXT,
+        "entities": [{"start_idx": 3, "end_idx": 11, "type": "LOC", "entity": "New York"}],
+    },
+    "spert": {"tokens": TOKENS, "entities": [{"start": 1, "end": 3, "type": "LOC"}], "relations": []},
+    "tokens beside text": {"text": TEXT, "tokens": TOKENS, "entities": [{"start": 1, "end": 3, "type": "LOC"}]},
+    "tags": {"tokens": TOKENS, "ner_tags": ["O", "B-LOC", "I-LOC", "O"]},
+    "tags beside text": {"text": TEXT, "labels": "O B-LOC I-LOC O"},
+}
+CONTAINERS = {
+    "lines": lambda records: "\r\n\r\n".join(map(json.dumps, records)),
+    "array": json.dumps,
+    "indented array": lambda records: json.dumps(records, indent=2),
+    "indented records": lambda records: "\n".join(json.dumps(record, indent=2) for record in records),
+    "wrapped": lambda records: json.dumps({"classes": ["LOC"], "annotations": records}),
+}
+
+
+def lines(*records):
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+@pytest.mark.parametrize("tool", RECORDS)
+def test_every_export_gives_the_same_examples(tool, container, write, read):
+    assert read(write(CONTAINERS[container]([RECORDS[tool]] * 2))) == [(TEXT, "New York/LOC")] * 2
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'text,entities\nin New York today,"[[3, 11, ""LOC""]]"\n',
+        "id;tokens;ner_tags\n1;['in', 'New', 'York', 'today'];['O', 'B-LOC', 'I-LOC', 'O']\n",
+        "sentence\tlabels\nin New York today\tO B-LOC I-LOC O\n",
+    ],
+)
+def test_tables_with_a_text_a_row(content, write, read):
+    assert read(write(content, "data.csv")) == [(TEXT, "New York/LOC")]
+
+
+@pytest.mark.parametrize(
+    ("text", "entity"),
+    [
+        ("😀😀 in Oslo now", {"start": 8, "end": 12, "text": "Oslo"}),
+        ("😀😀 in Oslo now", {"start": 8, "end": 12}),
+        ("😀😀 in Oslo now", {"start": 6, "end": 10}),
+        ("a\r\nb\r\nOslo now", {"start": 6, "end": 10}),
+        ("a\r\nb\r\nOslo now", {"start": 4, "end": 8, "text": "Oslo"}),
+        ("a\r\nb\r\nOslo now", {"start": 4, "end": 8}),
+        ("a\nb\nOslo now", {"start": 6, "end": 10, "text": "Oslo"}),
+        ("北京 Oslo now", {"start": 7, "end": 11, "text": "Oslo"}),
+        ("in  Oslo  now", {"start": 3, "end": 9}),
+    ],
+)
+def test_offsets_land_on_the_entity(text, entity, write, read):
+    assert read(write(lines({"text": text, "entities": [entity | {"label": "LOC"}]}))) == [(text, "Oslo/LOC")]
+
+
+def test_entities_that_start_where_they_end_show_inclusive_ends(write, read):
+    record = {"tokenized_text": ["Oslo", "Lima", "New", "York"], "ner": [[0, 0, "A"], [1, 1, "B"], [2, 3, "C"]]}
+    assert read(write(lines(record)))[0][1:] == ("Oslo/A", "Lima/B", "New York/C")
+
+
+def test_offsets_inside_a_word_are_taken_as_they_are(write, read):
+    record = {
+        "text": "Oslofjord a b c d",
+        "entities": [[0, 4, "LOC"]],
+        "word_offsets": [[0, 9], [10, 11], [12, 13], [14, 15]],
+    }
+    assert read(write(lines(record)))[0][1:] == ("Oslo/LOC",)
+
+
+def test_ends_that_look_inclusive_are_not_guessed(write, read):
+    path = write(lines(*[{"text": TEXT, "label": [[3, 10, "LOC"]]}] * 10))
+    with pytest.raises(NerError, match="--offsets characters-inclusive"):
+        read(path)
+    assert read(path, offsets="characters-inclusive")[0] == (TEXT, "New York/LOC")
+
+
+@pytest.mark.parametrize(
+    ("record", "entities", "warning"),
+    [
+        (OURS | {"answer": "reject"}, [], "rejected"),
+        ({"data": {"text": TEXT}, "annotations": [{"was_cancelled": True}]}, [], "not yet annotated"),
+        ({"data": {"text": TEXT}, "annotations": [{"result": [{"value": REGION}]}, {"result": []}]}, [()], "latest"),
+        ({"text": TEXT, "label": [[3, 11, "LOC"]] * 2}, [("New York/LOC",)], "counted once"),
+        ({"text": TEXT, "label": [[2, 12, "LOC"]]}, [("New York/LOC",)], "trimmed"),
+        ({"text": TEXT, "label": [[2, 3, "LOC"]]}, [()], "white space only"),
+        ({"text": TEXT, "label": [REGION | {"text": "Lima"}]}, [("New York/LOC",)], "'Lima' against 'New York'"),
+        ({"text": TEXT}, [()], "no field for labels"),
+        ({"text": "\ud83d", "label": []}, [()], "surrogate"),
+    ],
+)
+def test_whatever_is_changed_or_left_out_is_counted(record, entities, warning, write, read, caplog):
+    path = write(lines(OURS, record))
+    assert [example[1:] for example in read(path)[1:]] == entities
+    assert warning in caplog.text
+    assert f": 1 (first at {path}:2" in caplog.text
+
+
+def test_scores_and_other_fields_are_kept(write):
+    record = {"id": 7, "text": "Oslo", "entities": [{"start": 0, "end": 4, "label": "LOC", "score": 0.5}], "url": "u"}
+    (example,) = read_examples(write(lines(record)))
+    assert (example.id, example.fields, example.entities[0].score) == ("7", {"id": 7, "url": "u"}, 0.5)
+
+
+def test_flags_name_the_fields_and_the_tags(write, read):
+    path = write(lines({"mots": ["Oslo", "hier"], "codes": [1, 0]}))
+    assert read(path, text_column="mots", tag_column="codes", tag_names="O,B-LOC") == [("Oslo hier", "Oslo/LOC")]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (lines(OURS) + '{"text": "cut\n' + lines(OURS), "data:2: not valid JSON"),
+        ('{"text": "a", "entities": [\n' + lines(OURS), "data:1: not valid JSON"),
+        ("Our export\n" + lines(OURS, OURS), "data:1: not valid JSON"),
+        ("[" + json.dumps(OURS) + ",", "array is not closed"),
+        (lines(OURS, {"text": "a", "entities": [[0, 9, "X"]]}), "data:2: .* outside its text"),
+        (lines(OURS, {"text": "a", "entities": [[-1, 1, "X"]]}), "data:2: .* outside its text"),
+        (lines(OURS, {"text": "a", "entities": [[0, 0, "X"]]}), "data:2: .* is empty"),
+        (lines(OURS, {"text": "a", "entities": [{"start": 0, "end": 1}]}), "data:2: cannot read the entity"),
+        (lines(OURS, {"title": "a"}), "data:2: .* --text_column"),
+        (lines(OURS, 5), "data:2: expected a record"),
+        (lines({"text": "a", "mood": "fine"}), "no labels.* --tag_column"),
+        (lines({"tokens": ["a", "b"], "ner_tags": ["O"]}), "data:1: 2 tokens but 1 tags"),
+        (lines({"tokens": ["a"], "ner_tags": []}), "data:1: 1 tokens but 0 tags"),
+        (lines({"tokens": ["a"], "ner_tags": [3]}), "--tag_names"),
+        ('{"text": "a", "x": ' + "[" * 200 + "]" * 200 + "}", "limit of 100 levels"),
+        ('{"text": "a", "x": ' + "[" * 200_000, "limit of 100 levels"),
+        ("[" * 200_000, "limit of 100 levels"),
+        (lines({"text": "a" * 10_000_001, "entities": []}), "data:1: .* limit of 10,000,000"),
+    ],
+    ids=lambda value: value[-30:],
+)
+def test_mistakes_name_their_cause(content, message, write, read):
+    with pytest.raises(NerError, match=message):
+        read(write(content))
