@@ -67,7 +67,7 @@ class Chain:
         if not mask.numel():
             return _zeros_with_gradient(scores, emissions)
         likelihood = backend.log_likelihood(scores, emissions, tags, mask)
-        if -math.inf in likelihood.tolist():
+        if backend.may_wait(emissions) and -math.inf in likelihood.tolist():
             _check_gold(scores, emissions, tags, mask)
         return likelihood.to(emissions.dtype)
 
@@ -86,7 +86,7 @@ class Chain:
         if not mask.numel():
             return torch.full_like(mask, IGNORE, dtype=torch.long)
         tags, stuck = backend.viterbi(scores, emissions, mask)
-        if stuck.any():
+        if backend.may_wait(emissions) and stuck.any():
             row = int(stuck.nonzero()[0])
             raise NerError(f"Row {row} has no allowed sequence of tags. Loosen the constraints or the -inf emissions.")
         return tags

@@ -23,6 +23,13 @@ class Backend:
 
     device_type: str | None = None  # None: any
 
+    def may_wait(self, emissions: Tensor) -> bool:
+        """Whether `Chain` may wait for the device, to raise an error about impossible tags or a row with no path.
+
+        If not, the results alone tell: the log-likelihood is -inf, and `viterbi` must fill the row with IGNORE.
+        """
+        return True
+
     def posterior(self, scores: Scores, emissions: Tensor, mask: Tensor) -> Posterior:
         """Forward-backward. Called with gradients off."""
         return scaled_posterior(scores, emissions, mask) or LogPosterior(scores, emissions, mask)

@@ -118,7 +118,7 @@ class LogPosterior:
             beta = (transitions + (folded[t] + betas[t])[:, None]).logsumexp(2)  # (B, K)
             betas[t - 1] = torch.where(packing.live[t, :, None], beta - finite_peak(beta), 0)
         self._ahead = folded.add_(betas)  # (L, B, K)
-        self._marginals = _softmax_or_zero(alphas.add_(betas))  # (L, B, K)
+        self._marginals = softmax_or_zero(alphas.add_(betas))  # (L, B, K)
         self.marginals = packing.unpack(self._marginals)
 
     def log_ahead(self) -> Tensor:
@@ -127,11 +127,11 @@ class LogPosterior:
     def transition_counts(self, weights: Tensor) -> Tensor:
         counts = torch.zeros_like(self._transitions)  # (K, K)
         for t in range(1, len(self._ahead)):
-            following = _softmax_or_zero(self._transitions + self._ahead[t, :, None])  # (B, K, K)
+            following = softmax_or_zero(self._transitions + self._ahead[t, :, None])  # (B, K, K)
             previous = self._marginals[t - 1] * (weights * self._packing.live[t])[:, None]  # (B, K)
             counts += (previous[..., None] * following).sum(0)
         return counts
 
 
-def _softmax_or_zero(logits: Tensor) -> Tensor:
+def softmax_or_zero(logits: Tensor) -> Tensor:
     return logits.softmax(-1).masked_fill_(logits.isneginf().all(-1, keepdim=True), 0)
