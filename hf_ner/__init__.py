@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from hf_ner.import_hook import register_with_transformers
+from hf_ner.version import __version__
 
 if TYPE_CHECKING:
     from hf_ner.data.dataset import entity_labels, load_ner_dataset
@@ -25,8 +26,6 @@ if TYPE_CHECKING:
     from hf_ner.shipping.loading import load
     from hf_ner.training.arguments import NerTrainingArguments
     from hf_ner.training.trainer import NerTrainer
-
-__version__ = "0.1.0"
 
 _MODULES = {
     "BertCrfForTokenClassification": "modeling.model_crf",

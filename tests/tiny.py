@@ -5,7 +5,7 @@ import string
 
 import torch
 from datasets import Dataset
-from transformers import BertConfig, BertModel, BertTokenizer
+from transformers import BertConfig, BertModel, BertTokenizer, TrainerCallback
 
 from hf_ner import NerTrainer, NerTrainingArguments, entity_labels
 from hf_ner.modeling.models import MODELS
@@ -77,10 +77,16 @@ def save_encoder(folder, **settings):
 
 def trainer(head, encoder, output_dir, data=None, validation=None, options=None, **arguments):
     data = dataset(*sentences(head)) if data is None else data
-    model = MODELS[head].from_encoder_pretrained(encoder, labels=entity_labels(data), **options or {})
-    defaults = {"learning_rate": 2e-3, "head_lr_multiplier": 2, "transition_lr_multiplier": 10, "disable_tqdm": True}
+    small = {"head_size": 32} if "head_size" in MODELS[head].config_class.options() else {}
+    model = MODELS[head].from_encoder_pretrained(encoder, labels=entity_labels(data), **small | (options or {}))
+    defaults = {"learning_rate": 2e-3, "head_lr_multiplier": 5, "transition_lr_multiplier": 10, "disable_tqdm": True}
     args = NerTrainingArguments(str(output_dir), **defaults | arguments)
     return NerTrainer(model, args, train_dataset=data, eval_dataset=validation)
+
+
+class Gradients(TrainerCallback):
+    def on_pre_optimizer_step(self, args, state, control, model, **kwargs):
+        self.values = {name: weight.grad.clone() for name, weight in model.named_parameters()}
 
 
 def overfit(head, encoder, output_dir):

@@ -38,4 +38,5 @@ def run(args: argparse.Namespace) -> None:
     )
     history_file = Path(args.model, HISTORY_NAME)
     history = json.loads(history_file.read_text(encoding="utf-8")) if history_file.is_file() else None
-    emit_report(report, args, history=history, transitions=ner.model.head.transition_table())
+    title = f"{Path(args.model).name} on {Path(args.data).name}"
+    emit_report(report, args, history=history, transitions=ner.model.head.transition_table(), title=title)

@@ -3,6 +3,8 @@
 import argparse
 from typing import Any
 
+from hf_ner.modeling.errors import NerError
+
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a model's folder, or its name on the Hub")
@@ -14,6 +16,13 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def load_model(args: argparse.Namespace, device: Any = None) -> Any:
+    import torch
+
     from hf_ner.shipping.loading import load
 
+    if args.device:
+        try:
+            torch.empty(0, device=args.device)
+        except (RuntimeError, AssertionError) as error:
+            raise NerError(f"--device {args.device} is not available: {error}") from error
     return load(args.model, device=args.device or device, batch_size=args.batch_size, min_score=args.min_score)

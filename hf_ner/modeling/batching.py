@@ -1,21 +1,23 @@
 """Running the encoder and the head over many texts with as little padding as can be."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import accumulate
-from typing import Any, TypeVar
+from contextlib import nullcontext
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from .subwords import EncodedText
-from .windows import Windowing
+from .windows import Window, Windowing
 
 Item = TypeVar("Item")
 
 # Padded subwords per encoder pass. On a CPU, larger batches fall out of the cache and get slower.
 _CPU_BUDGET, _GPU_BUDGET = 1024, 32_768
 _DECODING_BUDGET = 8192
+_STRETCH_WORDS, _STRETCH_MARGIN = 20_000, 500
 
 
 def buffers(items: Iterable[Item], size: Callable[[Item], int], limit: int) -> Iterator[list[Item]]:
@@ -41,42 +43,82 @@ def batches_by_length(lengths: Sequence[int], budget: int, max_items: int | None
         position += count
 
 
+class Stretch(NamedTuple):
+    """The features of a text from word `offset` on. The entities that start in `own` are its to report."""
+
+    document: int
+    features: Tensor
+    offset: int
+    own: range
+
+
 class FeatureRunner:
     """Computes the features of every word of some texts, window by window."""
 
-    def __init__(self, model: Any, windowing: Windowing) -> None:
+    def __init__(self, model: Any, windowing: Windowing, half_precision: bool | None = None) -> None:
         self.model = model
         self.windowing = windowing
         self.budget = _CPU_BUDGET if model.device.type == "cpu" else _GPU_BUDGET
+        if half_precision is None:
+            half_precision = model.device.type == "cuda" and torch.cuda.get_device_capability(model.device) >= (7, 0)
+        self.half_precision = half_precision
 
-    def __call__(self, texts: Sequence[EncodedText], batch_size: int | None) -> Sequence[Tensor]:
-        """Features (words, size) for each text. The budget is halved, for good, each time that memory runs out."""
+    def __call__(self, texts: Sequence[EncodedText], batch_size: int | None) -> Iterator[list[Stretch]]:
+        """Groups of stretches to decode together. A text is one stretch, unless its features would fill the memory."""
+        margin = max(_STRETCH_MARGIN, self.model.config.widest_entity() or 0)
+        limit = math.inf if self.model.head.reads_whole_text else max(_STRETCH_WORDS, 4 * margin)
+        whole = {index: text for index, text in enumerate(texts) if 0 < text.num_words <= limit}
+        if whole:
+            windows = [window for text in whole.values() for window in self.windowing.cut(text)]
+            features = self._features(windows, batch_size).split([text.num_words for text in whole.values()])
+            yield [Stretch(index, own, 0, range(len(own))) for index, own in zip(whole, features, strict=True)]
+        for index, text in enumerate(texts):
+            if text.num_words > limit:
+                yield from ([stretch] for stretch in self._stretches(index, text, int(limit), margin, batch_size))
+
+    def _stretches(self, index: int, text: EncodedText, size: int, margin: int, batch_size: Any) -> Iterator[Stretch]:
+        """Neighbours share the very same features for `margin` words on both sides of their seam."""
+        carried: list[Tensor] = []
+        start = end = 0
+        for windows in buffers(self.windowing.cut(text), _word_count, size):
+            features = torch.cat([*carried, self._features(windows, batch_size)])
+            end += sum(map(_word_count, windows))
+            stop = end if end == text.num_words else end - margin
+            yield Stretch(index, features, end - len(features), range(start, stop))
+            carried, start = [features[-2 * margin :].clone()], stop
+
+    def _features(self, windows: Sequence[Window], batch_size: int | None) -> Tensor:
+        """(words, size). Running out of memory halves the budget, and overflowing fp16 ends its use, both for good."""
         while True:
             try:
-                return self._run(texts, batch_size)
+                with torch.autocast(self.model.device.type, torch.float16) if self.half_precision else nullcontext():
+                    features = self._run(windows, batch_size)
             except torch.OutOfMemoryError:
                 if self.budget < 2 * self.windowing.size:
                     raise
                 self.budget //= 2
+                continue
+            if not self.half_precision or not (features.isnan() | features.isposinf()).any():
+                return features
+            self.half_precision = False
 
-    def _run(self, texts: Sequence[EncodedText], batch_size: int | None) -> Sequence[Tensor]:
-        windows = [window for text in texts for window in self.windowing.cut(text)]
-        offsets = [0, *accumulate(window.end - window.start for window in windows)]
-        features = torch.empty(0, 0)
+    def _run(self, windows: Sequence[Window], batch_size: int | None) -> Tensor:
+        outputs: dict[int, Tensor] = {}
         for batch in batches_by_length([self.windowing.length(window) for window in windows], self.budget, batch_size):
             inputs = self.windowing.stack([windows[index] for index in batch])
             output = self.model.word_features(**{name: value.to(self.model.device) for name, value in inputs.items()})
-            if not len(features):
-                features = output.new_empty(offsets[-1], output.shape[1])
-            places = [place for index in batch for place in range(offsets[index], offsets[index + 1])]
-            features[places] = output
-        return features.split([text.num_words for text in texts])
+            outputs.update(zip(batch, output.split([_word_count(windows[index]) for index in batch]), strict=True))
+        return torch.cat([outputs[index] for index in range(len(windows))])
 
 
-def padded_batches(features: Sequence[Tensor]) -> Iterator[tuple[list[int], Tensor, Tensor]]:
-    """The non-empty texts' indices, features (batch, words, size) and mask (batch, words), batch by batch."""
-    for batch in batches_by_length([len(text) for text in features], _DECODING_BUDGET):
-        texts = [features[index] for index in batch]
-        padded = pad_sequence(texts, batch_first=True) if len(texts) > 1 else texts[0][None]
-        lengths = torch.tensor([len(text) for text in texts], device=padded.device)
+def _word_count(window: Window) -> int:
+    return window.end - window.start
+
+
+def padded_batches(stretches: Sequence[Stretch]) -> Iterator[tuple[list[Stretch], Tensor, Tensor]]:
+    """Some of the stretches at a time, with their features (batch, words, size) and mask (batch, words)."""
+    for indices in batches_by_length([len(stretch.features) for stretch in stretches], _DECODING_BUDGET):
+        batch = [stretches[index] for index in indices]
+        padded = pad_sequence([stretch.features for stretch in batch], batch_first=True)
+        lengths = torch.tensor([len(stretch.features) for stretch in batch], device=padded.device)
         yield batch, padded, torch.arange(padded.shape[1], device=padded.device) < lengths[:, None]

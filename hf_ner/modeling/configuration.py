@@ -43,6 +43,13 @@ class Observed:
         )
 
 
+@dataclass(kw_only=True, repr=False, eq=False)
+class SizeOptions:
+    """The options of the heads that have a hidden layer."""
+
+    head_size: int = option(256, "The width of the head's hidden vectors.", within=(1, 16_384))
+
+
 class NerConfig(PreTrainedConfig):
     """The base of every head's config: the encoder, the entity types, and how text becomes word vectors."""
 

@@ -52,6 +52,10 @@ def pool_words(states: Tensor, word_pieces: Tensor, pooling: str) -> Tensor:
 def range_means(vectors: Tensor, starts: Tensor, ends: Tensor) -> Tensor:
     """The mean (count, size) of `vectors[start:end]` for each range. Running sums would lose digits on long texts."""
     sizes = ends - starts
+    if torch.compiler.is_exporting():
+        # ONNX has no bags, only a slow loop over them. In float64, running sums have digits to spare.
+        sums = nn.functional.pad(vectors.double().cumsum(0), (0, 0, 1, 0))
+        return ((sums[ends] - sums[starts]) / sizes[:, None]).to(vectors.dtype)
     offsets = sizes.cumsum(0) - sizes
     shifts = (starts - offsets).repeat_interleave(sizes)
     indices = torch.arange(len(shifts), device=shifts.device) + shifts

@@ -25,6 +25,9 @@ class Head(nn.Module):
     Every weight that depends on the labels must grow at its end when labels are added.
     """
 
+    # If not, a text of tens of thousands of words reaches `decode` in overlapping stretches, which bounds memory.
+    reads_whole_text = False
+
     def __init__(self, config: Any, hidden_size: int) -> None:
         super().__init__()
         self.config = config

@@ -147,8 +147,9 @@ class NerModel(PreTrainedModel):
         output = self.encoder(input_ids=input_ids, output_hidden_states=self.layer_mix is not None, **inputs)
         states = output.last_hidden_state.float()  # (rows, length, hidden)
         if self.layer_mix is not None:
-            layers = torch.stack(output.hidden_states[-len(self.layer_mix) :], dim=-1).float()
-            states = nn.functional.layer_norm(layers.mT, states.shape[-1:]).mT @ self.layer_mix.softmax(0)
+            layers = torch.stack(output.hidden_states[-len(self.layer_mix) :]).float()
+            shares = self.layer_mix.softmax(0)[:, None, None, None]
+            states = (nn.functional.layer_norm(layers, states.shape[-1:]) * shares).sum(0)
         with torch.autocast(states.device.type, enabled=False):
             return self.head(self.dropout(pool_words(states, word_pieces, self.config.pooling)))
 

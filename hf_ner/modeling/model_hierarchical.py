@@ -5,13 +5,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .configuration import NerConfig, option
+from .configuration import NerConfig, SizeOptions, option
 from .crf import CRF
 from .errors import NerError
 from .head import Head, Targets
 from .losses import ImbalanceOptions, class_weights, focal_loss
 from .model import NerModel
-from .span_vectors import SPAN_SIZE, SpanVectors
+from .span_vectors import SpanVectors
 from .spans import Span
 from .tagging import ChainOptions, transition_table
 from .tags import TagSet
@@ -21,7 +21,7 @@ from .tree import parents_from_names, parents_in, path_to
 _MAX_CHAIN_TYPES = 32
 
 
-class BertHierarchicalConfig(ImbalanceOptions, ChainOptions, NerConfig):
+class BertHierarchicalConfig(ImbalanceOptions, ChainOptions, SizeOptions, NerConfig):
     """`labels` lists every node of the tree, parents included."""
 
     model_type = "hf-ner-hierarchical"
@@ -60,14 +60,14 @@ class HierarchicalHead(Head):
 
         self.emissions = nn.Linear(hidden_size, len(self.tags))
         self.crf = CRF(len(self.tags), self.tags.constraints(), config.crf_backend)
-        self.spans = SpanVectors(hidden_size)
-        self.nodes = nn.Linear(SPAN_SIZE, len(config.labels))
+        self.spans = SpanVectors(hidden_size, config.head_size)
+        self.nodes = nn.Linear(config.head_size, len(config.labels))
 
     def forward(self, words: Tensor) -> Tensor:
         return torch.cat([self.emissions(words), self.spans(words)], dim=-1)
 
     def loss(self, features: Tensor, mask: Tensor, targets: Targets) -> Tensor:
-        emissions, parts = features.split([len(self.tags), SpanVectors.feature_size], dim=-1)
+        emissions, parts = features.split([len(self.tags), self.spans.feature_size], dim=-1)
         spans, labels = targets.spans, targets.spans[:, 3]
         chain_spans = torch.cat([spans[:, :3], spans.new_tensor(self._chain_labels())[labels, None]], dim=1)
         finding = -self.crf(emissions, self.tags.encode(chain_spans, mask), mask)
@@ -79,7 +79,7 @@ class HierarchicalHead(Head):
         return finding + (losses.sum(1) * weights[labels]).sum()
 
     def decode(self, features: Tensor, mask: Tensor, min_score: float | None = None) -> list[list[Span]]:
-        emissions, parts = features.split([len(self.tags), SpanVectors.feature_size], dim=-1)
+        emissions, parts = features.split([len(self.tags), self.spans.feature_size], dim=-1)
         spans, span_scores = self.tags.best_spans(self.crf.chain(), emissions, mask)
         steps = self._step_log_probabilities(parts, spans)  # (count, nodes + 1)
         leaves = spans.new_tensor(self.leaves)

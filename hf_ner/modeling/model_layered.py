@@ -15,8 +15,6 @@ from .spans import Span, depths
 from .tagging import ChainOptions, transition_table
 from .tags import TagSet, spans_by_row
 
-_HIDDEN_SIZE = 256
-
 
 class BertLayeredConfig(ChainOptions, NestedConfig):
     model_type = "hf-ner-layered"
@@ -25,12 +23,13 @@ class BertLayeredConfig(ChainOptions, NestedConfig):
 class Layer(nn.Module):
     """The CRF of one depth. It reads each word, and what the layer inside believes of the word and its neighbours."""
 
-    def __init__(self, tags: TagSet, backend: str, has_inner: bool) -> None:
+    def __init__(self, config: Any, tags: TagSet, has_inner: bool) -> None:
         super().__init__()
-        self.inner = nn.Conv1d(len(tags), _HIDDEN_SIZE, kernel_size=3, padding=1) if has_inner else None
-        self.hidden = nn.Linear(_HIDDEN_SIZE, _HIDDEN_SIZE)
-        self.classifier = nn.Linear(_HIDDEN_SIZE, len(tags))
-        self.crf = CRF(len(tags), tags.constraints(), backend)
+        size = config.head_size
+        self.inner = nn.Conv1d(len(tags), size, kernel_size=3, padding=1) if has_inner else None
+        self.hidden = nn.Linear(size, size)
+        self.classifier = nn.Linear(size, len(tags))
+        self.crf = CRF(len(tags), tags.constraints(), config.crf_backend)
 
     def forward(self, features: Tensor, inner_marginals: Tensor | None) -> Tensor:
         hidden = self.hidden(features)
@@ -45,9 +44,9 @@ class LayeredHead(Head):
     def __init__(self, config: Any, hidden_size: int) -> None:
         super().__init__(config, hidden_size)
         self.tags = TagSet(config.labels, config.tag_scheme)
-        self.projection = nn.Linear(hidden_size, _HIDDEN_SIZE)
+        self.projection = nn.Linear(hidden_size, config.head_size)
         depth = config.observed.depth
-        self.layers = nn.ModuleList(Layer(self.tags, config.crf_backend, index + 1 < depth) for index in range(depth))
+        self.layers = nn.ModuleList(Layer(config, self.tags, has_inner=index + 1 < depth) for index in range(depth))
 
     def forward(self, words: Tensor) -> Tensor:
         return self.projection(words)

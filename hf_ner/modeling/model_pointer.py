@@ -14,7 +14,7 @@ from torch.nn.functional import gelu, logsigmoid
 from .head import Head, Targets
 from .model import NerModel
 from .nesting import WidthLimitedConfig
-from .span_vectors import SPAN_SIZE, SpanVectors
+from .span_vectors import SpanVectors
 from .spans import Span
 from .tags import spans_by_row
 
@@ -33,15 +33,16 @@ class PointerHead(Head):
 
     def __init__(self, config: Any, hidden_size: int) -> None:
         super().__init__(config, hidden_size)
-        self.spans = SpanVectors(hidden_size)
-        self.start_keys = nn.Linear(hidden_size, SPAN_SIZE)
-        self.label_vectors = nn.Embedding(len(config.labels), SPAN_SIZE)
-        self.memory = nn.GRU(SPAN_SIZE, SPAN_SIZE, batch_first=True)
-        self.queries = nn.Linear(SPAN_SIZE, 2 * SPAN_SIZE)
-        self.start_places = nn.Embedding(_PLACES, SPAN_SIZE)
-        self.end_places = nn.Embedding(3 * _PLACES, SPAN_SIZE)
-        self.stop = nn.Linear(SPAN_SIZE, 1)
-        self.entity = nn.Linear(SPAN_SIZE, len(config.labels))
+        self.size = size = config.head_size
+        self.spans = SpanVectors(hidden_size, size)
+        self.start_keys = nn.Linear(hidden_size, size)
+        self.label_vectors = nn.Embedding(len(config.labels), size)
+        self.memory = nn.GRU(size, size, batch_first=True)
+        self.queries = nn.Linear(size, 2 * size)
+        self.start_places = nn.Embedding(_PLACES, size)
+        self.end_places = nn.Embedding(3 * _PLACES, size)
+        self.stop = nn.Linear(size, 1)
+        self.entity = nn.Linear(size, len(config.labels))
 
     def init_weights(self) -> None:
         self.memory.reset_parameters()
@@ -50,7 +51,7 @@ class PointerHead(Head):
         return torch.cat([self.start_keys(words), self.spans(words)], dim=-1)
 
     def loss(self, features: Tensor, mask: Tensor, targets: Targets) -> Tensor:
-        keys, parts = features.split([SPAN_SIZE, SpanVectors.feature_size], dim=-1)
+        keys, parts = features.split([self.size, self.spans.feature_size], dim=-1)
         spans, lengths = targets.spans, mask.sum(1)
         rows, starts, ends, labels = spans.unbind(1)
         counts = torch.bincount(rows, minlength=len(mask))
@@ -59,7 +60,7 @@ class PointerHead(Head):
         # Index t of a row holds the entity, and the decoder's state, after t entities.
         history = spans.new_tensor([-1, 0, 0]).repeat(len(mask), int(counts.max()) + 2, 1)
         history[rows, turns + 1] = spans[:, 1:]
-        inputs = features.new_zeros(len(mask), history.shape[1] - 1, SPAN_SIZE)
+        inputs = features.new_zeros(len(mask), history.shape[1] - 1, self.size)
         inputs[rows, turns] = self._entity_vectors(parts, spans)
         states = nn.functional.pad(self.memory(inputs)[0], (0, 0, 1, 0))
 
@@ -68,6 +69,7 @@ class PointerHead(Head):
         begun = torch.zeros_like(mask, dtype=torch.long).index_put_((rows, starts), rows.new_ones(()), accumulate=True)
         passed = (word_rows, begun.cumsum(1)[mask])
         leaving = self._stop_logits(keys[mask], words, states[passed], history[passed])
+        leaving = leaving[(history[passed][:, 0] != words) | ~self._exhausts_start(history[passed])]
 
         state, previous = states[rows, turns], history[rows, turns]
         stopping = self._stop_logits(keys[rows, starts], starts, state, previous)
@@ -77,10 +79,10 @@ class PointerHead(Head):
         return choosing - logsigmoid(stopping).sum() - logsigmoid(-leaving).sum()
 
     def decode(self, features: Tensor, mask: Tensor, min_score: float | None = None) -> list[list[Span]]:
-        keys, parts = features.split([SPAN_SIZE, SpanVectors.feature_size], dim=-1)
+        keys, parts = features.split([self.size, self.spans.feature_size], dim=-1)
         lengths = mask.sum(1)
         positions, previous = torch.zeros_like(lengths), lengths.new_tensor([-1, 0, 0]).repeat(len(mask), 1)
-        states = features.new_zeros(len(mask), SPAN_SIZE)
+        states = features.new_zeros(len(mask), self.size)
         found, scores = [lengths.new_empty(0, 4)], [features.new_empty(0)]
         while len(rows := (positions < lengths).nonzero()[:, 0]):
             words = positions[rows, None] + torch.arange(_LOOKAHEAD, device=rows.device)  # (rows, lookahead)
@@ -101,9 +103,13 @@ class PointerHead(Head):
             scores.append(stop * probability)
             previous[rows] = spans[:, 1:]
             states[rows] = self.memory(self._entity_vectors(parts, spans)[:, None], states[None, rows])[1][0]
-            # After one word with the last label, nothing is left at this start.
-            positions[rows] += (widths == 0) & (labels == self.entity.out_features - 1)
+            positions[rows] += self._exhausts_start(previous[rows])
         return [self.config.resolve(row) for row in spans_by_row(torch.cat(found), torch.cat(scores), len(mask))]
+
+    def _exhausts_start(self, entities: Tensor) -> Tensor:
+        """After one word with the last label nothing is left at that start, so the walk moves on unasked."""
+        starts, ends, labels = entities.unbind(1)
+        return (ends - starts == 1) & (labels == self.entity.out_features - 1)
 
     def _entity_vectors(self, parts: Tensor, spans: Tensor) -> Tensor:
         rows, starts, ends, labels = spans.unbind(1)
@@ -112,7 +118,7 @@ class PointerHead(Head):
         return gelu(table[torch.arange(len(spans)), widths - 1]) + self.label_vectors(labels)
 
     def _stop_logits(self, keys: Tensor, words: Tensor, states: Tensor, previous: Tensor) -> Tensor:
-        query = self.queries(states)[..., :SPAN_SIZE]
+        query = self.queries(states)[..., :self.size]
         return self.stop(gelu(keys + query + self.start_places(_place(words, previous))))[..., 0]
 
     def _entity_logits(
@@ -123,7 +129,7 @@ class PointerHead(Head):
         ends = starts[:, None] + torch.arange(1, width + 1, device=starts.device)  # (count, width)
         last_start, last_end, last_label = previous[:, :, None].unbind(1)  # each (count, 1)
         places = 3 * _place(starts, previous)[:, None] + (ends - last_end).sign() + 1
-        query = self.queries(states)[:, None, SPAN_SIZE:]
+        query = self.queries(states)[:, None, self.size:]
         logits = self.entity(gelu(self.spans.from_starts(parts, rows, starts, width) + query + self.end_places(places)))
 
         same_start = starts[:, None] == last_start

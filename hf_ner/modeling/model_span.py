@@ -10,7 +10,7 @@ from .head import Head, Targets
 from .losses import ImbalanceOptions, class_weights, focal_loss
 from .model import NerModel
 from .nesting import WidthLimitedConfig
-from .span_vectors import SPAN_SIZE, SpanVectors, cells_inside
+from .span_vectors import SpanVectors, cells_inside
 from .spans import Span
 from .tags import spans_by_row
 
@@ -32,8 +32,8 @@ class BertSpanConfig(ImbalanceOptions, WidthLimitedConfig):
 class SpanHead(Head):
     def __init__(self, config: Any, hidden_size: int) -> None:
         super().__init__(config, hidden_size)
-        self.spans = SpanVectors(hidden_size)
-        self.types = nn.Linear(SPAN_SIZE, len(config.labels))
+        self.spans = SpanVectors(hidden_size, config.head_size)
+        self.types = nn.Linear(config.head_size, len(config.labels))
 
     def init_weights(self) -> None:
         nn.init.constant_(self.types.bias, _INITIAL_LOGIT)

@@ -2,14 +2,14 @@
 
 from typing import ClassVar, Literal
 
-from .configuration import NerConfig, option
+from .configuration import NerConfig, SizeOptions, option
 from .spans import Span, keep_compatible
 
 # Until a model has seen data, and on data with only short entities, it still reaches this far.
 _MIN_WIDTH = 8
 
 
-class NestedConfig(NerConfig):
+class NestedConfig(SizeOptions, NerConfig):
     nested: ClassVar = True
 
     overlap: Literal["flat", "nested", "crossing"] | None = option(

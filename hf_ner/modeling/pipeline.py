@@ -1,19 +1,20 @@
 """The one path from text to entities. Validation, `evaluate`, `predict` and `pipeline("ner")` all go through it."""
 
 from collections.abc import Iterable, Mapping, Sequence, Sized
+from itertools import chain
 from typing import Any
 
 import torch
-from torch import Tensor
 from transformers import Pipeline
 
-from .batching import FeatureRunner, buffers, padded_batches
+from .batching import FeatureRunner, Stretch, buffers, padded_batches
 from .documents import Document, text_of
 from .errors import NerError
 from .tags import OUTSIDE
 from .words import split_words
 
 Result = list[dict[str, Any]]
+Outputs = tuple[Sequence[Document], Iterable[list[Stretch]]]
 
 _STRATEGIES = ("none", "simple", "first", "average", "max")
 # Words that are read ahead and sorted by length. This bounds the memory that a stream takes.
@@ -38,18 +39,19 @@ class NerPipeline(Pipeline):
         delimiter: What joins those words. By default a space, or nothing in Chinese and Japanese.
         min_score: Leave out entities that score less. A hierarchical model first backs off to a coarser type.
         batch_size: At most this many windows per encoder pass.
+        half_precision: Run the encoder in fp16, unless it overflows. By default, on a GPU that has tensor cores.
     """
 
     _load_processor = _load_image_processor = _load_video_processor = _load_feature_extractor = False
     _load_tokenizer = False
 
-    def __init__(self, model: Any, tokenizer: Any = None, task: str = "ner", **kwargs: Any) -> None:
+    def __init__(self, model: Any, tokenizer: Any = None, task: str = "ner", half_precision: bool | None = None, **kwargs: Any) -> None:
         if model.tokenizer is None:
             model.tokenizer = tokenizer
         kwargs.pop("local_files_only", None)
         super().__init__(model=model, tokenizer=model.tokenizer, task=task, **kwargs)
         self.subwords, windowing = model.text_encoding()
-        self.runner = FeatureRunner(model, windowing)
+        self.runner = FeatureRunner(model, windowing, half_precision)
 
     def __call__(self, inputs: Any, *, batch_size: int | None = None, num_workers: Any = None, **options: Any) -> Any:
         reading, _, decoding = self._sanitize_parameters(**options)
@@ -93,10 +95,8 @@ class NerPipeline(Pipeline):
         text, given_words = text_of(item, is_split_into_words, delimiter)
         return Document(text, split_words(text, self.model.config.word_rule or "words"), given_words)
 
-    @torch.no_grad()
-    def _forward(
-        self, documents: Sequence[Document], batch_size: int | None = None
-    ) -> tuple[Sequence[Document], Sequence[Tensor]]:
+    def _forward(self, documents: Sequence[Document], batch_size: int | None = None) -> Outputs:
+        """The encoder runs as `postprocess` asks for its features, so that they need not all be held at once."""
         if self.model.training:
             self.model.eval()
         return documents, self.runner([self.subwords(text, words) for text, words, _ in documents], batch_size)
@@ -104,22 +104,23 @@ class NerPipeline(Pipeline):
     @torch.no_grad()
     def postprocess(
         self,
-        outputs: tuple[Sequence[Document], Sequence[Tensor]],
+        outputs: Outputs,
         strategy: str = "simple",
         ignore_labels: Sequence[str] = (OUTSIDE,),
         min_score: float | None = None,
     ) -> list[Result]:
-        documents, features = outputs
+        documents, groups = outputs
         head, config = self.model.head, self.model.config
         results: list[Result] = [[] for _ in documents]
-        for batch, padded, mask in padded_batches(features):
+        for batch, features, mask in chain.from_iterable(map(padded_batches, groups)):
             if strategy == "none":
-                tags, scores = head.tag_words(padded, mask)
-                for index, row_tags, row_scores in zip(batch, tags.tolist(), scores.tolist(), strict=True):
-                    results[index] = documents[index].rows(row_tags, row_scores, config.id2label)
-            else:
-                for index, spans in zip(batch, head.decode(padded, mask, min_score), strict=True):
-                    results[index] = documents[index].entities(spans, config.labels)
+                tags, scores = head.tag_words(features, mask)
+                for (index, *_), own_tags, own_scores in zip(batch, tags.tolist(), scores.tolist(), strict=True):
+                    results[index] = documents[index].rows(own_tags, own_scores, config.id2label)
+                continue
+            for (index, _, offset, own), spans in zip(batch, head.decode(features, mask, min_score), strict=True):
+                placed = (span._replace(start=span.start + offset, end=span.end + offset) for span in spans)
+                results[index] += documents[index].entities((s for s in placed if s.start in own), config.labels)
         key = "entity" if strategy == "none" else "entity_group"
         return [
             [row for row in result if row[key] not in ignore_labels and row["score"] >= (min_score or 0)]

@@ -34,7 +34,7 @@ def save_whole(model: Any, save: Callable[..., None], directory: str | os.PathLi
         staging = Path(folder)
         _save_code(model, staging)
         save(staging, **kwargs)
-        _save_tokenizer(model.tokenizer, staging)
+        save_tokenizer(model.tokenizer, staging)
         _save_card(model.card, staging, directory)
         # Without its config a folder is not a model, so old and new files are never loaded together.
         (directory / CONFIG_NAME).unlink(missing_ok=True)
@@ -58,7 +58,7 @@ def _save_code(model: Any, folder: Path) -> None:
     model.config.auto_map = {auto: f"{cls.__module__.split('.')[-1]}.{cls.__name__}" for auto, cls in classes.items()}
 
 
-def _save_tokenizer(tokenizer: Any, folder: Path) -> None:
+def save_tokenizer(tokenizer: Any, folder: Path) -> None:
     tokenizer.save_pretrained(folder)
     # transformers records where the tokenizer's files were read from.
     path = folder / "tokenizer_config.json"

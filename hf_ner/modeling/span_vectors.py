@@ -5,7 +5,6 @@ from torch import Tensor, nn
 
 from .encoders import range_means
 
-SPAN_SIZE = 256
 # Each short width has its own embedding, and longer ones share.
 _WIDTH_BUCKETS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 24, 32, 48, 64)
 
@@ -13,12 +12,11 @@ _WIDTH_BUCKETS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 24, 32, 48, 64)
 class SpanVectors(nn.Module):
     """Each word is projected once, as a start, an end and content. A span then costs only additions."""
 
-    feature_size = 3 * SPAN_SIZE
-
-    def __init__(self, hidden_size: int) -> None:
+    def __init__(self, hidden_size: int, size: int) -> None:
         super().__init__()
+        self.feature_size = 3 * size
         self.projection = nn.Linear(hidden_size, self.feature_size)
-        self.widths = nn.Embedding(len(_WIDTH_BUCKETS) + 1, SPAN_SIZE)
+        self.widths = nn.Embedding(len(_WIDTH_BUCKETS) + 1, size)
 
     def forward(self, words: Tensor) -> Tensor:
         return self.projection(words)

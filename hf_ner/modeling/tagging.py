@@ -18,7 +18,7 @@ class ChainOptions:
     """The options of every head that has a chain of tags in it."""
 
     tag_scheme: Literal["BIO", "BIOES"] = option("BIO", "The tags that the model uses inside, whatever the data's.")
-    crf_backend: Literal["auto", "torch", "numba", "pytorch-crf"] = option("auto", "What runs the chain. Not saved.")
+    crf_backend: Literal["auto", "torch", "numba", "triton", "pytorch-crf"] = option("auto", "What runs the chain. Not saved.")
 
 
 class TaggingConfig(ChainOptions, NerConfig):
@@ -27,6 +27,8 @@ class TaggingConfig(ChainOptions, NerConfig):
 
 
 class TaggingHead(Head):
+    reads_whole_text = True
+
     def __init__(self, config: Any, hidden_size: int) -> None:
         super().__init__(config, hidden_size)
         self.tags = TagSet(config.labels, config.tag_scheme)

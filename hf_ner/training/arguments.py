@@ -1,16 +1,21 @@
 """The settings of a training run."""
 
-import os
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import torch
 from transformers import TrainingArguments
+from transformers.integrations import get_reporting_integration_callbacks
 
 from hf_ner.modeling.errors import NerError
 
 # Stock settings that act on logits or tokenized batches, and so would silently do nothing here.
 _UNSUPPORTED = ("label_smoothing_factor", "prediction_loss_only")
+_CHOICES = {
+    "flatten": ("outer", "inner"),
+    "metric_for_best_model": ("f1", "macro_f1", "precision", "recall"),
+    "train_sampling_strategy": ("group_by_length", "random", "sequential"),
+}
 
 
 def _option(default: Any, help: str) -> Any:
@@ -36,7 +41,8 @@ class NerTrainingArguments(TrainingArguments):
     save_steps: float | None = _option(None, "Steps between checkpoints.")
     save_total_limit: int | None = _option(2, "Checkpoints to keep while training. The best one always stays.")
     load_best_model_at_end: bool = _option(True, "End with the best checkpoint instead of the last.")
-    metric_for_best_model: str | None = _option("f1", "Or `macro_f1`, `precision` or `recall`.")
+    metric_for_best_model: str = _option("f1", "Or `macro_f1`, `precision` or `recall`.")
+    use_cpu: bool = _option(False, "Train on the CPU although there is a GPU.")
     logging_steps: float = _option(50, "Steps between logs of the loss.")
 
     layerwise_lr_decay: float = _option(0.9, "Each encoder layer learns at this share of the rate of the one above.")
@@ -51,17 +57,18 @@ class NerTrainingArguments(TrainingArguments):
     dataset_name: str | None = _option(None, "For the model card: what to call the data.")
 
     def __post_init__(self) -> None:
-        self.output_dir = self.output_dir and os.fspath(self.output_dir)
         self.eval_strategy = self.eval_strategy or ("steps" if self.eval_steps else "epoch")
         self.save_strategy = self.save_strategy or ("steps" if self.save_steps else "epoch")
         self.save_steps = self.save_steps or 500
         # Without this, processes on a machine with no accelerator would each take themselves for the only one.
-        self.use_cpu = self.use_cpu or not torch.accelerator.is_available()
+        self.use_cpu |= not torch.accelerator.is_available()
         self._check()
         # The stock rule that checkpoints and evaluations coincide is not needed: each new best is checkpointed.
         wants_best, self.load_best_model_at_end = self.load_best_model_at_end, False
         super().__post_init__()
         self.load_best_model_at_end = wants_best
+        # Found out here, a misspelt or missing logger costs no time.
+        get_reporting_integration_callbacks(self.report_to)
 
     def _check(self) -> None:
         for name in _UNSUPPORTED:
@@ -73,7 +80,6 @@ class NerTrainingArguments(TrainingArguments):
         for name in ("learning_rate", "layerwise_lr_decay", "head_lr_multiplier", "transition_lr_multiplier"):
             if (value := getattr(self, name)) is not None and not value >= 0:
                 raise NerError(f"{name} must not be negative, as {value} is.")
-        if self.flatten not in (None, "outer", "inner"):
-            raise NerError(f"flatten must be outer or inner, not {self.flatten!r}.")
-        if (self.metric_for_best_model or "").removeprefix("eval_") not in ("f1", "macro_f1", "precision", "recall"):
-            raise NerError(f"metric_for_best_model must be f1, macro_f1, precision or recall.")
+        for name, choices in _CHOICES.items():
+            if (value := getattr(self, name)) is not None and value.removeprefix("eval_") not in choices:
+                raise NerError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")

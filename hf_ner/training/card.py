@@ -9,10 +9,10 @@ from typing import Any
 
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
 
-from hf_ner import __version__
 from hf_ner.modeling.cards import seal
 from hf_ner.modeling.configuration import MODEL_TYPE_PREFIX
 from hf_ner.modeling.tree import path_to
+from hf_ner.version import __version__
 
 TEMPLATE = Path(__file__).with_name("card.md.jinja")
 _HYPERPARAMETERS = (
@@ -20,8 +20,8 @@ _HYPERPARAMETERS = (
     "warmup_steps weight_decay max_grad_norm layerwise_lr_decay head_lr_multiplier transition_lr_multiplier seed "
     "bf16 fp16 flatten"
 ).split()
-# Everything that Markdown, HTML or a table could take for markup. An underscore inside a word is safe.
-_MARKUP = re.compile(r"[\x00-\x1f!\"#$&'*<>@\[\\\]`{|}~:]|(?<![^\W_])_|_(?![^\W_])")
+# What Markdown, HTML or a table could take for markup. An underscore inside a word is safe.
+_MARKUP = re.compile(r"[\x00-\x1f!\"#$&'*<>@\[\\\]`{|}~:]|(?<![^\W_])_|_(?![^\W_])|^[-+]|(?<=\d)[.)](?= |$)")
 
 
 def write_card(model: Any, args: Any, contents: Mapping[str, Any], scores: Mapping[str, Mapping[str, Any]]) -> str:
@@ -54,7 +54,7 @@ def write_card(model: Any, args: Any, contents: Mapping[str, Any], scores: Mappi
         contents=contents,
         scores=scores,
         settings={name: value for name, value in settings.items() if value is not None and value != -1},
-        versions={"hf-ner": __version__, **{package: version(package) for package in ("transformers", "torch")}},
+        versions={"hf-ner": __version__} | {package: version(package) for package in ("transformers", "torch")},
     )
     return seal(str(card))
 

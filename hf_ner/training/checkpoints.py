@@ -1,5 +1,6 @@
 """Finding the checkpoint that a run may resume from, and refusing to trample what another run left."""
 
+import hashlib
 import json
 import shutil
 from collections.abc import Mapping
@@ -20,10 +21,13 @@ _DECISIVE = (
 ).split()
 
 
-def describe_run(config: Any, args: Any, digests: Mapping[str, str]) -> dict[str, Any]:
+def describe_run(model: Any, args: Any, digests: Mapping[str, str]) -> dict[str, Any]:
     """Everything that must be the same for a checkpoint to belong to this run."""
-    run = {f"{split} data": digest for split, digest in digests.items()}
-    run |= {"labels": config.labels, "model": config.model_type}
+    config = model.config
+    # A few rows of one matrix tell encoders apart, wherever their files are kept.
+    sample = model.get_input_embeddings().weight[:256].detach().float().cpu().numpy()
+    run: dict[str, Any] = {f"{split} data": digest for split, digest in digests.items()}
+    run |= {"labels": config.labels, "model": config.model_type, "encoder": hashlib.sha256(sample).hexdigest()}
     run |= {name: getattr(config, name) for name in config.options()}
     run |= {name: getattr(args, name) for name in _DECISIVE}
     return json.loads(json.dumps(run))

@@ -6,8 +6,6 @@ from typing import Any
 
 from torch import nn
 
-from hf_ner.training.arguments import NerTrainingArguments
-
 _LAYER_NUMBER = re.compile(r"\.(\d+)\.")
 _WIDTH_OF_BASE, _RATE_FOR_BASE, _HIGHEST_RATE = 768, 5e-5, 1e-3
 
@@ -17,7 +15,7 @@ def default_learning_rate(hidden_size: int) -> float:
     return min(_RATE_FOR_BASE * (_WIDTH_OF_BASE / hidden_size) ** 2, _HIGHEST_RATE)
 
 
-def parameter_groups(model: nn.Module, args: NerTrainingArguments) -> list[dict[str, Any]]:
+def parameter_groups(model: nn.Module, args: Any) -> list[dict[str, Any]]:
     """Optimizer groups. The one at `learning_rate` itself comes first, since logs show the first group's rate."""
     named = [(name, parameter) for name, parameter in model.named_parameters() if parameter.requires_grad]
     layers = max((_layer(name) or 0 for name, _ in named if _in_encoder(name)), default=0) + 1

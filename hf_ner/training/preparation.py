@@ -12,13 +12,13 @@ import numpy as np
 from datasets import Dataset, Features, List, Value
 from datasets.fingerprint import Hasher
 
-from hf_ner import __version__
 from hf_ner.modeling.configuration import Observed
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.spans import OVERLAPS, depths, keep_compatible, outer_first, overlap_of
 from hf_ner.modeling.subwords import EncodedText, SubwordSplitter
 from hf_ner.modeling.windows import Windowing
 from hf_ner.modeling.words import cut_words, split_words
+from hf_ner.version import __version__
 
 logger = logging.getLogger(__name__)
 

@@ -57,6 +57,10 @@ class NerTrainer(ResumableTrainer):
     `test_dataset` is scored once, at the end, for the card. `scores` then holds each split's per-type figures.
     """
 
+    optimizer: Any
+    control: Any
+    hub_model_id: Any
+
     def __init__(
         self,
         model: Any,
@@ -94,7 +98,7 @@ class NerTrainer(ResumableTrainer):
         args.remove_unused_columns = False
         args.ddp_find_unused_parameters = bool(args.ddp_find_unused_parameters)
         digests = {name: contents.digest for name, contents in self.contents.items() if name != "test"}
-        self.run = describe_run(model.config, args, digests)
+        self.run = describe_run(model, args, digests)
 
         collator = Collator(model.text_encoding()[1], pack=can_pack(model.encoder))
         super().__init__(model, args, collator, rows, self.splits.get("validation"), **kwargs)
@@ -206,7 +210,7 @@ class NerTrainer(ResumableTrainer):
 
     def _get_train_sampler(self, train_dataset: Any = None) -> Any:
         strategy = self.args.train_sampling_strategy
-        if strategy not in ("group_by_length", "random"):
+        if strategy == "sequential":
             return super()._get_train_sampler(train_dataset)
         lengths = self.train_dataset.data["length"].to_numpy()
         self.schedule.sampler = SimilarLengthSampler(

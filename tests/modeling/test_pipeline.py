@@ -127,6 +127,19 @@ def test_running_out_of_memory_halves_the_batch(trained, monkeypatch):
     assert [triples(found) for found in ner(TEXTS * 30)] == FOUND * 30
 
 
+@pytest.mark.parametrize("overflows", [False, True])
+def test_half_precision_gives_way_when_it_overflows(trained, overflows):
+    ner = hf_ner.load(trained(), half_precision=True)
+    attention = ner.model.encoder.encoder.layer[0].attention
+    if overflows:
+        # The same function in fp32, by way of values that fp16 cannot hold.
+        for weight in attention.self.value.parameters():
+            weight.data *= 1e7
+        attention.output.dense.weight.data /= 1e7
+    assert [triples(found) for found in ner(TEXTS)] == FOUND
+    assert ner.runner.half_precision != overflows
+
+
 def forced(model, emissions, folder):
     """The reloaded pipeline of `model`, with its emissions replaced."""
     model.save_pretrained(folder)

@@ -1,0 +1,59 @@
+import io
+import json
+import sys
+
+import pytest
+
+from tests.tiny import triples
+
+
+def records(output):
+    return [json.loads(line) for line in output.splitlines()]
+
+
+def test_text(cli, trained):
+    status, output, errors = cli("predict", trained(), "--text", "我住在北京市。")
+    entity = {"start": 3, "end": 6, "label": "LOC", "score": pytest.approx(1, abs=0.1), "word": "北京市"}
+    assert (status, records(output), errors) == (0, [{"text": "我住在北京市。", "entities": [entity]}], "")
+    assert "北京市" in output
+
+
+def test_a_line_out_for_each_line_in(cli, trained, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"We met in Oslo\r\n\r\nNothing here.\r\n")))
+    found = records(cli("predict", trained(), "-")[1])
+    assert [triples(record["entities"]) for record in found] == [[(10, 14, "LOC")], [], []]
+
+
+def test_ids_and_other_fields_are_kept(cli, trained, tmp_path):
+    (tmp_path / "in.csv").write_text('id,note,source\n007,"We met in Oslo",diary\n')
+    assert cli("predict", trained(), tmp_path / "in.csv", "--text_column", "note", "-o", tmp_path / "out.jsonl")[1] == ""
+    (record,) = records((tmp_path / "out.jsonl").read_text())
+    assert (record["id"], record["source"], triples(record["entities"])) == ("007", "diary", [(10, 14, "LOC")])
+
+
+def test_paths_reach_the_output(cli, trained):
+    (record,) = records(cli("predict", trained("hierarchical"), "--text", "We met in Oslo")[1])
+    assert [step["label"] for step in record["entities"][0]["path"]] == ["LOC"]
+
+
+def test_a_terminal_also_gets_colour(cli, trained, monkeypatch):
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    _, output, errors = cli("predict", trained(), "--text", "We met in Oslo")
+    assert "\x1b[" in errors
+    assert "\x1b" not in output
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["./no/such/model", "--text", "x"], "not a model's folder"),
+        (["MODEL", "missing.txt"], "missing.txt"),
+        (["MODEL", "file.txt", "--text", "x"], "not both"),
+        (["MODEL", "--text", "x", "--device", "abacus"], "abacus"),
+    ],
+)
+def test_mistakes(cli, trained, words, message):
+    status, output, errors = cli("predict", *(trained() if word == "MODEL" else word for word in words))
+    assert (status, output) == (2, "")
+    assert message in errors

@@ -1,0 +1,136 @@
+import itertools
+import random
+
+import pytest
+import torch
+
+import hf_ner
+from hf_ner import BertPointerForNestedNER, BertSpanForNestedNER
+from hf_ner.modeling import batching, model_span
+from hf_ner.modeling.models import MODELS
+from hf_ner.modeling.spans import depths, overlap_of
+from tests import tiny
+from tests.tiny import triples
+
+
+def spans(text, *entities):
+    return {"text": text, "entities": [{"start": s, "end": e, "label": label} for s, e, label in entities]}
+
+
+@pytest.mark.parametrize("head", tiny.NESTED_HEADS)
+def test_an_inner_entity_comes_after_its_outer_one(trained, head):
+    found = hf_ner.load(trained(head))("南京大学")
+    assert [(entity["word"], entity["entity_group"]) for entity in found] == [("南京大学", "ORG"), ("南京", "LOC")]
+
+
+@pytest.mark.parametrize("head", tiny.NESTED_HEADS)
+def test_crossing_entities_and_two_types_on_a_span(encoder, tmp_path, head):
+    rows = [
+        spans("new york rained here", (0, 8, "LOC"), (4, 15, "EVENT")),
+        spans("we left lima", (8, 12, "LOC"), (8, 12, "ORG")),
+        spans("it ada lovelace acme", (3, 20, "ORG"), (3, 15, "PER"), (3, 6, "PER")),
+    ]
+    data = tiny.Dataset.from_list(rows)
+    run = tiny.trainer(head, encoder, tmp_path, data, max_steps=120, learning_rate=4e-3, save_strategy="no")
+    run.train()
+    assert run.evaluate(data)["eval_f1"] == 1
+    observed = hf_ner.load(tmp_path).model.config.observed
+    assert (observed.overlap, observed.shared_spans, observed.depth) == ("crossing", True, 3)
+
+
+def scrambled(model_class, encoder, **options):
+    model = model_class.from_encoder_pretrained(encoder, labels=["A", "B"], head_size=16, **options)
+    torch.manual_seed(0)
+    for weight in model.head.parameters():
+        weight.data = 0.5 * torch.randn_like(weight)
+    return model
+
+
+@pytest.mark.parametrize("overlap", ["flat", "nested", "crossing"])
+def test_overlap_can_be_set(encoder, overlap):
+    found = scrambled(BertSpanForNestedNER, encoder, overlap=overlap).predict("we met in oslo and left for lima " * 3)
+    assert overlap_of([entity[:2] for entity in triples(found)]) == overlap
+
+
+def test_decoding_a_long_text_in_stretches_changes_nothing(encoder, monkeypatch):
+    model, text = scrambled(BertSpanForNestedNER, encoder, overlap="crossing"), "we met in oslo and lima " * 12
+    whole = triples(model.predict(text))
+    monkeypatch.setattr(model_span, "_CELL_BUDGET", 1)
+    assert triples(model.predict(text)) == whole != []
+
+
+@pytest.mark.parametrize("head", [*tiny.NESTED_HEADS, "hierarchical"])
+def test_entities_on_the_seams_of_a_very_long_text_come_once(trained, monkeypatch, head):
+    ner, text = hf_ner.load(trained(head)), tiny.example(" ".join(tiny.long_texts(head)))["text"]
+    whole = triples(ner(text))
+    monkeypatch.setattr(batching, "_STRETCH_WORDS", 1)
+    monkeypatch.setattr(batching, "_STRETCH_MARGIN", 8)
+    assert triples(ner(text)) == whole
+    assert len(whole) > 40
+
+
+def test_the_width_limit_reaches_the_longest_training_entity(encoder, tmp_path):
+    data = tiny.dataset("we [" + "x " * 44 + "acme|ORG] left", "[Oslo|LOC]")
+    run = tiny.trainer("span", encoder, tmp_path, data)
+    assert run.model.config.widest_entity() == 45
+    assert run.model.config.observed.label_counts == {"LOC": 1, "ORG": 1}
+    assert run.model(**run.data_collator(list(run.train_dataset))).loss.isfinite()
+
+
+def test_entities_past_a_set_limit_are_counted_and_missed(encoder, tmp_path, caplog):
+    data = tiny.dataset("[Ada Lovelace|PER] in [Oslo|LOC]")
+    run = tiny.trainer("span", encoder, tmp_path, data, options={"max_span_width": 1}, max_steps=60, save_strategy="no")
+    run.train()
+    assert "1 training entities are wider" in caplog.text
+    scores = run.evaluate(data)
+    assert (scores["eval_support"], scores["eval_recall"]) == (2, 0.5)
+
+
+def test_the_threshold_is_tuned_and_saved(trained, tmp_path):
+    data = tiny.dataset(*tiny.sentences("span"))
+    run = tiny.trainer("span", trained("span"), tmp_path, data, data, max_steps=1, learning_rate=0)
+    # Lowered until the right spans score under one half.
+    scores = [entity["score"] for found in run.model.predict(data["text"]) for entity in found]
+    run.model.head.types.bias.data -= torch.tensor(scores).logit().median()
+    at_one_half = run.evaluate()["eval_f1"]
+    run.train()
+    assert hf_ner.load(tmp_path).model.config.tuned_threshold < 0.5
+    assert run.scores["validation"]["f1"] > at_one_half
+
+
+def test_a_pointer_that_never_wants_to_stop_still_ends(encoder):
+    model = scrambled(BertPointerForNestedNER, encoder, overlap="crossing", max_span_width=2)
+    model.config.training_data = {"shared_spans": True}
+    model.head.stop.bias.data.fill_(1e3)
+    found = triples(model.predict("a b c"))
+    assert len(found) == len(set(found)) >= 3
+
+
+def test_the_pointer_is_a_distribution_over_sets_of_entities(encoder):
+    model = scrambled(BertPointerForNestedNER, encoder).eval()
+    for weight in model.head.parameters():
+        weight.data /= 4
+    features, mask = torch.randn(1, 2, 64), torch.ones(1, 2, dtype=torch.bool)
+    candidates = [(0, start, end, label) for start, end in ((0, 2), (0, 1), (1, 2)) for label in (0, 1)]
+    subsets = [chosen for size in range(7) for chosen in itertools.combinations(candidates, size)]
+    targets = (model_span.Targets(torch.tensor(chosen, dtype=torch.long).view(-1, 4)) for chosen in subsets)
+    assert sum((-model.head.loss(features, mask, target)).exp().item() for target in targets) == pytest.approx(1, 1e-4)
+
+
+def test_inner_layers_inform_outer_ones(trained):
+    model = MODELS["layered"].from_pretrained(trained("layered"))
+    assert len(model.head.layers) == 2
+    before = model.predict("南京大学")[0]
+    model.head.layers[1].classifier.bias.data[0] += 100
+    (after,) = model.predict("南京大学")
+    assert after["word"] == before["word"]
+    assert after["score"] != before["score"]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_overlap_and_depth_match_their_definitions(seed):
+    chance = random.Random(seed)
+    ranges = sorted((sorted(chance.sample(range(12), 2)) for _ in range(chance.randint(1, 4))), key=lambda r: (r[0], -r[1]))
+    pairs = [(a, b) for a, b in itertools.combinations(ranges, 2) if b[0] < a[1]]
+    assert overlap_of(ranges) == ("crossing" if any(b[1] > a[1] for a, b in pairs) else "nested" if pairs else "flat")
+    assert max(depths(ranges)) + 1 == max(sum(start <= word < end for start, end in ranges) for word in range(12))

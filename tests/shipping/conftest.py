@@ -1,0 +1,29 @@
+import threading
+
+import pytest
+from huggingface_hub import constants
+
+from tests.shipping.hub_server import TOKEN, Hub
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    """A logged-in client, in this process and its children, that talks to a stand-in for the Hub."""
+    server = Hub()
+    threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01}, daemon=True).start()
+    home = tmp_path / "hf-home"
+    settings = {"HF_ENDPOINT": server.url, "HF_TOKEN": TOKEN, "HF_HOME": home, "HF_HUB_DISABLE_XET": 1}
+    for name, value in settings.items():
+        monkeypatch.setenv(name, str(value))
+    for name, value in {
+        "ENDPOINT": server.url,
+        "HUGGINGFACE_CO_URL_TEMPLATE": server.url + "/{repo_id}/resolve/{revision}/{filename}",
+        "HF_HUB_CACHE": str(home / "hub"),
+        "HF_TOKEN_PATH": str(home / "token"),
+        "HF_HUB_DISABLE_XET": True,
+        "HF_HUB_OFFLINE": False,
+    }.items():
+        monkeypatch.setattr(constants, name, value)
+    yield server
+    server.shutdown()
+    server.server_close()

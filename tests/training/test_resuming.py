@@ -1,0 +1,137 @@
+import errno
+import shutil
+
+import pytest
+import torch
+from transformers import TrainerCallback
+
+import hf_ner
+from hf_ner import NerError
+from hf_ner.training import resumable
+from tests import tiny
+
+EPOCHS, STEPS_PER_EPOCH = 3, 3
+
+
+class Killed(BaseException):
+    pass
+
+
+class At(TrainerCallback):
+    def __init__(self, step, action):
+        self.step, self.action = step, action
+
+    def on_step_begin(self, args, state, control, model, **kwargs):
+        if state.global_step == self.step:
+            self.action(model)
+
+
+def throw(error):
+    def action(*args, **kwargs):
+        raise error
+
+    return action
+
+
+def start(encoder, folder, data=None, **arguments):
+    validation = tiny.dataset(*tiny.sentences("crf"))
+    settings = {"num_train_epochs": EPOCHS, "per_device_train_batch_size": 3, "learning_rate": 1e-2} | arguments
+    return tiny.trainer("crf", encoder, folder, data, validation, **settings)
+
+
+def killed_at(step, encoder, folder, **arguments):
+    run = start(encoder, folder, **arguments)
+    run.add_callback(At(step, throw(Killed)))
+    with pytest.raises(Killed):
+        run.train()
+
+
+def finish(encoder, folder, **arguments):
+    """The weights that the run ends with, and how many steps that took."""
+    run, steps = start(encoder, folder, **arguments), []
+    run.model.register_forward_hook(lambda *_: steps.append(1))
+    run.train()
+    return (folder / "model.safetensors").read_bytes(), len(steps)
+
+
+@pytest.fixture(scope="module")
+def uninterrupted(encoder, tmp_path_factory):
+    return finish(encoder, tmp_path_factory.mktemp("whole"))[0]
+
+
+@pytest.mark.parametrize(
+    ("step", "arguments", "steps_left"),
+    [(1, {}, 9), (4, {}, 6), (5, {"save_steps": 2}, 5), (3, {"save_steps": 1}, 6), (8, {"save_steps": 2}, 1)],
+)
+def test_a_killed_run_ends_with_the_same_weights(encoder, tmp_path, uninterrupted, step, arguments, steps_left):
+    killed_at(step, encoder, tmp_path, **arguments)
+    assert not (tmp_path / "config.json").exists()
+    assert finish(encoder, tmp_path, **arguments) == (uninterrupted, steps_left)
+    assert [path for path in tmp_path.iterdir() if path.is_dir()] == []
+
+
+def test_a_kill_in_the_middle_of_a_save(encoder, tmp_path, uninterrupted, monkeypatch):
+    run = start(encoder, tmp_path)
+    run.add_callback(At(4, lambda _: monkeypatch.setattr(resumable, "write_manifest", throw(Killed))))
+    with pytest.raises(Killed):
+        run.train()
+    monkeypatch.undo()
+    assert [path.name for path in tmp_path.glob("checkpoint-*")] == ["checkpoint-3"]
+    assert finish(encoder, tmp_path) == (uninterrupted, 6)
+
+
+@pytest.mark.parametrize("arguments", [{}, {"max_steps": 7}])
+def test_a_kill_after_the_last_step(encoder, tmp_path, monkeypatch, arguments):
+    expected, _ = finish(encoder, tmp_path / "whole", **arguments)
+    run = start(encoder, tmp_path / "killed", **arguments)
+    monkeypatch.setattr(run, "create_model_card", throw(Killed))
+    with pytest.raises(Killed):
+        run.train()
+    assert finish(encoder, tmp_path / "killed", **arguments) == (expected, 0)
+
+
+def test_a_damaged_checkpoint_is_passed_over_in_a_moved_folder(encoder, tmp_path, uninterrupted):
+    killed_at(7, encoder, tmp_path / "first")
+    folder = shutil.move(tmp_path / "first", tmp_path / "moved")
+    (folder / "checkpoint-6" / "optimizer.pt").write_bytes(b"cut")
+    assert finish(encoder, folder) == (uninterrupted, 6)
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"data": tiny.dataset(*tiny.sentences("crf")[:-1])}, "other train data"),
+        ({"data": tiny.dataset("[Oslo|CITY]")}, "labels"),
+        ({"learning_rate": 1e-5}, "other learning_rate"),
+    ],
+)
+def test_another_run_may_not_resume(encoder, tmp_path, change, reason):
+    killed_at(4, encoder, tmp_path)
+    with pytest.raises(NerError, match=reason):
+        start(encoder, tmp_path, **change).train()
+    assert (tmp_path / "checkpoint-3").exists()
+    assert start(encoder, tmp_path, **change, overwrite_output_dir=True, max_steps=1).train().global_step == 1
+
+
+def test_another_encoder_may_not_resume(encoder, trained, tmp_path):
+    killed_at(4, encoder, tmp_path)
+    with pytest.raises(NerError, match="other encoder"):
+        start(trained(), tmp_path).train()
+
+
+def test_a_nan_loss_stops_and_keeps_the_best_checkpoint(encoder, tmp_path):
+    run = start(encoder, tmp_path)
+    run.add_callback(At(4, lambda model: model.head.classifier.bias.data.fill_(torch.nan)))
+    with pytest.raises(NerError, match=r"NaN or infinite at step 5.*checkpoint-3"):
+        run.train()
+    assert hf_ner.load(tmp_path / "checkpoint-3").model.head.classifier.bias.isfinite().all()
+
+
+def test_a_full_disk_stops_and_keeps_the_best_checkpoint(encoder, tmp_path, uninterrupted, monkeypatch):
+    run = start(encoder, tmp_path)
+    run.add_callback(At(4, lambda _: monkeypatch.setattr(torch, "save", throw(OSError(errno.ENOSPC, "No space")))))
+    with pytest.raises(NerError, match="is the disk full"):
+        run.train()
+    monkeypatch.undo()
+    assert [path.name for path in tmp_path.iterdir()] == ["checkpoint-3"]
+    assert finish(encoder, tmp_path) == (uninterrupted, 6)

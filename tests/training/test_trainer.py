@@ -1,0 +1,207 @@
+import json
+import logging
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from datasets import ClassLabel, Dataset, Features, List, Value
+from transformers import AutoTokenizer, TrainerCallback, TrainingArguments
+
+import hf_ner
+from hf_ner import BertCrfForTokenClassification, NerError, NerTrainer, NerTrainingArguments
+from hf_ner.training.batching import SimilarLengthSampler
+from tests import tiny
+
+
+@pytest.fixture(scope="module")
+def steady_encoder(tmp_path_factory):
+    return tiny.save_encoder(tmp_path_factory.mktemp("steady"), hidden_dropout_prob=0, attention_probs_dropout_prob=0)
+
+
+@pytest.mark.parametrize("head", tiny.HEADS)
+def test_accumulation_gives_the_gradient_of_the_whole_batch(head, steady_encoder, tmp_path):
+    def gradients(size, steps):
+        arguments = {"per_device_train_batch_size": size, "gradient_accumulation_steps": steps, "max_grad_norm": 0}
+        run = tiny.trainer(head, steady_encoder, tmp_path / str(size), options={"dropout": 0}, max_steps=1, **arguments)
+        run.add_callback(recorder := tiny.Gradients())
+        run.train()
+        return recorder.values
+
+    torch.testing.assert_close(gradients(4, 1), gradients(2, 2))
+
+
+def test_learning_rates_and_decay(encoder, tmp_path):
+    rates = {"learning_rate": 1e-4, "layerwise_lr_decay": 0.5, "head_lr_multiplier": 10, "transition_lr_multiplier": 50}
+    run = tiny.trainer("crf", encoder, tmp_path, weight_decay=0.1, **rates)
+    groups = {id(weight): group for group in run.create_optimizer().param_groups for weight in group["params"]}
+    found = {name: (groups[id(w)]["lr"], groups[id(w)]["weight_decay"]) for name, w in run.model.named_parameters()}
+    expected = {
+        "encoder.embeddings.word_embeddings.weight": (2.5e-5, 0.1),
+        "encoder.encoder.layer.0.output.dense.weight": (5e-5, 0.1),
+        "encoder.encoder.layer.1.output.dense.weight": (1e-4, 0.1),
+        "encoder.encoder.layer.1.output.dense.bias": (1e-4, 0),
+        "encoder.encoder.layer.1.output.LayerNorm.weight": (1e-4, 0),
+        "head.classifier.weight": (1e-3, 0.1),
+        "head.crf.transitions": (5e-3, 0),
+    }
+    for name, values in expected.items():
+        assert found[name] == pytest.approx(values), name
+
+
+def test_training_only_the_used_embeddings_changes_nothing(encoder, tmp_path):
+    def weights(name, whole_table):
+        run = tiny.trainer("crf", encoder, tmp_path / name, max_steps=4, weight_decay=0)
+        if whole_table:
+            run.create_optimizer()
+        run.train()
+        assert type(run.model.get_input_embeddings()) is torch.nn.Embedding
+        return hf_ner.load(tmp_path / name).model.state_dict()
+
+    torch.testing.assert_close(weights("used", False), weights("whole", True), atol=1e-4, rtol=0)
+
+
+def test_the_same_seed_gives_the_same_model(encoder, tmp_path):
+    def weights(name, seed):
+        torch.manual_seed(len(name))
+        tiny.trainer("layered", encoder, tmp_path / name, max_steps=3, per_device_train_batch_size=4, seed=seed).train()
+        return (tmp_path / name / "model.safetensors").read_bytes()
+
+    assert weights("a", 1) == weights("bb", 1) != weights("c", 2)
+
+
+def test_batches_are_shuffled_and_of_similar_length():
+    lengths = np.random.default_rng(0).integers(1, 100, 1003)
+    sampler = SimilarLengthSampler(lengths, step_size=10, seed=1)
+    first = list(sampler)
+    sampler.epoch = 1
+    assert sorted(first) == sorted(sampler) == list(range(1003))
+    assert len({frozenset(step) for order in (first, list(sampler)) for step in np.reshape(order[:1000], (100, 10))}) > 190
+    steps = lengths[first[:1000]].reshape(100, 10)
+    assert steps.max(1).sum() * 10 < 1.05 * steps.sum()
+    assert abs(np.corrcoef(steps.mean(1), np.arange(100))[0, 1]) < 0.3
+
+
+def test_stopping_early_keeps_the_best_model(encoder, tmp_path, monkeypatch):
+    data = tiny.dataset(*tiny.sentences("crf"))
+    run = tiny.trainer("crf", encoder, tmp_path, data, data, num_train_epochs=10, early_stopping_patience=2)
+    scripted, seen, real = iter([0, 0, 0, 0.5, 0.4, 0.3, 0.5]), [], run._score
+
+    def score(dataset):
+        seen.append(run.model.head.classifier.weight.clone())
+        return real(dataset) | {"f1": next(scripted)}
+
+    monkeypatch.setattr(run, "_score", score)
+    assert run.train().global_step == 6
+    assert torch.equal(hf_ner.load(tmp_path).model.head.classifier.weight, seen[3])
+    assert not torch.equal(seen[3], seen[5])
+
+
+def test_entities_past_the_window_are_trained_on_and_counted(encoder, tmp_path):
+    data = tiny.dataset("x " * 100 + "[Oslo|LOC] x [New York|LOC]" + " x" * 50)
+    run = tiny.trainer("crf", encoder, tmp_path, data, data, max_steps=60, eval_strategy="no", save_strategy="no")
+    run.train()
+    assert run.model.config.observed.words == 154
+    assert (run.scores["validation"]["support"], run.scores["validation"]["f1"]) == (2, 1)
+    output = run.predict(data)
+    assert output.predictions == output.label_ids
+
+
+@pytest.mark.parametrize(
+    ("marked", "rule"),
+    [
+        (["from [1990|DATE]-[1995|DATE]"], "words"),
+        (["[iPhone|BRAND][15Pro|MODEL] [256G|SIZE]多少钱"], "shapes"),
+        (["[acme|ORG]corp"], "characters"),
+        (["we met in [Oslo|LOC]"] * 99 + ["[acme|ORG]corp"], "words"),
+    ],
+)
+def test_the_word_rule_follows_the_gold_boundaries(encoder, tmp_path, caplog, marked, rule):
+    config = tiny.trainer("crf", encoder, tmp_path, tiny.dataset(*marked)).model.config
+    assert config.word_rule == rule
+    assert sum(config.observed.label_counts.values()) == "".join(marked).count("|")
+    assert ("1 training entities start or end inside a word" in caplog.text) == (len(marked) == 100)
+
+
+@pytest.mark.parametrize(
+    ("tokens", "tags", "rule"),
+    [(["我", "住在", "北京市", "1995", "年"], [0, 0, 1, 0, 0], "words"), ([*"京1995年"], [1, 0, 0, 0, 0, 0], "characters")],
+)
+def test_tokens_and_tags_train_a_model_for_raw_text(encoder, tmp_path, tokens, tags, rule):
+    features = Features(tokens=List(Value("string")), ner_tags=List(ClassLabel(names=["O", "B-LOC", "I-LOC"])))
+    data = Dataset.from_dict({"tokens": [tokens], "ner_tags": [tags]}, features)
+    tiny.trainer("crf", encoder, tmp_path, data, max_steps=30, save_strategy="no").train()
+    ner = hf_ner.load(tmp_path)
+    assert ner.model.config.word_rule == rule
+    assert [entity["word"] for entity in ner("".join(tokens))] == [tokens[tags.index(1)]]
+
+
+@pytest.mark.parametrize("head", tiny.FLAT_HEADS)
+def test_a_flat_model_refuses_overlapping_entities(encoder, tmp_path, head):
+    with pytest.raises(NerError, match=r"3 training entities overlap.*--model span.*--flatten outer"):
+        tiny.trainer(head, encoder, tmp_path, tiny.dataset(*tiny.sentences("span")))
+
+
+@pytest.mark.parametrize(("flatten", "kept"), [("outer", "ORG"), ("inner", "LOC")])
+def test_flattening(encoder, tmp_path, caplog, flatten, kept):
+    run = tiny.trainer("crf", encoder, tmp_path, tiny.dataset("[[南京|LOC]大学|ORG]"), flatten=flatten)
+    assert run.model.config.observed.label_counts == {kept: 1}
+    assert "leaves 1 entities out" in caplog.text
+
+
+def test_prepared_rows_are_cached_until_the_data_or_tokenizer_changes(encoder, tmp_path):
+    def cache_file(encoder, text):
+        (tmp_path / "train.jsonl").write_text(json.dumps(tiny.example(text)))
+        data = hf_ner.load_ner_dataset(train=tmp_path / "train.jsonl")["train"]
+        (file,) = tiny.trainer("crf", encoder, tmp_path / "out", data).train_dataset.cache_files
+        return file["filename"]
+
+    cased = shutil.copytree(encoder, tmp_path / "cased")
+    AutoTokenizer.from_pretrained(encoder, do_lower_case=False).save_pretrained(cased)
+    first = cache_file(encoder, "in [Oslo|LOC]")
+    assert cache_file(encoder, "in [Oslo|LOC]") == first
+    assert len({first, cache_file(encoder, "in [Lima|LOC]"), cache_file(cased, "in [Oslo|LOC]")}) == 3
+
+
+def test_an_earlier_model_is_not_overwritten_unasked(encoder, tmp_path):
+    tiny.trainer("crf", encoder, tmp_path, max_steps=1).train()
+    with pytest.raises(NerError, match="already holds a model"):
+        tiny.trainer("span", encoder, tmp_path, max_steps=1).train()
+    tiny.trainer("span", encoder, tmp_path, max_steps=1, overwrite_output_dir=True).train()
+    assert hf_ner.load(tmp_path).model.config.model_type == "hf-ner-span"
+    assert {path.suffix for path in tmp_path.iterdir()} == {".json", ".md", ".py", ".safetensors"}
+
+
+@pytest.mark.parametrize(
+    "arguments", [{"bf16": True}, {"activation_checkpointing": True}, {"dataloader_num_workers": 1}], ids=str
+)
+@pytest.mark.parametrize("head", ["crf", "span"])
+def test_stock_options_work(encoder, tmp_path, head, arguments):
+    run = tiny.trainer(head, encoder, tmp_path, max_steps=6, logging_steps=1, save_strategy="no", **arguments)
+    run.train()
+    losses = [entry["loss"] for entry in run.state.log_history if "loss" in entry]
+    assert losses[-1] < losses[0]
+    assert run.model.encoder.is_activation_checkpointing == ("activation_checkpointing" in arguments)
+
+
+def test_open_settings_are_filled_in_on_a_copy(encoder, tmp_path, caplog):
+    caplog.set_level(logging.INFO)
+    model = BertCrfForTokenClassification.from_encoder_pretrained(encoder, labels=["LOC"])
+    args = NerTrainingArguments(tmp_path)
+    run = NerTrainer(model, args, train_dataset=tiny.dataset("in [Oslo|LOC]"))
+    assert (run.args.learning_rate, run.args.num_train_epochs) == (1e-3, 20)
+    assert (args.learning_rate, args.num_train_epochs) == (None, None)
+
+
+@pytest.mark.parametrize(
+    ("marked", "make_args", "message"),
+    [
+        ("[Ada|PER]", NerTrainingArguments, "types that the model lacks: PER"),
+        ("Nothing", NerTrainingArguments, "no entities"),
+        ("[Oslo|LOC]", TrainingArguments, "takes NerTrainingArguments"),
+    ],
+)
+def test_mistakes(encoder, tmp_path, marked, make_args, message):
+    model = BertCrfForTokenClassification.from_encoder_pretrained(encoder, labels=["LOC"])
+    with pytest.raises(NerError, match=message):
+        NerTrainer(model, make_args(str(tmp_path)), train_dataset=tiny.dataset(marked))
