@@ -1,0 +1,75 @@
+"""Runs the `python` and `bash` blocks of each page in order, with tiny models in place of the Hub's.
+
+`sh` blocks install, launch or benchmark; other tests and the scripts themselves cover those.
+"""
+
+import io
+import json
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from transformers import AutoTokenizer, BertForTokenClassification
+
+import hf_ner
+from tests import tiny
+from tests.shipping.conftest import hub  # noqa: F401
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.fixture(scope="module")
+def stock(trained, tmp_path_factory):
+    """The overfitted softmax model as a stock checkpoint."""
+    ours, folder = hf_ner.load(trained("softmax")).model, tmp_path_factory.mktemp("stock")
+    ours.encoder.config.update({"id2label": ours.config.id2label, "label2id": ours.config.label2id})
+    model = BertForTokenClassification(ours.encoder.config)
+    model.bert, model.classifier = ours.encoder, ours.head.classifier
+    model.save_pretrained(folder)
+    AutoTokenizer.from_pretrained(trained("softmax")).save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture
+def workspace(tmp_path, monkeypatch, trained, cli):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(trained(), "out")
+    rows = [tiny.example(marked) for marked in tiny.sentences("crf")[:4]]
+    Path("export.json").write_text(json.dumps(rows))
+    for name in ("train", "dev", "test"):
+        assert cli("convert", "export.json", "--to", "conll", "-o", f"{name}.conll")[0] == 0
+
+
+def run_command(line, cli, monkeypatch):
+    """`hf-ner` runs in this process, which has torch imported already. The shell does the rest."""
+    before, found, command = line.partition("hf-ner ")
+    if not found or before:
+        output = subprocess.run(before.rstrip(" |"), shell=True, check=True, capture_output=True).stdout
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(output)))
+    if found:
+        command, _, target = command.partition(" > ")
+        status, output, errors = cli(*shlex.split(command, comments=True))
+        assert status == 0, f"{line}\n{errors}"
+        if target:
+            Path(target).write_text(output)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.usefixtures("workspace", "hub")
+def test_examples_run_and_links_lead_somewhere(page, encoder, stock, cli, monkeypatch):
+    text = page.read_text(encoding="utf-8")
+    for target in re.findall(r"\]\((?!https?:)([^)#]+)", text):
+        assert (page.parent / target).exists(), target
+    text = text.replace("google-bert/bert-base-cased", encoder).replace("dslim/bert-base-NER", stock)
+    names = {}
+    for language, code in re.findall(r"^```(python|bash)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
+        if language == "python":
+            exec(compile(code, page.name, "exec"), names)
+        else:
+            for line in code.replace("\\\n", " ").splitlines():
+                run_command(line, cli, monkeypatch)
