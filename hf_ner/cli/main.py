@@ -7,8 +7,8 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from hf_ner import __version__
 from hf_ner.modeling.errors import NerError
+from hf_ner.version import __version__
 
 # Each is a module of this package with `add_arguments(parser)` and `run(args)`. One that parses its own
 # flags sets a default for `words`, and gets them there.
@@ -19,6 +19,7 @@ COMMANDS = {
     "score": "score a file of predictions against gold labels",
     "inspect": "describe labelled text and list its problems",
     "convert": "rewrite labelled text as JSONL, CoNLL or brat",
+    "export": "write a model as ONNX, for fast prediction on CPUs",
     "push": "upload a model to the Hugging Face Hub",
 }
 USER_ERROR, INTERRUPTED, BROKEN_PIPE = 2, 130, 141

@@ -1,1 +1,1 @@
-"""Getting a trained model to its users: the card and the Hub."""
+"""Getting a model to its users: loading any kind of checkpoint, and exporting to ONNX."""

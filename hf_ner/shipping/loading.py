@@ -1,6 +1,7 @@
 """Opening any kind of saved model as the same callable."""
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
 from transformers import CONFIG_MAPPING, AutoModelForTokenClassification
@@ -9,18 +10,35 @@ from hf_ner.modeling.configuration import MODEL_TYPE_PREFIX
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.loading import download_options, read_config
 from hf_ner.modeling.pipeline import NerPipeline
+from hf_ner.shipping.onnx_model import OnnxModel, is_export
+from hf_ner.shipping.stock_head import StockConfig
+from hf_ner.shipping.stock_model import StockModel
+from hf_ner.shipping.stock_pipeline import StockPipeline
 
 
 def load(name: str | os.PathLike[str], **options: Any) -> NerPipeline:
-    """The pipeline for a model's folder or Hub name. It never runs code that came with the model.
+    """The pipeline for a model's folder or Hub name: one of ours, an ONNX export or a stock token classifier.
 
-    `options` are those of the pipeline, such as `device` and `min_score`, and of the download, such as `revision`.
+    It never runs code that came with the model. `options` are those of the pipeline, such as `device` and
+    `min_score`, and of the download, such as `revision`.
     """
     download = download_options(options)
-    model_type = read_config(name, **download)["model_type"]
+    options = {key: value for key, value in options.items() if key not in download}
+    saved = read_config(name, **download)
+    if is_export(saved):
+        if (device := options.get("device")) is not None and str(device).split(":")[0] not in ("cpu", "-1"):
+            raise NerError(f"{name} is an ONNX export, which runs on the CPU. On {device}, use the original model.")
+        options["device"] = "cpu"
+    model = _load_model(name, saved, download)
+    return (StockPipeline if isinstance(model.config, StockConfig) else NerPipeline)(model, **options)
+
+
+def _load_model(name: str | os.PathLike[str], saved: Mapping[str, Any], download: Mapping[str, Any]) -> Any:
+    model_type = saved["model_type"]
+    if is_export(saved):
+        return OnnxModel.from_pretrained(name, **download)
     if not model_type.startswith(MODEL_TYPE_PREFIX):
-        raise NerError(f"{name} is not an hf-ner model.")
+        return StockModel.from_pretrained(name, **download)
     if model_type not in CONFIG_MAPPING:
         raise NerError(f"{name} is a kind of model, {model_type}, that this version does not know. Upgrade hf-ner.")
-    model = AutoModelForTokenClassification.from_pretrained(name, trust_remote_code=False, **download)
-    return NerPipeline(model, **{key: value for key, value in options.items() if key not in download})
+    return AutoModelForTokenClassification.from_pretrained(name, trust_remote_code=False, **download)

@@ -1,0 +1,214 @@
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+from unittest.mock import Mock
+
+import pytest
+import torch
+from transformers import pipeline
+
+import hf_ner
+from hf_ner import NerError
+from hf_ner.modeling import hub
+from hf_ner.modeling.models import MODELS
+from hf_ner.shipping import onnx_graph, onnx_int8
+from hf_ner.shipping.export import export_onnx
+from tests import tiny
+from tests.shipping.test_stock import batch_features, save_stock
+
+TEXTS = ["Oslo", "x " * 16 + "Zqk", "Ada Lovelace left Zqkw for New York. " * 12, "我住在北京市。", ""]
+
+
+@pytest.fixture(scope="module")
+def validation(tmp_path_factory):
+    path = tmp_path_factory.mktemp("data") / "validation.jsonl"
+    path.write_text("".join(json.dumps(tiny.example(sentence)) + "\n" for sentence in tiny.sentences("crf")))
+    return path
+
+
+@pytest.fixture(scope="module")
+def exported(trained, validation, tmp_path_factory):
+    """An int8 export. Tests share it, and must not change it."""
+    out = tmp_path_factory.mktemp("exported") / "onnx"
+    export_onnx(trained(), out, int8=True, validation=validation)
+    return out
+
+
+@pytest.fixture(scope="module")
+def graph_file(trained, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("graph")
+    onnx_graph.save_graph(onnx_graph.trace(hf_ner.load(trained()).model), folder)
+    return folder / "model.onnx"
+
+
+@pytest.fixture
+def traced_once(graph_file, monkeypatch):
+    """Tracing is the slow step, and gives the same graph of the trained model every time."""
+    monkeypatch.setattr(onnx_graph, "trace", lambda model: onnx_graph.ir.load(graph_file))
+
+
+def assert_same_entities(found, expected, tolerance=1e-3):
+    assert any(expected)
+    assert list(map(tiny.triples, found)) == list(map(tiny.triples, expected))
+    scores = [[entity["score"] for entities in result for entity in entities] for result in (found, expected)]
+    assert scores[0] == pytest.approx(scores[1], abs=tolerance)
+
+
+SETTINGS = {"softmax": {"pooling": "mean"}, "span": {"pooling": "last"}, "layered": {"mixed_layers": 2}}
+
+
+@pytest.mark.parametrize("head", [*tiny.HEADS, "stock"])
+def test_an_export_is_its_original_at_any_length_and_batch_size(head, tmp_path):
+    encoder = tiny.save_encoder(tmp_path / "encoder", num_hidden_layers=2 if head == "layered" else 1)
+    if head == "stock":
+        # Rotary positions, and a sliding window that is wider than the traced batch.
+        settings = {"cls_token_id": 2, "sep_token_id": 3, "num_hidden_layers": 2, "local_attention": 16}
+        save_stock(tmp_path / "model", encoder, model_type="modernbert", initializer_range=0.2, **settings)
+    else:
+        model = MODELS[head].from_encoder_pretrained(encoder, labels=["a-b", "a-c", "d"], **SETTINGS.get(head, {}))
+        for name, weight in model.named_parameters():
+            if not name.startswith("encoder."):
+                torch.nn.init.normal_(weight, std=0.2)
+        model.save_pretrained(tmp_path / "model")
+    export_onnx(tmp_path / "model", tmp_path / "onnx")
+    expected, ner = hf_ner.load(tmp_path / "model")(TEXTS), hf_ner.load(tmp_path / "onnx")
+    assert_same_entities(ner(TEXTS), expected)
+    assert_same_entities(ner(TEXTS, batch_size=1), expected)
+    assert not [file.name for file in (tmp_path / "onnx").iterdir() if os.fsencode(tmp_path) in file.read_bytes()]
+
+
+def test_int8_is_smaller_and_finds_the_same(trained, exported, graph_file):
+    texts = [tiny.example(sentence)["text"] for sentence in tiny.sentences("crf")]
+    assert_same_entities(hf_ner.load(exported)(texts), hf_ner.load(trained())(texts), tolerance=0.02)
+    assert (exported / "model.onnx").stat().st_size < 0.6 * graph_file.stat().st_size
+
+
+def test_int8_does_not_depend_on_the_batch(exported):
+    model, texts = hf_ner.load(exported).model, ["Oslo", "Ada Lovelace left Acme for New York."]
+    alone = torch.cat([batch_features(model, [text]) for text in texts])
+    torch.testing.assert_close(batch_features(model, texts), alone, atol=1e-4, rtol=0)
+
+
+def test_the_folder_holds_no_local_path_and_no_pickle(trained, exported):
+    assert {file.suffix for file in exported.iterdir()} == {".json", ".md", ".onnx", ".safetensors"}
+    contents = b"".join(file.read_bytes() for file in exported.iterdir())
+    for path in (Path(trained()).parent, Path(hf_ner.__file__).parent, Path(torch.__file__).parents[1]):
+        assert os.fsencode(path) not in contents
+
+
+def test_commands(trained, validation, traced_once, cli, tmp_path):
+    status, output, _ = cli("export", trained(), tmp_path / "onnx", "--int8", "--validation", validation)
+    assert status == 0 and "100.00 for the original and 100.00 for the export" in output
+    assert json.loads(cli("evaluate", tmp_path / "onnx", validation, "--json")[1])["f1"] == 1
+    record = json.loads(cli("predict", tmp_path / "onnx", "--text", "We met in Oslo")[1])
+    assert tiny.triples(record["entities"]) == [(10, 14, "LOC")]
+
+
+def test_a_ruined_export_is_refused_and_the_earlier_one_stays(trained, exported, traced_once, tmp_path, monkeypatch):
+    out = shutil.copytree(exported, tmp_path / "onnx")
+    rounded = onnx_int8._rounded
+    monkeypatch.setattr(onnx_int8, "_rounded", lambda matrix, **options: rounded(0 * matrix, **options))
+    data = tiny.dataset("We met in [Oslo|LOC]")
+    with pytest.raises(NerError, match=r"100\.00 for the original and 0\.00 for the export"):
+        export_onnx(trained(), out, int8=True, validation=data, overwrite=True)
+    assert list(tmp_path.iterdir()) == [out]
+    assert (out / "model.onnx").read_bytes() == (exported / "model.onnx").read_bytes()
+
+
+def test_a_graph_that_is_unlike_the_model_is_refused(trained, traced_once, tmp_path):
+    model = hf_ner.load(trained()).model
+    model.config.pooling = "last"
+    model.save_pretrained(tmp_path / "model")
+    with pytest.raises(NerError, match="not like the original"):
+        export_onnx(tmp_path / "model", tmp_path / "onnx")
+    assert [file.name for file in tmp_path.iterdir()] == ["model"]
+
+
+def test_int8_needs_data_that_proves_something(trained, tmp_path):
+    with pytest.raises(NerError, match="--validation"):
+        export_onnx(trained(), tmp_path / "onnx", int8=True)
+    with pytest.raises(NerError, match="prove nothing"):
+        export_onnx(trained(), tmp_path / "onnx", int8=True, validation=tiny.dataset("[Nothing|THING] here."))
+    assert not list(tmp_path.iterdir())
+
+
+def test_only_an_export_is_overwritten_and_only_on_request(trained, exported, traced_once, tmp_path):
+    out = shutil.copytree(exported, tmp_path / "onnx")
+    with pytest.raises(NerError, match="--overwrite"):
+        export_onnx(trained(), out)
+    model = shutil.copytree(trained(), tmp_path / "model")
+    with pytest.raises(NerError, match="not an ONNX export"):
+        export_onnx(model, model, overwrite=True)
+    (out / "notes.txt").touch()
+    with pytest.raises(NerError, match=r"would delete notes\.txt"):
+        export_onnx(trained(), out, overwrite=True)
+    (out / "notes.txt").unlink()
+    export_onnx(trained(), out, overwrite=True)
+    assert json.loads((out / "config.json").read_text())["precision"] == "fp32"
+    assert sorted(tmp_path.iterdir()) == [model, out]
+
+
+def test_weights_too_large_for_one_file_load_from_the_hubs_cache(trained, traced_once, tmp_path, monkeypatch):
+    monkeypatch.setattr(onnx_graph, "_MAX_INLINE_BYTES", 0)
+    export_onnx(trained(), tmp_path / "blobs")
+    assert (tmp_path / "blobs" / "model.onnx.data").stat().st_size
+    # The cache links each name in a snapshot to a blob with another name.
+    (tmp_path / "snapshot").mkdir()
+    for number, file in enumerate(sorted((tmp_path / "blobs").iterdir())):
+        (tmp_path / "snapshot" / file.name).symlink_to(file.rename(file.with_name(str(number))))
+    assert_same_entities(hf_ner.load(tmp_path / "snapshot")(TEXTS), hf_ner.load(trained())(TEXTS))
+
+
+def test_push_uploads_the_export_and_nothing_beside_it(exported, cli, tmp_path, monkeypatch):
+    (shutil.copytree(exported, tmp_path / "onnx") / "private.txt").touch()
+    api = Mock(upload_folder=lambda folder_path, **options: shutil.copytree(folder_path, tmp_path / "hub"))
+    monkeypatch.setattr(hub, "HfApi", lambda token: api)
+    monkeypatch.setattr(hub, "create_repo", lambda repo_id, **options: repo_id)
+    monkeypatch.setattr(hub, "_card_on_hub", lambda *arguments: None)
+    assert cli("push", tmp_path / "onnx", "me/model")[0] == 0
+    contents = [{file.name: file.read_bytes() for file in each.iterdir()} for each in (tmp_path / "hub", exported)]
+    assert contents[0] == contents[1]
+
+
+def test_threads_follow_torch(exported, monkeypatch):
+    ner = hf_ner.load(exported)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    batch_features(ner.model, ["Oslo"])
+    assert ner.model.session._session.get_session_options().intra_op_num_threads == 3
+
+
+def test_other_ways_in_say_what_to_do(exported, tmp_path):
+    with pytest.raises(ValueError, match=r"hf_ner\.load"):
+        pipeline("ner", model=str(exported))
+    with pytest.raises(NerError, match="runs on the CPU"):
+        hf_ner.load(exported, device="cuda")
+    with pytest.raises(NerError, match="already an ONNX export"):
+        export_onnx(exported, tmp_path / "again")
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("config.json", lambda data: json.dumps(json.loads(data) | {"format_version": 99}).encode(), "Upgrade"),
+        ("model.onnx", lambda data: data[:1000], "cannot open"),
+        ("head.safetensors", lambda data: data[:100], "damaged"),
+        ("model.onnx", None, "lacks model.onnx"),
+    ],
+)
+def test_a_damaged_export(exported, tmp_path, name, change, message):
+    file = shutil.copytree(exported, tmp_path / "onnx") / name
+    if change:
+        file.write_bytes(change(file.read_bytes()))
+    else:
+        file.unlink()
+    with pytest.raises(NerError, match=message):
+        hf_ner.load(file.parent)
+
+
+def test_a_missing_extra_names_the_install_command(trained, exported, cli, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    for words in (["export", trained(), tmp_path / "onnx"], ["predict", exported, "--text", "Oslo"]):
+        status, _, error = cli(*words)
+        assert status == 2 and 'pip install ".[onnx]"' in error
