@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from hf_ner.modeling.model_softmax import BertSoftmaxForTokenClassification
     from hf_ner.modeling.model_span import BertSpanForNestedNER
     from hf_ner.modeling.pipeline import NerPipeline
+    from hf_ner.shipping.export import export_onnx
     from hf_ner.shipping.loading import load
     from hf_ner.training.arguments import NerTrainingArguments
     from hf_ner.training.trainer import NerTrainer
@@ -41,6 +42,7 @@ _MODULES = {
     "NerTrainingArguments": "training.arguments",
     "SpanMetric": "evaluation.metric",
     "entity_labels": "data.dataset",
+    "export_onnx": "shipping.export",
     "highlight": "evaluation.highlight",
     "load": "shipping.loading",
     "load_ner_dataset": "data.dataset",

@@ -37,7 +37,7 @@ def test_the_quickstart_trains_outside_the_checkout(repository, encoder, tmp_pat
     if source == "wheel":
         run(*pip, "wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", tmp_path, repository)
         (requirement,) = tmp_path.glob("*.whl")
-        tracked = {name for name in run("git", "ls-files", "hf_ner", cwd=repository).split()}
+        tracked = set(run("git", "ls-files", "hf_ner", cwd=repository).split())
         assert tracked <= set(zipfile.ZipFile(requirement).namelist())
     site = tmp_path / "site"
     run(*pip, "install", "--no-deps", "--no-build-isolation", "--target", site, requirement)

@@ -1,4 +1,5 @@
 # For an encoder too large to train on one GPU: weights and optimizer state are sharded.
+# Add --activation_checkpointing to the training flags to save more.
 compute_environment: LOCAL_MACHINE
 distributed_type: FSDP
 mixed_precision: bf16
@@ -10,4 +11,3 @@ fsdp_config:
   fsdp_reshard_after_forward: true
   fsdp_state_dict_type: FULL_STATE_DICT
   fsdp_cpu_ram_efficient_loading: false
-  fsdp_activation_checkpointing: true

@@ -21,4 +21,6 @@ def run(args: argparse.Namespace) -> None:
     try:
         print(model.push_to_hub(args.repo, **options))
     except NerError as error:
+        if error.__cause__ is None:  # A refusal, not a failure of the Hub.
+            raise
         raise NerError(f"{error}\nTo try again: hf-ner push {args.model} {args.repo}") from error

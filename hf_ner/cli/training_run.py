@@ -12,8 +12,7 @@ import datasets
 from hf_ner.cli.reading import READ_FLAGS
 from hf_ner.cli.settings import Settings
 from hf_ner.data.dataset import entity_labels, load_ner_dataset
-from hf_ner.data.hierarchy import read_hierarchy
-from hf_ner.data.yaml_files import read_yaml_mapping
+from hf_ner.data.hierarchy import read_tree
 from hf_ner.evaluation.tables import format_table, type_table
 from hf_ner.modeling.configuration import option
 from hf_ner.modeling.errors import NerError
@@ -49,11 +48,10 @@ def train(settings: Settings) -> None:
         if value is None:
             raise NerError(f"--{name} is required.")
     if isinstance(path := options.get("hierarchy"), str):
-        read_hierarchy(path)  # Its errors name the file.
-        options["hierarchy"] = read_yaml_mapping(path)
+        options["hierarchy"] = read_tree(path)
     try:
         args = NerTrainingArguments(**({"hub_private_repo": False} if run.public else {}) | training)
-    except ValueError as error:
+    except (ValueError, ImportError) as error:
         raise NerError(str(error)) from error
     refuse_to_overwrite(args)
 

@@ -32,10 +32,11 @@ class Observed:
     overlap: Overlap = "flat"
     shared_spans: bool = False
 
-    def __add__(self, other: "Observed") -> "Observed":
+    def __or__(self, other: "Observed") -> "Observed":
+        """The most that either showed, so that seeing the same data twice changes nothing."""
         return Observed(
-            dict(Counter(self.label_counts) + Counter(other.label_counts)),
-            self.words + other.words,
+            dict(Counter(self.label_counts) | Counter(other.label_counts)),
+            max(self.words, other.words),
             max(self.longest_entity, other.longest_entity),
             max(self.depth, other.depth),
             max(self.overlap, other.overlap, key=OVERLAPS.index),
@@ -69,6 +70,9 @@ class NerConfig(PreTrainedConfig):
 
     pooling: Literal["first", "mean", "last"] = option("first", "Which of a word's subwords make its vector.")
     mixed_layers: int = option(1, "Learn a mix of this many of the encoder's last layers.", within=(1, 1000))
+    case_embedding: bool | None = option(
+        None, "Tell the encoder each word's letter case. By default, if its tokenizer lower-cases."
+    )
     dropout: float = option(0.1, "Dropout on word vectors.", within=(0, 1))
     word_rule: Literal["words", "shapes", "characters"] | None = option(
         None, "How text is split into words. By default, as the training data needs."
@@ -117,7 +121,7 @@ class NerConfig(PreTrainedConfig):
 
     def observe(self, observed: Observed) -> None:
         """Takes in new training data, on top of what the model was trained on before."""
-        self.training_data = asdict(self.observed + observed)
+        self.training_data = asdict(self.observed | observed)
 
     @classmethod
     def options(cls) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Drop-in subclasses of two layers that torch runs far under a CPU's speed."""
 
-
 from typing import Any
 
 import torch

@@ -29,8 +29,9 @@ def can_pack(encoder: Any) -> bool:
 
 
 def longest_window(encoder: Any, tokenizer: Any) -> int:
-    positions = getattr(encoder.config, "max_position_embeddings", tokenizer.model_max_length)
-    return min(positions - _first_position(encoder), tokenizer.model_max_length)
+    # An encoder with relative positions has no such setting, or a negative one.
+    positions = getattr(encoder.config, "max_position_embeddings", -1) - _first_position(encoder)
+    return min(positions, tokenizer.model_max_length) if positions > 0 else tokenizer.model_max_length
 
 
 def packed_inputs(encoder: Any, window_numbers: Tensor, position_ids: Tensor) -> dict[str, Tensor]:

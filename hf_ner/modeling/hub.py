@@ -43,7 +43,7 @@ def push_model(
     create_pr: bool = False,
     overwrite_card: bool = False,
 ) -> str:
-    """Uploads a fresh save of `model`, so that nothing that merely lies beside it can leak. Returns the commit's URL."""
+    """Uploads a fresh save of `model`, so that nothing that lies beside it can leak. Returns the commit's URL."""
     repo_id = create_repo(repo_id, private=private, token=token)
     api = HfApi(token=token)
     with tempfile.TemporaryDirectory() as folder:

@@ -12,20 +12,22 @@ from transformers import AutoModel, PreTrainedModel
 from transformers.utils import ModelOutput
 
 from .configuration import NerConfig, Observed
+from .cpu_layers import speed_up_on_cpu
 from .encoders import longest_window, packed_inputs, pool_words, prepare_encoder
 from .errors import NerError
 from .head import Head, Targets
 from .hub import push_model
-from .cpu_layers import speed_up_on_cpu
 from .loading import load_whole
 from .pipeline import NerPipeline
 from .saving import save_whole
 from .starting import copy_leading, load_starting_point, rename_bert_crf_weights
-from .subwords import SubwordSplitter
+from .subwords import CASE_STRIDE, CASES, SubwordSplitter
 from .windows import Windowing
 
 DEFAULT_ENCODER = "FacebookAI/xlm-roberta-base"
 DEFAULT_WINDOW_SIZE = 256
+# This share of training rows is read as if in lower case, so that the model still copes with text that is.
+_CASE_DROPOUT = 0.1
 
 
 @dataclass
@@ -53,6 +55,8 @@ class NerModel(PreTrainedModel):
         config._attn_implementation = config._attn_implementation or encoder.config._attn_implementation
         super().__init__(config)
         self.encoder = prepare_encoder(encoder)
+        width = self.get_input_embeddings().weight.shape[1]
+        self.case_vectors = nn.Parameter(torch.zeros(len(CASES), width)) if config.case_embedding else None
         self.layer_mix = self._new_layer_mix()
         self.dropout = nn.Dropout(config.dropout)
         self.head = self._new_head()
@@ -60,6 +64,8 @@ class NerModel(PreTrainedModel):
         self.card: str | None = None
         self.post_init()
         self.head.init_weights()
+        # `_embed` calls the embedding table from outside, so FSDP must not shard it as a unit of its own.
+        self._no_split_modules: set[str] = {name for name in self._no_split_modules if "Embeddings" not in name}
 
     @classmethod
     def from_encoder_pretrained(
@@ -85,7 +91,7 @@ class NerModel(PreTrainedModel):
         """The weights of a home-made `encoder` + linear layer + pytorch-crf model, whose outputs were `tags`."""
         tags = list(tags)
         scheme = "BIOES" if any(tag[:2] in ("E-", "L-") for tag in tags) else "BIO"
-        model = cls.from_encoder_pretrained(encoder, labels=tags, tag_scheme=scheme, **options)
+        model = cls.from_encoder_pretrained(encoder, labels=tags, tag_scheme=scheme, case_embedding=False, **options)
         model.load_state_dict(rename_bert_crf_weights(state_dict, tags, model))
         return model.eval()
 
@@ -144,11 +150,11 @@ class NerModel(PreTrainedModel):
         inputs = {"attention_mask": attention_mask}
         if position_ids is not None:
             inputs = packed_inputs(self.encoder, attention_mask, position_ids)
-        output = self.encoder(input_ids=input_ids, output_hidden_states=self.layer_mix is not None, **inputs)
+        output = self.encoder(**self._embed(input_ids), output_hidden_states=self.layer_mix is not None, **inputs)
         states = output.last_hidden_state.float()  # (rows, length, hidden)
         if self.layer_mix is not None:
             layers = torch.stack(output.hidden_states[-len(self.layer_mix) :]).float()
-            shares = self.layer_mix.softmax(0)[:, None, None, None]
+            shares = self.layer_mix.float().softmax(0)[:, None, None, None]
             states = (nn.functional.layer_norm(layers, states.shape[-1:]) * shares).sum(0)
         with torch.autocast(states.device.type, enabled=False):
             return self.head(self.dropout(pool_words(states, word_pieces, self.config.pooling)))
@@ -162,7 +168,7 @@ class NerModel(PreTrainedModel):
         if size > longest:
             raise NerError(f"window_size is {size}, but this encoder reads at most {longest} subwords at a time.")
         windowing = Windowing.for_tokenizer(self.tokenizer, size)
-        return SubwordSplitter(self.tokenizer, max_pieces=windowing.core), windowing
+        return SubwordSplitter(self.tokenizer, windowing.core, bool(self.config.case_embedding)), windowing
 
     def observe(self, observed: Observed) -> None:
         """Fits the settings that were left open to the training data, and grows the head if they call for it."""
@@ -179,6 +185,20 @@ class NerModel(PreTrainedModel):
 
     def resize_token_embeddings(self, *args: Any, **kwargs: Any) -> nn.Embedding:
         return self.encoder.resize_token_embeddings(*args, **kwargs)
+
+    def _embed(self, input_ids: Tensor) -> dict[str, Tensor]:
+        if self.case_vectors is None:
+            return {"input_ids": input_ids}
+        cases = input_ids // CASE_STRIDE  # (rows, length)
+        vectors = self.get_input_embeddings()(input_ids - cases * CASE_STRIDE)
+        if self.training and self.config.dropout:
+            cases = cases * (torch.rand(len(cases), 1, device=cases.device) >= _CASE_DROPOUT)
+        return {"inputs_embeds": vectors + nn.functional.embedding(cases, self.case_vectors).to(vectors.dtype)}
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Self:
+        """`model.half()` and its kin leave the head in fp32, as loading in half precision does."""
+        super()._apply(*args, **kwargs).head.float()
+        return self
 
     def _new_head(self) -> Head:
         head = self.head_class(self.config, self.config.encoder_config.hidden_size)

@@ -118,7 +118,7 @@ class PointerHead(Head):
         return gelu(table[torch.arange(len(spans)), widths - 1]) + self.label_vectors(labels)
 
     def _stop_logits(self, keys: Tensor, words: Tensor, states: Tensor, previous: Tensor) -> Tensor:
-        query = self.queries(states)[..., :self.size]
+        query = self.queries(states)[..., : self.size]
         return self.stop(gelu(keys + query + self.start_places(_place(words, previous))))[..., 0]
 
     def _entity_logits(
@@ -129,7 +129,7 @@ class PointerHead(Head):
         ends = starts[:, None] + torch.arange(1, width + 1, device=starts.device)  # (count, width)
         last_start, last_end, last_label = previous[:, :, None].unbind(1)  # each (count, 1)
         places = 3 * _place(starts, previous)[:, None] + (ends - last_end).sign() + 1
-        query = self.queries(states)[:, None, self.size:]
+        query = self.queries(states)[:, None, self.size :]
         logits = self.entity(gelu(self.spans.from_starts(parts, rows, starts, width) + query + self.end_places(places)))
 
         same_start = starts[:, None] == last_start

@@ -45,10 +45,14 @@ class NerPipeline(Pipeline):
     _load_processor = _load_image_processor = _load_video_processor = _load_feature_extractor = False
     _load_tokenizer = False
 
-    def __init__(self, model: Any, tokenizer: Any = None, task: str = "ner", half_precision: bool | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self, model: Any, tokenizer: Any = None, task: str = "ner", half_precision: bool | None = None, **kwargs: Any
+    ) -> None:
         if model.tokenizer is None:
             model.tokenizer = tokenizer
         kwargs.pop("local_files_only", None)
+        if isinstance(kwargs.get("device"), torch.device | str):
+            model.to(kwargs["device"])  # In a distributed run, `Pipeline` leaves a model where it is.
         super().__init__(model=model, tokenizer=model.tokenizer, task=task, **kwargs)
         self.subwords, windowing = model.text_encoding()
         self.runner = FeatureRunner(model, windowing, half_precision)
@@ -81,7 +85,10 @@ class NerPipeline(Pipeline):
         delimiter: str | None = None,
         min_score: float | None = None,
         stride: int | None = None,  # The stock pipeline's way to cover a long text, which here is always covered.
+        **unknown: Any,
     ) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+        if unknown:
+            raise NerError(f"The pipeline has no option {min(unknown)}. It reads texts of any length by itself.")
         strategy = aggregation_strategy and getattr(aggregation_strategy, "value", aggregation_strategy).lower()
         if strategy not in (None, *_STRATEGIES):
             raise NerError(f"aggregation_strategy must be one of {', '.join(_STRATEGIES)}, not {strategy!r}.")

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -20,6 +21,8 @@ logger = logging.getLogger(__name__)
 
 STAGING_PREFIX = ".saving-"
 GENERATED_CARD_NAME = "README.generated.md"
+_CODE_MARK = b"# Part of a model that hf-ner saved. Saving a model here again replaces this file.\n"
+_WEIGHTS = re.compile(r"model(-\d{5}-of-\d{5})?\.safetensors(\.index\.json)?")
 
 
 def save_whole(model: Any, save: Callable[..., None], directory: str | os.PathLike[str], **kwargs: Any) -> None:
@@ -30,20 +33,32 @@ def save_whole(model: Any, save: Callable[..., None], directory: str | os.PathLi
         return
     directory = Path(directory)
     directory.mkdir(parents=True, exist_ok=True)
+    refuse_to_replace_code(directory)
     with tempfile.TemporaryDirectory(prefix=STAGING_PREFIX, dir=directory) as folder, quietly():
         staging = Path(folder)
         _save_code(model, staging)
-        save(staging, **kwargs)
+        # Some encoders' weights would otherwise go back to older names, which checkpoints are not loaded by.
+        save(staging, **{"save_original_format": False} | kwargs)
+        for file in staging.glob("*.py"):
+            file.write_bytes(_CODE_MARK + file.read_bytes().removeprefix(_CODE_MARK))
         save_tokenizer(model.tokenizer, staging)
         _save_card(model.card, staging, directory)
         # Without its config a folder is not a model, so old and new files are never loaded together.
         (directory / CONFIG_NAME).unlink(missing_ok=True)
-        for stale in directory.glob("model*.safetensors*"):
+        for stale in [file for file in directory.iterdir() if _WEIGHTS.fullmatch(file.name)]:
             stale.unlink()
         for file in sorted(staging.iterdir(), key=lambda file: file.name == CONFIG_NAME):
             # safetensors writes for its owner alone, which would lock a serving account out.
             shutil.copymode(staging / CONFIG_NAME, file)
             file.replace(directory / file.name)
+
+
+def refuse_to_replace_code(directory: Path) -> None:
+    """A model's code has everyday names, such as model.py, which a user's own folder may have too."""
+    for file in sorted(directory.glob("*.py")):
+        is_taken = file.name != "__init__.py" and Path(__file__).with_name(file.name).exists()
+        if is_taken and not file.read_bytes().startswith(_CODE_MARK):
+            raise NerError(f"Saving a model in {directory} would replace {file}. Give the model a folder of its own.")
 
 
 def saved_class(model: Any) -> Any:

@@ -1,5 +1,6 @@
 """Where training starts from: a plain encoder, one of our models, a stock token classifier or a home-made CRF."""
 
+import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
@@ -8,12 +9,15 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from transformers import AutoModel, AutoModelForTokenClassification
+from transformers import CONFIG_MAPPING, AutoModel, AutoModelForTokenClassification
 
 from .configuration import MODEL_TYPE_PREFIX
 from .errors import NerError
 from .loading import download_options, load_tokenizer, load_weights, read_config
+from .subwords import loses_case
 from .tags import OUTSIDE, TagSet, entity_types, split_tag
+
+logger = logging.getLogger(__name__)
 
 # What BILOU, BMES and BMEWO call the prefixes of BIOES.
 _SAME_PREFIX = {"L": "E", "U": "S", "W": "S", "M": "I"}
@@ -33,6 +37,7 @@ def load_starting_point(
     download = download_options(options)
     loading = download | {key: options[key] for key in ("attn_implementation",) if key in options}
     settings = {key: value for key, value in options.items() if key not in loading and value is not None}
+    settings.pop("trust_remote_code", None)  # Only encoders that are built in can be saved inside our models.
     _check_names(settings, config_class)
     labels = entity_types([labels] if isinstance(labels, str) else labels)
     if not labels:
@@ -41,6 +46,8 @@ def load_starting_point(
     saved = read_config(name, **download)
     if saved.get("is_encoder_decoder"):
         raise NerError(f"{name} is an encoder-decoder model. Choose a text encoder such as BERT or XLM-R.")
+    if saved["model_type"] not in CONFIG_MAPPING:
+        raise NerError(f"{name} is a {saved['model_type']} model, which is not built into this transformers or hf-ner.")
     weights: dict[str, Tensor] = {}
     if saved["model_type"].startswith(MODEL_TYPE_PREFIX):
         model = AutoModelForTokenClassification.from_pretrained(name, dtype=torch.float32, **loading)
@@ -49,17 +56,22 @@ def load_starting_point(
         settings = inherited | settings
         if settings.get("tag_scheme") != inherited.get("tag_scheme", settings.get("tag_scheme")):
             raise NerError(f"{name} was trained with tag_scheme {inherited['tag_scheme']}, which cannot be changed.")
-        if model.config.model_type == config_class.model_type or "tag_scheme" in inherited:
-            weights = {key: value for key, value in model.state_dict().items() if not key.startswith("encoder.")}
+        keeps_head = model.config.model_type == config_class.model_type or "tag_scheme" in inherited
+        left_out = ("encoder.",) if keeps_head else ("encoder.", "head.")
+        weights = {key: value for key, value in model.state_dict().items() if not key.startswith(left_out)}
     else:
         tags = _stock_tags(saved)
         auto_class = AutoModelForTokenClassification if tags else AutoModel
         model, _ = load_weights(auto_class.from_pretrained, name, dtype=torch.float32, **loading)
+        if tags and (between := _layers_before_classifier(model)):
+            logger.warning("%s has a layer (%s) that our heads lack, so only its encoder carries over.", name, between)
+            tags = []
         encoder, tokenizer, known = model.base_model, load_tokenizer(name, **download), entity_types(tags)
         if tags:
             rows = tag_rows(TagSet(known, settings.get("tag_scheme", "BIO")).names, tags)
             weights = {f"head.classifier.{key}": value[rows] for key, value in model.classifier.state_dict().items()}
 
+    settings.setdefault("case_embedding", loses_case(tokenizer))
     # A folder's path says where the user keeps things, and must not travel with the model.
     base_model = saved.get("base_model") if Path(name).exists() else str(name)
     encoder.config.name_or_path = ""
@@ -91,10 +103,13 @@ def tag_rows(ours: Sequence[str], theirs: Sequence[str]) -> list[int]:
     if OUTSIDE not in theirs:
         raise NerError(f"The tags {', '.join(theirs[:5])}... have no {OUTSIDE}, so they are not those of an NER model.")
     stand_ins = {"B": "BSIE", "I": "IEBS", "E": "EISB", "S": "SBEI"}
-    return [
-        next(rows[stand_in, name] for stand_in in stand_ins[prefix] if (stand_in, name) in rows)
+    nearest = [
+        [rows[stand_in, name] for stand_in in stand_ins[prefix] if (stand_in, name) in rows]
         for prefix, name in map(split_tag, ours)
     ]
+    if not all(nearest):
+        raise NerError(f"The tags {', '.join(theirs[:8])}... mix tags that have a prefix with tags that have none.")
+    return [candidates[0] for candidates in nearest]
 
 
 def rename_bert_crf_weights(state_dict: Mapping[str, Tensor], tags: Sequence[str], model: Any) -> dict[str, Tensor]:
@@ -134,11 +149,16 @@ def _stock_tags(config: Mapping[str, Any]) -> list[str]:
     return tags if OUTSIDE in tags else []
 
 
+def _layers_before_classifier(model: Any) -> str:
+    parts = {name.split(".")[0] for name, _ in model.named_parameters()}
+    return ", ".join(sorted(parts - {model.base_model_prefix, "classifier"}))
+
+
 def _inherited_settings(trained: Any, config_class: Any) -> dict[str, Any]:
     """Under the same head, every setting. Under another, those that say how the encoder's output is read."""
     names = [*trained.options(), "training_data"]
     if trained.model_type != config_class.model_type:
-        names = ["pooling", "mixed_layers", "word_rule", "window_size"]
+        names = ["pooling", "mixed_layers", "case_embedding", "word_rule", "window_size"]
         if trained.output_names() == config_class(labels=trained.labels).output_names() != trained.labels:
             names.append("tag_scheme")
     return {name: getattr(trained, name) for name in names}

@@ -10,6 +10,9 @@ import numpy as np
 from .words import STANDS_ALONE
 
 _CACHE_SIZE = 100_000
+# Where a model reads letter case, a subword is its id plus this stride times its word's case.
+CASE_STRIDE = 2**24
+CASES = ("lower", "Title", "UPPER", "miXed")
 
 
 class EncodedText(NamedTuple):
@@ -34,9 +37,10 @@ class SubwordSplitter:
     punctuation never does, so the `Oslo .` of a column file and the `Oslo.` of raw text reach the encoder alike.
     """
 
-    def __init__(self, tokenizer: Any, max_pieces: int) -> None:
+    def __init__(self, tokenizer: Any, max_pieces: int, marks_case: bool = False) -> None:
         self.tokenizer = tokenizer
         self.max_pieces = max_pieces
+        self.marks_case = marks_case
         self._added = tokenizer.get_added_vocab()
         self._unknown = tokenizer.unk_token_id
         self._space = self._chunks("a")[0].removesuffix("a") if tokenizer.is_fast else ""
@@ -64,15 +68,18 @@ class SubwordSplitter:
         if len(pieces) > self.max_pieces:
             pieces = [*pieces[: self.max_pieces - 1], pieces[-1]]
         # An invisible character has no subword, but it is still a word that needs a vector.
-        self._cache[key] = pieces = pieces or [self._unknown or 0]
+        pieces = pieces or [self._unknown or 0]
+        mark = CASE_STRIDE * _case(word) if self.marks_case else 0
+        self._cache[key] = pieces = [piece + mark for piece in pieces]
         return pieces
 
     def _pieces(self, word: str, spaced: bool) -> list[int]:
-        if word in self._added:
-            return [self._added[word]]
         if not self.tokenizer.is_fast:
             return self.tokenizer.encode(" " * spaced + word, add_special_tokens=False)
         chunks = self._chunks(word)
+        for spelling in (word, "".join(chunks).removeprefix(self._space)):
+            if spelling in self._added:
+                return [self._added[spelling]]
         if chunks and not spaced:
             chunks[0] = chunks[0].removeprefix(self._space)
         model = self.tokenizer.backend_tokenizer.model
@@ -83,6 +90,15 @@ class SubwordSplitter:
         backend = self.tokenizer.backend_tokenizer
         text = backend.normalizer.normalize_str(" " + word) if backend.normalizer else " " + word
         return [chunk for chunk, _ in backend.pre_tokenizer.pre_tokenize_str(text)] if backend.pre_tokenizer else [text]
+
+
+def loses_case(tokenizer: Any) -> bool:
+    return tokenizer.tokenize("A") == tokenizer.tokenize("a")
+
+
+def _case(word: str) -> int:
+    """An index into `CASES`."""
+    return 0 if word == word.lower() else 1 if word.istitle() else 2 if word.isupper() else 3
 
 
 def _starts_word(before: str, first: str) -> bool:

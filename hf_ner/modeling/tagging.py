@@ -18,7 +18,9 @@ class ChainOptions:
     """The options of every head that has a chain of tags in it."""
 
     tag_scheme: Literal["BIO", "BIOES"] = option("BIO", "The tags that the model uses inside, whatever the data's.")
-    crf_backend: Literal["auto", "torch", "numba", "triton", "pytorch-crf"] = option("auto", "What runs the chain. Not saved.")
+    crf_backend: Literal["auto", "torch", "numba", "triton", "pytorch-crf"] = option(
+        "auto", "What runs the chain. Not saved."
+    )
 
 
 class TaggingConfig(ChainOptions, NerConfig):

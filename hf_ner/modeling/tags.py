@@ -14,6 +14,8 @@ OUTSIDE = "O"
 SCHEMES = {"BIO": "BI", "BIOES": "BIES"}
 _BEGIN, _INSIDE, _END, _SINGLE = range(4)
 _PREFIXED = regex.compile(r"([BIESLUMW])[-_](.+)")
+# Older code tags padding, special tokens and the later subwords of a word.
+_SPECIAL = regex.compile(r"X|PAD|\[\w+\]|</?\w+>")
 
 
 def split_tag(tag: str) -> tuple[str, str]:
@@ -26,6 +28,8 @@ def entity_types(labels: Iterable[str]) -> list[str]:
     """The distinct types in `labels`, which are either types (`PER`) or tags (`O`, `B-PER`, `I-PER`)."""
     labels = list(labels)
     types = [label for label in labels if label != OUTSIDE]
+    if OUTSIDE in labels:
+        types = [tag for tag in types if not _SPECIAL.fullmatch(tag)]
     if all(map(_PREFIXED.fullmatch, types)) and (OUTSIDE in labels or any(label[0] == "B" for label in types)):
         types = [split_tag(tag)[1] for tag in types]
     return list(dict.fromkeys(types))

@@ -29,7 +29,7 @@ class InferenceModel(nn.Module):
 
     def text_encoding(self) -> tuple[SubwordSplitter, Windowing]:
         windowing = Windowing.for_tokenizer(self.tokenizer, self.config.window_size)
-        return SubwordSplitter(self.tokenizer, max_pieces=windowing.core), windowing
+        return SubwordSplitter(self.tokenizer, windowing.core, bool(self.config.case_embedding)), windowing
 
     def can_generate(self) -> bool:
         return False

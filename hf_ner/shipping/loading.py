@@ -23,7 +23,9 @@ def load(name: str | os.PathLike[str], **options: Any) -> NerPipeline:
     `min_score`, and of the download, such as `revision`.
     """
     download = download_options(options)
-    options = {key: value for key, value in options.items() if key not in download}
+    options = {key: value for key, value in options.items() if key not in (*download, "trust_remote_code")}
+    if "dtype" in options:
+        raise NerError('Pass half_precision=True to compute in fp16, or use pipeline("ner", dtype=...).')
     saved = read_config(name, **download)
     if is_export(saved):
         if (device := options.get("device")) is not None and str(device).split(":")[0] not in ("cpu", "-1"):

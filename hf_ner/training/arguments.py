@@ -1,25 +1,22 @@
 """The settings of a training run."""
 
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from transformers import TrainingArguments
 from transformers.integrations import get_reporting_integration_callbacks
 
+from hf_ner.modeling.configuration import option
 from hf_ner.modeling.errors import NerError
 
-# Stock settings that act on logits or tokenized batches, and so would silently do nothing here.
-_UNSUPPORTED = ("label_smoothing_factor", "prediction_loss_only")
+# The first two act on logits and would silently do nothing. The last would make resuming inexact.
+_UNSUPPORTED = ("label_smoothing_factor", "prediction_loss_only", "save_only_model")
 _CHOICES = {
     "flatten": ("outer", "inner"),
     "metric_for_best_model": ("f1", "macro_f1", "precision", "recall"),
     "train_sampling_strategy": ("group_by_length", "random", "sequential"),
 }
-
-
-def _option(default: Any, help: str) -> Any:
-    return field(default=default, metadata={"help": help})
 
 
 @dataclass
@@ -29,32 +26,33 @@ class NerTrainingArguments(TrainingArguments):
     The model is scored and checkpointed after every epoch, and the one with the best entity F1 is kept.
     """
 
-    learning_rate: float | None = _option(None, "For the encoder's top layer. By default 5e-5 × (768 / its width)².")
-    num_train_epochs: float | None = _option(None, "By default 3 to 20: enough for about 2,000 steps.")
-    per_device_train_batch_size: int = _option(16, "Texts, or windows of long texts, per step and device.")
-    per_device_eval_batch_size: int = _option(512, "At most this many windows per pass; fewer if they are long.")
-    warmup_steps: float = _option(0.1, "Steps of warm-up, or their share of all steps.")
-    weight_decay: float = _option(0.01, "Never applied to biases, norms or transitions.")
-    train_sampling_strategy: str = _option("group_by_length", "Or `random`, or `sequential`.")
-    eval_strategy: str | None = _option(None, "By default `epoch`, or `steps` if eval_steps is given.")
-    save_strategy: str | None = _option(None, "By default `epoch`, or `steps` if save_steps is given.")
-    save_steps: float | None = _option(None, "Steps between checkpoints.")
-    save_total_limit: int | None = _option(2, "Checkpoints to keep while training. The best one always stays.")
-    load_best_model_at_end: bool = _option(True, "End with the best checkpoint instead of the last.")
-    metric_for_best_model: str = _option("f1", "Or `macro_f1`, `precision` or `recall`.")
-    use_cpu: bool = _option(False, "Train on the CPU although there is a GPU.")
-    logging_steps: float = _option(50, "Steps between logs of the loss.")
+    learning_rate: float | None = option(None, "For the encoder's top layer. By default 5e-5 × (768 / its width)².")
+    num_train_epochs: float | None = option(None, "By default 3 to 20: enough for about 2,000 steps.")
+    per_device_train_batch_size: int = option(16, "Texts, or windows of long texts, per step and device.")
+    per_device_eval_batch_size: int = option(512, "At most this many windows per pass; fewer if they are long.")
+    warmup_steps: float = option(0.1, "Steps of warm-up, or their share of all steps.")
+    weight_decay: float = option(0.01, "Never applied to biases, norms or transitions.")
+    train_sampling_strategy: str = option("group_by_length", "Or `random`, or `sequential`.")
+    eval_strategy: str | None = option(None, "By default `epoch`, or `steps` if eval_steps is given.")
+    save_strategy: str | None = option(None, "By default `epoch`, or `steps` if save_steps is given.")
+    save_steps: float | None = option(None, "Steps between checkpoints.")
+    save_total_limit: int | None = option(2, "Checkpoints to keep while training. The best one always stays.")
+    load_best_model_at_end: bool = option(True, "End with the best checkpoint instead of the last.")
+    metric_for_best_model: str = option("f1", "Or `macro_f1`, `precision` or `recall`.")
+    resume_from_checkpoint: bool | str | None = option(None, "By default, this run's last one in output_dir.")
+    use_cpu: bool = option(False, "Train on the CPU although there is a GPU.")
+    logging_steps: float = option(50, "Steps between logs of the loss.")
 
-    layerwise_lr_decay: float = _option(0.9, "Each encoder layer learns at this share of the rate of the one above.")
-    head_lr_multiplier: float = _option(10.0, "The head learns at this multiple of learning_rate.")
-    transition_lr_multiplier: float = _option(100.0, "CRF transitions learn at this multiple of learning_rate.")
-    early_stopping_patience: int = _option(5, "Stop after this many evaluations below the best; 0 never stops.")
-    flatten: Literal["outer", "inner"] | None = _option(None, "Of overlapping training entities, keep only these.")
-    overwrite_output_dir: bool = _option(False, "Replace a model or another run's checkpoints in output_dir.")
-    keep_checkpoints: bool = _option(False, "Leave the checkpoints in output_dir when training has ended.")
-    language: str | None = _option(None, "For the model card: ISO codes, such as `zh` or `en,de`.")
-    license: str | None = _option(None, "For the model card: a Hub licence id, such as `apache-2.0`.")
-    dataset_name: str | None = _option(None, "For the model card: what to call the data.")
+    layerwise_lr_decay: float = option(0.9, "Each encoder layer learns at this share of the rate of the one above.")
+    head_lr_multiplier: float = option(10.0, "The head learns at this multiple of learning_rate.")
+    transition_lr_multiplier: float = option(100.0, "CRF transitions learn at this multiple of learning_rate.")
+    early_stopping_patience: int = option(5, "Stop after this many evaluations below the best; 0 never stops.")
+    flatten: Literal["outer", "inner"] | None = option(None, "Of overlapping training entities, keep only these.")
+    overwrite_output_dir: bool = option(False, "Replace a model or another run's checkpoints in output_dir.")
+    keep_checkpoints: bool = option(False, "Leave the checkpoints in output_dir when training has ended.")
+    language: str | None = option(None, "For the model card: ISO codes, such as `zh` or `en,de`.")
+    license: str | None = option(None, "For the model card: a Hub licence id, such as `apache-2.0`.")
+    dataset_name: str | None = option(None, "For the model card: what to call the data.")
 
     def __post_init__(self) -> None:
         self.eval_strategy = self.eval_strategy or ("steps" if self.eval_steps else "epoch")
@@ -71,6 +69,8 @@ class NerTrainingArguments(TrainingArguments):
         get_reporting_integration_callbacks(self.report_to)
 
     def _check(self) -> None:
+        if self.greater_is_better is False:
+            raise NerError("Every metric_for_best_model is better when greater, so leave greater_is_better out.")
         for name in _UNSUPPORTED:
             if getattr(self, name):
                 raise NerError(f"{name} does not apply to hf-ner's models.")

@@ -15,11 +15,24 @@ from hf_ner.modeling.tree import path_to
 from hf_ner.version import __version__
 
 TEMPLATE = Path(__file__).with_name("card.md.jinja")
-_HYPERPARAMETERS = (
-    "learning_rate num_train_epochs max_steps per_device_train_batch_size gradient_accumulation_steps world_size "
-    "warmup_steps weight_decay max_grad_norm layerwise_lr_decay head_lr_multiplier transition_lr_multiplier seed "
-    "bf16 fp16 flatten"
-).split()
+_HYPERPARAMETERS = [
+    "learning_rate",
+    "num_train_epochs",
+    "max_steps",
+    "per_device_train_batch_size",
+    "gradient_accumulation_steps",
+    "world_size",
+    "warmup_steps",
+    "weight_decay",
+    "max_grad_norm",
+    "layerwise_lr_decay",
+    "head_lr_multiplier",
+    "transition_lr_multiplier",
+    "seed",
+    "bf16",
+    "fp16",
+    "flatten",
+]
 # What Markdown, HTML or a table could take for markup. An underscore inside a word is safe.
 _MARKUP = re.compile(r"[\x00-\x1f!\"#$&'*<>@\[\\\]`{|}~:]|(?<![^\W_])_|_(?![^\W_])|^[-+]|(?<=\d)[.)](?= |$)")
 

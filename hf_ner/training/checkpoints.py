@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,15 +11,37 @@ from typing import Any
 from transformers.utils import CONFIG_NAME
 
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.saving import STAGING_PREFIX
+from hf_ner.modeling.saving import STAGING_PREFIX, refuse_to_replace_code
 
 MANIFEST_NAME = "run.json"
 # The arguments that decide which weights a run ends with.
-_DECISIVE = (
-    "seed data_seed learning_rate num_train_epochs max_steps per_device_train_batch_size gradient_accumulation_steps "
-    "world_size lr_scheduler_type warmup_steps optim weight_decay adam_beta1 adam_beta2 adam_epsilon max_grad_norm "
-    "train_sampling_strategy layerwise_lr_decay head_lr_multiplier transition_lr_multiplier flatten"
-).split()
+_DECISIVE = [
+    "seed",
+    "data_seed",
+    "learning_rate",
+    "num_train_epochs",
+    "max_steps",
+    "per_device_train_batch_size",
+    "gradient_accumulation_steps",
+    "world_size",
+    "lr_scheduler_type",
+    "warmup_steps",
+    "optim",
+    "weight_decay",
+    "adam_beta1",
+    "adam_beta2",
+    "adam_epsilon",
+    "max_grad_norm",
+    "train_sampling_strategy",
+    "layerwise_lr_decay",
+    "head_lr_multiplier",
+    "transition_lr_multiplier",
+    "flatten",
+    "lr_scheduler_kwargs",
+    "metric_for_best_model",
+    "bf16",
+    "fp16",
+]
 
 
 def describe_run(model: Any, args: Any, digests: Mapping[str, str]) -> dict[str, Any]:
@@ -28,14 +51,14 @@ def describe_run(model: Any, args: Any, digests: Mapping[str, str]) -> dict[str,
     sample = model.get_input_embeddings().weight[:256].detach().float().cpu().numpy()
     run: dict[str, Any] = {f"{split} data": digest for split, digest in digests.items()}
     run |= {"labels": config.labels, "model": config.model_type, "encoder": hashlib.sha256(sample).hexdigest()}
-    run |= {name: getattr(config, name) for name in config.options()}
+    run |= {name: getattr(config, name) for name in config.options() if name != "crf_backend"}
     run |= {name: getattr(args, name) for name in _DECISIVE}
     return json.loads(json.dumps(run))
 
 
 def write_manifest(checkpoint: Path, run: Mapping[str, Any]) -> None:
-    sizes = {file.name: file.stat().st_size for file in checkpoint.iterdir() if file.is_file()}
-    (checkpoint / MANIFEST_NAME).write_text(json.dumps({"run": run, "sizes": sizes}, indent=2), encoding="utf-8")
+    manifest = json.dumps({"run": run, "sizes": _sizes(checkpoint)}, indent=2)
+    (checkpoint / MANIFEST_NAME).write_text(manifest, encoding="utf-8")
 
 
 def refuse_to_overwrite(args: Any) -> None:
@@ -44,32 +67,36 @@ def refuse_to_overwrite(args: Any) -> None:
         raise NerError(f"{output} is a file. Give a folder as --output_dir.")
     if (output / CONFIG_NAME).exists() and not args.overwrite_output_dir:
         raise NerError(f"{output} already holds a model. Choose another --output_dir, or add --overwrite_output_dir.")
+    refuse_to_replace_code(output)
 
 
 def checkpoint_to_resume(args: Any, run: Mapping[str, Any], asked: str | bool | None) -> Path | None:
-    """The checkpoint that was `asked` for, or else the last whole one in `output_dir` if it is this run's."""
-    if isinstance(asked, bool) or asked is None:
-        found = next((path for path in reversed(checkpoints_in(args.output_dir)) if _saved_run(path)), None)
-    else:
-        found = Path(asked)
-    if asked and not (found and _saved_run(found)):
-        raise NerError(f"There is no whole checkpoint to resume from in {found or args.output_dir}.")
-    if found is None:
-        return None
-    saved = _saved_run(found) or {}
-    changed = [name for name in run if saved.get(name) != run[name]]
-    if not changed and asked is not False:
-        return found
-    if args.overwrite_output_dir and not asked:
-        return None
-    reason = f"is from a run with other {', '.join(changed)}" if changed else "is from an unfinished run"
-    raise NerError(
-        f"{found} {reason}. To resume, run the same command on the same data as before. To start afresh, choose "
-        "another --output_dir or add --overwrite_output_dir."
-    )
+    """The checkpoint that was `asked` for, or else this run's last whole one in `output_dir`.
+
+    Checkpoints of any other run in `output_dir` stop this one, unless it may overwrite them.
+    """
+    own = own_checkpoints(args.output_dir, run) if asked is not False else []
+    present = checkpoints_in(args.output_dir)
+    # Beside this run's own, a folder with no manifest is only the remains of one.
+    others = [path for path in present if _changes(path, run) or (not own and (asked is False or not _manifest(path)))]
+    if others and not args.overwrite_output_dir:
+        raise _refusal(others[-1], run)
+    if not isinstance(asked, str | os.PathLike):
+        if asked and not own:
+            raise NerError(f"There is no whole checkpoint of this run to resume from in {args.output_dir}.")
+        return own[-1] if own else None
+    if not _is_whole(Path(asked)):
+        raise NerError(f"{asked} is not a whole checkpoint.")
+    if _changes(Path(asked), run):
+        raise _refusal(Path(asked), run)
+    return Path(asked)
 
 
-def checkpoints_in(output_dir: str) -> list[Path]:
+def own_checkpoints(folder: str | Path, run: Mapping[str, Any]) -> list[Path]:
+    return [path for path in checkpoints_in(folder) if _is_whole(path) and not _changes(path, run)]
+
+
+def checkpoints_in(output_dir: str | Path) -> list[Path]:
     """Oldest first."""
     paths = (path for path in Path(output_dir).glob("checkpoint-*") if path.name.split("-", 1)[1].isdecimal())
     return sorted(paths, key=step_of)
@@ -79,7 +106,7 @@ def step_of(checkpoint: Path) -> int:
     return int(checkpoint.name.split("-", 1)[1])
 
 
-def remove_checkpoints(output_dir: str, keep: Any = ()) -> None:
+def remove_checkpoints(output_dir: str | Path, keep: Any = ()) -> None:
     """Removes all but `keep`, and whatever a killed save left behind."""
     for path in checkpoints_in(output_dir):
         if path not in keep:
@@ -89,11 +116,31 @@ def remove_checkpoints(output_dir: str, keep: Any = ()) -> None:
         shutil.rmtree(path)
 
 
-def _saved_run(checkpoint: Path) -> dict[str, Any] | None:
-    """The run that wrote `checkpoint`, if all of its files are there in full."""
+def _manifest(checkpoint: Path) -> dict[str, Any] | None:
     try:
-        manifest = json.loads((checkpoint / MANIFEST_NAME).read_text(encoding="utf-8"))
-        is_whole = all((checkpoint / name).stat().st_size == size for name, size in manifest["sizes"].items())
+        return json.loads((checkpoint / MANIFEST_NAME).read_text(encoding="utf-8"))
     except (OSError, ValueError):
         return None
-    return manifest["run"] if is_whole else None
+
+
+def _is_whole(checkpoint: Path) -> bool:
+    manifest = _manifest(checkpoint)
+    return manifest is not None and manifest["sizes"].items() <= _sizes(checkpoint).items()
+
+
+def _sizes(checkpoint: Path) -> dict[str, int]:
+    return {file.name: file.stat().st_size for file in checkpoint.iterdir() if file.is_file()}
+
+
+def _changes(checkpoint: Path, run: Mapping[str, Any]) -> list[str]:
+    manifest = _manifest(checkpoint)
+    return [name for name in run if manifest and manifest["run"].get(name) != run[name]]
+
+
+def _refusal(checkpoint: Path, run: Mapping[str, Any]) -> NerError:
+    changes = _changes(checkpoint, run)
+    origin = f"a run with other {', '.join(changes)}" if changes else "an earlier run"
+    return NerError(
+        f"{checkpoint} is from {origin}. To resume that run, give the same command and data as before. To start "
+        "afresh, choose another --output_dir or add --overwrite_output_dir."
+    )

@@ -13,6 +13,7 @@ import torch
 from datasets import Dataset
 from torch import Tensor, nn
 
+from hf_ner.modeling.subwords import CASE_STRIDE
 from hf_ner.modeling.windows import Windowing
 
 
@@ -55,7 +56,7 @@ def training_used_rows(model: Any, rows: Dataset, windowing: Windowing) -> Itera
     used = np.zeros(full.num_embeddings, bool)
     used[[*windowing.prefix, *windowing.suffix]] = True
     for chunk in rows.data["pieces"].chunks:
-        used[chunk.flatten().to_numpy()] = True
+        used[chunk.flatten().to_numpy() % CASE_STRIDE] = True
     partial = PartlyTrainedEmbedding(full, torch.from_numpy(np.flatnonzero(used)))
     model.encoder.set_input_embeddings(partial)
     try:

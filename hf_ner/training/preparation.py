@@ -130,7 +130,7 @@ def prepare_rows(model: Any, dataset: Dataset, digest: str, flatten: str | None)
         input_columns=["text", "entities"],
         remove_columns=dataset.column_names,
         features=_FEATURES,
-        new_fingerprint=Hasher.hash((__version__, digest, vocabulary, repr(settings))),
+        new_fingerprint=Hasher.hash((__version__, digest, vocabulary, config.case_embedding, repr(settings))),
         desc="Preparing",
     )
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError
-from transformers import Trainer
+from transformers import Trainer, TrainerState
 from transformers.trainer import TRAINER_STATE_NAME
 
 from hf_ner.modeling.errors import NerError
@@ -17,6 +17,7 @@ from hf_ner.training.callbacks import has_stalled
 from hf_ner.training.checkpoints import (
     checkpoint_to_resume,
     checkpoints_in,
+    own_checkpoints,
     refuse_to_overwrite,
     remove_checkpoints,
     step_of,
@@ -40,11 +41,8 @@ class ResumableTrainer(Trainer):
         checkpoint = checkpoint_to_resume(self.args, self.run, asked)
         self.accelerator.wait_for_everyone()
         if self.args.should_save:
-            reached = step_of(checkpoint) if checkpoint else -1
-            output_dir = self.args.output_dir
-            remove_checkpoints(
-                output_dir, keep=[path for path in checkpoints_in(output_dir) if step_of(path) <= reached]
-            )
+            self._clear_the_way(checkpoint)
+        self.accelerator.wait_for_everyone()
         if checkpoint:
             logger.info("Resuming from %s.", checkpoint)
         try:
@@ -62,6 +60,20 @@ class ResumableTrainer(Trainer):
                 f"--bf16 in place of --fp16.{f' The best model so far is {best}.' if best else ''}"
             )
         return loss
+
+    def _clear_the_way(self, checkpoint: Path | None) -> None:
+        """Leaves in `output_dir` only this run's checkpoints up to `checkpoint`, which may lie elsewhere."""
+        output_dir = Path(self.args.output_dir)
+        reached = TrainerState.load_from_json(checkpoint / TRAINER_STATE_NAME) if checkpoint else TrainerState()
+        own = own_checkpoints(output_dir, self.run)
+        remove_checkpoints(output_dir, keep=[path for path in own if step_of(path) <= reached.global_step])
+        best = f"checkpoint-{reached.best_global_step}"
+        if checkpoint and (checkpoint.parent / best).exists() and not (output_dir / best).exists():
+            shutil.copytree(checkpoint.parent / best, output_dir / best)
+
+    def _issue_warnings_after_load(self, load_result: Any) -> None:
+        if keys := load_result.missing_keys + load_result.unexpected_keys:
+            raise NerError(f"The checkpoint's weights do not match the model's, beginning with {keys[0]}.")
 
     def _init_training_state(self, *args: Any, **kwargs: Any) -> Any:
         position = super()._init_training_state(*args, **kwargs)

@@ -23,6 +23,7 @@ from transformers.trainer_utils import PredictionOutput, speed_metrics
 from hf_ner.data.atomic import atomic_write
 from hf_ner.data.dataset import as_ner_dataset
 from hf_ner.data.example import Entity, Example
+from hf_ner.modeling.cards import CARD_NAME, is_edited
 from hf_ner.modeling.encoders import can_pack
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.hub import create_repo
@@ -43,6 +44,7 @@ from hf_ner.training.validation import HISTORY_NAME, THRESHOLDS, predictions, ta
 logger = logging.getLogger(__name__)
 
 _TARGET_STEPS, _MIN_EPOCHS, _MAX_EPOCHS = 2000, 3, 20
+_OWN_PARTS = ("data_collator", "compute_metrics", "compute_loss_func", "model_init")
 _METRICS = ("precision", "recall", "f1", "macro_f1", "support")
 
 
@@ -74,13 +76,13 @@ class NerTrainer(ResumableTrainer):
     ) -> None:
         if args is not None and not isinstance(args, NerTrainingArguments):
             raise NerError("NerTrainer takes NerTrainingArguments, which accept every TrainingArguments setting.")
-        if unused := {"data_collator", "compute_metrics", "compute_loss_func", "model_init"} & kwargs.keys():
-            raise NerError(f"NerTrainer batches, scores and builds for itself, so it takes no {min(unused)}.")
+        if unused := [name for name in _OWN_PARTS if kwargs.pop(name, None) is not None]:
+            raise NerError(f"NerTrainer batches, scores and builds for itself, so it takes no {unused[0]}.")
         # Open settings are filled in below, for this model and data alone.
         args = copy.copy(args or NerTrainingArguments())
         model.tokenizer = processing_class or model.tokenizer
         given = {"train": train_dataset, "validation": eval_dataset, "test": test_dataset}
-        self.splits = {name: as_ner_dataset(split) for name, split in given.items() if split is not None}
+        self.splits = {name: _labelled(split) for name, split in given.items() if split is not None}
         self.contents = {name: Contents.of(split) for name, split in self.splits.items()}
         self.scores: dict[str, dict[str, Any]] = {}
         if not self.splits.get("validation"):
@@ -89,7 +91,12 @@ class NerTrainer(ResumableTrainer):
             logger.warning("Training on one GPU. To use them all, start with `accelerate launch`.")
             args._n_gpu = 1
 
+        head = model.head
         rows = self._prepare(model, args) if "train" in self.splits else None
+        if model.head is not head and any(kwargs.get("optimizers", ())):
+            raise NerError(
+                "The head has grown to fit the data, so your optimizer lacks it. Use optimizer_cls_and_kwargs."
+            )
         steps = len(rows or ()) / (args.train_batch_size * args.gradient_accumulation_steps * args.world_size)
         epochs = min(max(math.ceil(_TARGET_STEPS / max(steps, 1)), _MIN_EPOCHS), _MAX_EPOCHS)
         args.num_train_epochs = args.num_train_epochs or epochs
@@ -97,27 +104,34 @@ class NerTrainer(ResumableTrainer):
             args.learning_rate = default_learning_rate(model.config.encoder_config.hidden_size)
         args.remove_unused_columns = False
         args.ddp_find_unused_parameters = bool(args.ddp_find_unused_parameters)
+        # No buffer changes in training, and the untrained part of the embedding table is one.
+        args.ddp_broadcast_buffers = bool(args.ddp_broadcast_buffers)
         digests = {name: contents.digest for name, contents in self.contents.items() if name != "test"}
         self.run = describe_run(model, args, digests)
 
         collator = Collator(model.text_encoding()[1], pack=can_pack(model.encoder))
         super().__init__(model, args, collator, rows, self.splits.get("validation"), **kwargs)
+        if self.is_fsdp_enabled:
+            # Its policy would cast the head's weights too. Autocast alone keeps them in fp32.
+            self.accelerator.state.fsdp_plugin.mixed_precision_policy = None
         self.schedule = Schedule()
         self.remove_callback(PrinterCallback if args.disable_tqdm else ProgressCallback)
         self.add_callback(self.schedule)
         self.add_callback(Progress)
 
     def train(self, resume_from_checkpoint: str | bool | None = None, **kwargs: Any) -> Any:
-        """Trains, or resumes this run if it was cut short. Then tunes on validation data, saves, and pushes if asked."""
+        """Trains, or resumes this run if it was cut short. Then tunes on validation data, saves, and may push."""
         if self.train_dataset is None:
             raise NerError("There is nothing to train on. Pass a train_dataset.")
         # An optimizer that exists already, or a wrapper that shards weights, holds on to the whole table.
         is_plain = self.optimizer is None and not (self.is_fsdp_enabled or self.is_deepspeed_enabled)
         rows_only = training_used_rows(self.model, self.train_dataset, self.data_collator.windowing)
-        with rows_only if is_plain else nullcontext():
-            output = super().train(resume_from_checkpoint, **kwargs)
-        if is_plain:
-            self.optimizer, self.model_wrapped = None, self.model
+        try:
+            with rows_only if is_plain else nullcontext():
+                output = super().train(resume_from_checkpoint, **kwargs)
+        finally:
+            if is_plain:
+                self.optimizer, self.model_wrapped = None, self.model
         self._tune_threshold()
         self.scores = {name: self._score(split) for name, split in self.splits.items() if name != "train" and split}
         self.create_model_card()
@@ -142,7 +156,7 @@ class NerTrainer(ResumableTrainer):
             parts = (self.evaluate(split, None, f"{metric_key_prefix}_{name}") for name, split in dataset.items())
             return {key: value for part in parts for key, value in part.items()}
         start = time.time()
-        metrics = _metrics(self._score(as_ner_dataset(dataset)), metric_key_prefix)
+        metrics = _metrics(self._score(_labelled(dataset)), metric_key_prefix)
         metrics |= speed_metrics(metric_key_prefix, start, num_samples=len(dataset))
         self.log(metrics)
         self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
@@ -150,7 +164,7 @@ class NerTrainer(ResumableTrainer):
 
     def predict(self, test_dataset: Dataset, ignore_keys: Any = None, metric_key_prefix: str = "test") -> Any:
         """`predictions` and `label_ids` hold the found and the gold entities of each example, in order."""
-        pairs = gather_object(list(self._predictions(as_ner_dataset(test_dataset))))
+        pairs = gather_object(list(self._predictions(_labelled(test_dataset))))
         metrics = _metrics(tally(pairs).scores(), metric_key_prefix)
         return PredictionOutput([found for _, found in pairs], [list(gold.entities) for gold, _ in pairs], metrics)
 
@@ -162,6 +176,12 @@ class NerTrainer(ResumableTrainer):
             )
             self.optimizer = optimizer_class(parameter_groups(model, self.args), **options)
         return self.optimizer
+
+    def create_scheduler(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().create_scheduler(*args, **kwargs)
+        except (TypeError, ValueError) as error:
+            raise NerError(f"lr_scheduler_kwargs do not suit {self.args.lr_scheduler_type.value}: {error}") from error
 
     def compute_loss(self, model: Any, inputs: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
         progress = (self.state.global_step + 1) / max(self.state.max_steps, 1)
@@ -184,6 +204,9 @@ class NerTrainer(ResumableTrainer):
         model = self._whole_model()
         if not self.is_world_process_zero():
             return None
+        card = Path(self.args.output_dir, CARD_NAME)
+        if card.exists() and is_edited(text := card.read_text(encoding="utf-8")):
+            model.card = text
         if self.hub_model_id is None:
             self.init_hf_repo(token)
         try:
@@ -260,6 +283,10 @@ class NerTrainer(ResumableTrainer):
         whole.load_state_dict(get_model_state_dict(self.model, options=StateDictOptions(full_state_dict=True)))
         whole.tokenizer, whole.card = model.tokenizer, model.card
         return whole.to(self.args.device)
+
+
+def _labelled(dataset: Dataset) -> Dataset:
+    return as_ner_dataset(dataset).with_format(None)
 
 
 def _metrics(scores: Mapping[str, Any], prefix: str) -> dict[str, float]:

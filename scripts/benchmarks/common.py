@@ -38,7 +38,9 @@ def sentences(name: str, count: int) -> list[Example]:
 
 def tokens_and_tags(example: Example) -> tuple[list[str], list[str]]:
     tags = [
-        next((f"{'B' if e.start == start else 'I'}-{e.label}" for e in example.entities if e.start <= start < e.end), "O")
+        next(
+            (f"{'B' if e.start == start else 'I'}-{e.label}" for e in example.entities if e.start <= start < e.end), "O"
+        )
         for start, _ in example.words
     ]
     return [example.text[start:end] for start, end in example.words], tags

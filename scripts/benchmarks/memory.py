@@ -22,7 +22,10 @@ def main() -> None:
             peaks["predict"].append(peak_megabytes("predict", model, data))
     print_table(
         ["command", "1×", "10×", "growth"],
-        ([name, f"{once:.0f} MB", f"{tenfold:.0f} MB", f"{tenfold / once - 1:.0%}"] for name, (once, tenfold) in peaks.items()),
+        (
+            [name, f"{once:.0f} MB", f"{tenfold:.0f} MB", f"{tenfold / once - 1:.0%}"]
+            for name, (once, tenfold) in peaks.items()
+        ),
     )
 
 

@@ -22,7 +22,9 @@ def main() -> None:
     texts, words = [example.text for example in examples], sum(len(example.words) for example in examples)
     stock = pipeline("ner", model=args.model)
     batched = {f"stock pipeline, batch size {size}": partial(stock, batch_size=size) for size in (4, 8, 32)}
-    ours = {"hf-ner, default": hf_ner.load(args.model)} | {f"hf-ner, {name}": hf_ner.load(name) for name in args.exports}
+    ours = {"hf-ner, default": hf_ner.load(args.model)} | {
+        f"hf-ner, {name}": hf_ner.load(name) for name in args.exports
+    }
     times = {}
     for name, tag in {DEFAULT: stock, **batched, **ours}.items():
         tag([example.text for example in sentences("eng.testa", 16)])

@@ -26,7 +26,9 @@ def test_a_line_out_for_each_line_in(cli, trained, monkeypatch):
 
 def test_ids_and_other_fields_are_kept(cli, trained, tmp_path):
     (tmp_path / "in.csv").write_text('id,note,source\n007,"We met in Oslo",diary\n')
-    assert cli("predict", trained(), tmp_path / "in.csv", "--text_column", "note", "-o", tmp_path / "out.jsonl")[1] == ""
+    assert (
+        cli("predict", trained(), tmp_path / "in.csv", "--text_column", "note", "-o", tmp_path / "out.jsonl")[1] == ""
+    )
     (record,) = records((tmp_path / "out.jsonl").read_text())
     assert (record["id"], record["source"], triples(record["entities"])) == ("007", "diary", [(10, 14, "LOC")])
 

@@ -113,6 +113,8 @@ def test_the_shipped_configs_hold_only_known_settings(cli, path, monkeypatch):
         ("--lr_scheduler_type wavy", "wavy"),
         ("--train_sampling_strategy sorted", "train_sampling_strategy must be"),
         ("--report_to nowhere", "nowhere"),
+        ('--lr_scheduler_type cosine --lr_scheduler_kwargs {"turns":2}', "do not suit cosine"),
+        ("--resume_from_checkpoint true", "no whole checkpoint"),
         ("--model lstm", "Choose from crf"),
         ("--max_span_width 5", "applies only to --model span, generative"),
         ("--model hierarchical --hierarchy none.yaml", "none.yaml is not a file"),
@@ -122,7 +124,9 @@ def test_the_shipped_configs_hold_only_known_settings(cli, path, monkeypatch):
     ],
 )
 def test_a_mistake_gives_one_message(cli, encoder, words, message):
-    status, output, errors = cli("train", "--encoder", encoder, "--train", "data.jsonl", "--output_dir", "out", *words.split())
+    status, output, errors = cli(
+        "train", "--encoder", encoder, "--train", "data.jsonl", "--output_dir", "out", *words.split()
+    )
     assert (status, output) == (2, "")
     assert message in errors.splitlines()[-1]
 

@@ -67,7 +67,9 @@ def test_subwords(pieces, name, text, expected):
 def test_training_and_offsets(tiny_version, name, tmp_path):
     marked = ["We met in [Oslo|LOC]", "  [Zqkwv|LOC]   and [Lima|LOC], too", "我住在[北京市|LOC]。", "No one"]
     data = tiny.dataset(*marked)
-    tiny.trainer("crf", tiny_version(name), tmp_path, data, max_steps=60, learning_rate=5e-3, save_strategy="no").train()
+    tiny.trainer(
+        "crf", tiny_version(name), tmp_path, data, max_steps=60, learning_rate=5e-3, save_strategy="no"
+    ).train()
     model = BertCrfForTokenClassification.from_pretrained(tmp_path)
     assert [tiny.triples(found) for found in model.predict(data["text"])] == [*map(tiny.triples, data["entities"])]
 
@@ -88,11 +90,21 @@ def test_packed_windows_get_the_vectors_that_they_get_alone(tiny_version, name, 
 
 @pytest.mark.parametrize(("pooling", "used"), [("first", [2]), ("last", [4]), ("mean", [2, 3, 4])])
 def test_pooling(encoder, pooling, used):
-    model = BertCrfForTokenClassification.from_encoder_pretrained(encoder, labels=["LOC"], pooling=pooling).eval()
+    model = BertCrfForTokenClassification.from_encoder_pretrained(
+        encoder, labels=["LOC"], pooling=pooling, case_embedding=False
+    ).eval()
     subwords, windowing = model.text_encoding()
     inputs = windowing.stack(windowing.cut(subwords("in zqk", [(0, 2), (3, 6)])))
     states = model.encoder(**model.tokenizer("in zqk", return_tensors="pt")).last_hidden_state[0]
     torch.testing.assert_close(model(**inputs).features[1], model.head(states[used].mean(0)))
+
+
+@pytest.mark.parametrize("case_embedding", [None, False])
+def test_an_uncased_encoder_is_told_the_case(encoder, tmp_path, case_embedding):
+    data, options = tiny.dataset("we met [Ada|PER]", "we met [ADA|ORG]"), {"case_embedding": case_embedding}
+    tiny.trainer("crf", encoder, tmp_path, data, options=options, max_steps=60, save_strategy="no").train()
+    title, upper = BertCrfForTokenClassification.from_pretrained(tmp_path).predict(data["text"])
+    assert (title[0]["entity_group"] != upper[0]["entity_group"]) == (case_embedding is None)
 
 
 def test_the_mix_of_layers_is_learned_and_saved(encoder, tmp_path):

@@ -33,7 +33,9 @@ def test_entities_are_plain_slices_of_the_text(ner):
     found = ner(text)
     assert triples(found) == [(2, 6, "LOC"), (13, 17, "LOC")]
     assert json.loads(json.dumps(found)) == found
-    assert all(entity["word"] == text[entity["start"] : entity["end"]] and 0.5 < entity["score"] <= 1 for entity in found)
+    assert all(
+        entity["word"] == text[entity["start"] : entity["end"]] and 0.5 < entity["score"] <= 1 for entity in found
+    )
 
 
 def test_empty_texts(ner):

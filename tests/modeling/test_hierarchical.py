@@ -21,7 +21,10 @@ def build(encoder, labels, **options):
         (["person/athlete/basketball"], {"person/athlete/basketball": "person/athlete", "person/athlete": "person"}),
         (["person-actor", "person-artist/author"], {"person-actor": "person", "person-artist/author": "person"}),
         (["PER.NAM", "PER.NOM", "LOC.NAM"], {"PER.NAM": "PER", "PER.NOM": "PER", "LOC.NAM": "LOC"}),
-        (["B-art-film", "B-art-song", "B-event-film", "O"], {"art-film": "art", "art-song": "art", "event-film": "event"}),
+        (
+            ["B-art-film", "B-art-song", "B-event-film", "O"],
+            {"art-film": "art", "art-song": "art", "event-film": "event"},
+        ),
         (["WORK_OF_ART", "creative-work", "PER"], {}),
     ],
 )

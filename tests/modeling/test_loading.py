@@ -12,6 +12,7 @@ from transformers import AutoModel, AutoTokenizer, BertForTokenClassification
 
 import hf_ner
 from hf_ner import BertCrfForTokenClassification, BertSoftmaxForTokenClassification, BertSpanForNestedNER, NerError
+from hf_ner.modeling.subwords import CASE_STRIDE
 from tests import tiny
 
 
@@ -29,7 +30,9 @@ def test_the_encoder_comes_whole(encoder):
 
 
 def test_a_bf16_checkpoint_trains_in_fp32(encoder, tmp_path):
-    AutoModel.from_pretrained(encoder, dtype=torch.bfloat16).save_pretrained(shutil.copytree(encoder, tmp_path / "half"))
+    AutoModel.from_pretrained(encoder, dtype=torch.bfloat16).save_pretrained(
+        shutil.copytree(encoder, tmp_path / "half")
+    )
     model = BertCrfForTokenClassification.from_encoder_pretrained(tmp_path / "half", labels=["LOC"])
     assert {weight.dtype for weight in model.parameters()} == {torch.float32}
 
@@ -49,7 +52,7 @@ def test_added_tokens(encoder, tmp_path):
     model.resize_token_embeddings(len(model.tokenizer))
     model.save_pretrained(tmp_path)
     subwords, _ = BertCrfForTokenClassification.from_pretrained(tmp_path).text_encoding()
-    assert subwords("tromsø", [(0, 6)]).pieces.tolist() == [len(model.tokenizer) - 1]
+    assert subwords("Tromsø", [(0, 6)]).pieces.tolist() == [len(model.tokenizer) - 1 + CASE_STRIDE]
 
 
 def test_from_pretrained_says_what_to_call(encoder, trained):
@@ -110,6 +113,23 @@ def test_a_failed_save_leaves_the_earlier_model(folder, monkeypatch):
     assert {path.name: path.read_bytes() for path in folder.iterdir()} == before
 
 
+def test_saving_leaves_other_files_alone(trained, folder):
+    for name in ("model_best.safetensors", "notes.py"):
+        (folder / name).write_text("mine")
+    hf_ner.load(trained("span")).save_pretrained(folder)
+    assert (folder / "model_best.safetensors").read_text() == (folder / "notes.py").read_text() == "mine"
+
+
+def test_casting_keeps_the_head_in_fp32(trained):
+    model = BertCrfForTokenClassification.from_pretrained(trained()).to(torch.bfloat16)
+    assert tiny.triples(model.predict("We met in Oslo")) == [(10, 14, "LOC")]
+
+
+def test_special_tags_are_not_types(encoder):
+    tags = ["[PAD]", "X", "O", "B-PER", "I-PER", "<s>"]
+    assert BertCrfForTokenClassification.from_encoder_pretrained(encoder, labels=tags).config.labels == ["PER"]
+
+
 def test_a_new_head_on_a_trained_model(trained):
     model = BertSoftmaxForTokenClassification.from_encoder_pretrained(trained(), labels=["LOC"])
     assert tiny.triples(model.predict("We met in Oslo")) == [(10, 14, "LOC")]
@@ -156,7 +176,11 @@ def test_a_home_made_model_with_more_layers_is_refused(encoder):
 
 @pytest.mark.parametrize(
     "imports",
-    ["import hf_ner, transformers", "import transformers, hf_ner", "import hf_ner.modeling.configuration, transformers"],
+    [
+        "import hf_ner, transformers",
+        "import transformers, hf_ner",
+        "import hf_ner.modeling.configuration, transformers",
+    ],
 )
 def test_importing_registers_in_any_order(trained, imports):
     program = f"{imports}; print(transformers.pipeline('ner', model={trained()!r})('We met in Oslo')[0]['word'])"

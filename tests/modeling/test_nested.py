@@ -130,7 +130,9 @@ def test_inner_layers_inform_outer_ones(trained):
 @pytest.mark.parametrize("seed", range(30))
 def test_overlap_and_depth_match_their_definitions(seed):
     chance = random.Random(seed)
-    ranges = sorted((sorted(chance.sample(range(12), 2)) for _ in range(chance.randint(1, 4))), key=lambda r: (r[0], -r[1]))
+    ranges = sorted(
+        (sorted(chance.sample(range(12), 2)) for _ in range(chance.randint(1, 4))), key=lambda r: (r[0], -r[1])
+    )
     pairs = [(a, b) for a, b in itertools.combinations(ranges, 2) if b[0] < a[1]]
     assert overlap_of(ranges) == ("crossing" if any(b[1] > a[1] for a, b in pairs) else "nested" if pairs else "flat")
     assert max(depths(ranges)) + 1 == max(sum(start <= word < end for start, end in ranges) for word in range(12))

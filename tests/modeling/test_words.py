@@ -26,7 +26,12 @@ def test_cuts_split_only_the_words_that_they_fall_in():
 
 @pytest.mark.parametrize(
     ("words", "text"),
-    [("We met .", "We met ."), ("我 在 Acme Inc 上海 。", "我在Acme Inc上海。"), ("1 9 6 3 年", "1963年"), ("a b", "a b")],
+    [
+        ("We met .", "We met ."),
+        ("我 在 Acme Inc 上海 。", "我在Acme Inc上海。"),
+        ("1 9 6 3 年", "1963年"),
+        ("a b", "a b"),
+    ],
 )
 def test_joining(words, text):
     joined, places = join_words(words.split())

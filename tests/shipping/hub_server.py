@@ -66,12 +66,16 @@ class Handler(BaseHTTPRequestHandler):
         if path:
             return self.reply({}, 404, commit | {"X-Error-Code": "EntryNotFound"})
         if action == "tree":
-            entries = [{"type": "file", "path": file, "size": len(data), "oid": "0"} for file, data in repo.files.items()]
+            entries = [
+                {"type": "file", "path": file, "size": len(data), "oid": "0"} for file, data in repo.files.items()
+            ]
             return self.reply(entries)
         siblings = [{"rfilename": file} for file in repo.files]
-        return self.reply({"id": name, "sha": repo.commit, "siblings": siblings, "pipeline_tag": "token-classification"})
+        return self.reply(
+            {"id": name, "sha": repo.commit, "siblings": siblings, "pipeline_tag": "token-classification"}
+        )
 
-    do_HEAD = do_GET  # noqa: N815
+    do_HEAD = do_GET
 
     def reply(self, content, status=200, headers=None):
         body = content if isinstance(content, bytes) else json.dumps(content).encode()

@@ -5,7 +5,22 @@ import sys
 
 # To `import` and to `find_spec`, a None here is a package that is not installed.
 sys.modules |= dict.fromkeys(
-    "hf_ner accelerate chardet datasets evaluate numba onnx pandas pyarrow scipy seqeval sklearn torchcrf wrapt".split()
+    [
+        "hf_ner",
+        "accelerate",
+        "chardet",
+        "datasets",
+        "evaluate",
+        "numba",
+        "onnx",
+        "pandas",
+        "pyarrow",
+        "scipy",
+        "seqeval",
+        "sklearn",
+        "torchcrf",
+        "wrapt",
+    ]
 )
 
 from transformers import AutoModelForTokenClassification, pipeline  # noqa: E402

@@ -10,7 +10,9 @@ from tests import tiny
 def test_metadata_and_contents(encoder, tmp_path, monkeypatch, capsys):
     data = tiny.dataset(*tiny.sentences("crf"))
     arguments = {"language": "no, zh", "license": "apache-2.0", "dataset_name": "trips", "max_steps": 20}
-    run = tiny.trainer("crf", encoder, tmp_path / "tagger", data, data, eval_strategy="no", save_strategy="no", **arguments)
+    run = tiny.trainer(
+        "crf", encoder, tmp_path / "tagger", data, data, eval_strategy="no", save_strategy="no", **arguments
+    )
     run.model.config.base_model = "org/encoder"
     run.train()
     card = ModelCard.load(tmp_path / "tagger/README.md")
@@ -51,7 +53,8 @@ def test_training_again_keeps_an_edited_card(encoder, tmp_path):
         return (tmp_path / "README.md").read_text()
 
     train("crf")
-    assert "`softmax` head" in (generated := train("softmax"))
+    generated = train("softmax")
+    assert "`softmax` head" in generated
     (tmp_path / "README.md").write_text(generated + "My own notes.")
     assert train("span") == generated + "My own notes."
     assert "`span` head" in (tmp_path / "README.generated.md").read_text()

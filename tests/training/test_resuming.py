@@ -119,6 +119,34 @@ def test_another_encoder_may_not_resume(encoder, trained, tmp_path):
         start(trained(), tmp_path).train()
 
 
+def test_training_again_after_an_interrupt(encoder, tmp_path, uninterrupted):
+    run = start(encoder, tmp_path)
+    run.add_callback(interrupt := At(4, throw(KeyboardInterrupt)))
+    with pytest.raises(KeyboardInterrupt, match="Run the same command again"):
+        run.train()
+    run.remove_callback(interrupt)
+    run.train()
+    assert (tmp_path / "model.safetensors").read_bytes() == uninterrupted
+
+
+def test_resuming_into_another_folder(encoder, tmp_path, uninterrupted):
+    killed_at(7, encoder, tmp_path / "first")
+    killed_at(4, encoder, tmp_path / "taken", seed=7)
+    checkpoint = str(tmp_path / "first/checkpoint-6")
+    with pytest.raises(NerError, match="other seed"):
+        finish(encoder, tmp_path / "taken", resume_from_checkpoint=checkpoint)
+    assert finish(encoder, tmp_path / "second", resume_from_checkpoint=checkpoint) == (uninterrupted, 3)
+
+
+@pytest.mark.parametrize("name", ["checkpoint-500/model.safetensors", "model.py"])
+def test_the_users_own_files_stop_a_run(encoder, tmp_path, name):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(NerError, match=name.split("/")[0]):
+        start(encoder, tmp_path).train()
+    assert (tmp_path / name).read_text() == "mine"
+
+
 def test_a_nan_loss_stops_and_keeps_the_best_checkpoint(encoder, tmp_path):
     run = start(encoder, tmp_path)
     run.add_callback(At(4, lambda model: model.head.classifier.bias.data.fill_(torch.nan)))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from datasets import ClassLabel, Dataset, Features, List, Value
-from transformers import AutoTokenizer, TrainerCallback, TrainingArguments
+from transformers import AutoTokenizer, TrainingArguments
 
 import hf_ner
 from hf_ner import BertCrfForTokenClassification, NerError, NerTrainer, NerTrainingArguments
@@ -76,7 +76,9 @@ def test_batches_are_shuffled_and_of_similar_length():
     first = list(sampler)
     sampler.epoch = 1
     assert sorted(first) == sorted(sampler) == list(range(1003))
-    assert len({frozenset(step) for order in (first, list(sampler)) for step in np.reshape(order[:1000], (100, 10))}) > 190
+    assert (
+        len({frozenset(step) for order in (first, list(sampler)) for step in np.reshape(order[:1000], (100, 10))}) > 190
+    )
     steps = lengths[first[:1000]].reshape(100, 10)
     assert steps.max(1).sum() * 10 < 1.05 * steps.sum()
     assert abs(np.corrcoef(steps.mean(1), np.arange(100))[0, 1]) < 0.3
@@ -125,7 +127,10 @@ def test_the_word_rule_follows_the_gold_boundaries(encoder, tmp_path, caplog, ma
 
 @pytest.mark.parametrize(
     ("tokens", "tags", "rule"),
-    [(["我", "住在", "北京市", "1995", "年"], [0, 0, 1, 0, 0], "words"), ([*"京1995年"], [1, 0, 0, 0, 0, 0], "characters")],
+    [
+        (["我", "住在", "北京市", "1995", "年"], [0, 0, 1, 0, 0], "words"),
+        ([*"京1995年"], [1, 0, 0, 0, 0, 0], "characters"),
+    ],
 )
 def test_tokens_and_tags_train_a_model_for_raw_text(encoder, tmp_path, tokens, tags, rule):
     features = Features(tokens=List(Value("string")), ner_tags=List(ClassLabel(names=["O", "B-LOC", "I-LOC"])))
@@ -182,6 +187,19 @@ def test_stock_options_work(encoder, tmp_path, head, arguments):
     losses = [entry["loss"] for entry in run.state.log_history if "loss" in entry]
     assert losses[-1] < losses[0]
     assert run.model.encoder.is_activation_checkpointing == ("activation_checkpointing" in arguments)
+
+
+def test_an_optimizer_that_lacks_the_grown_head_is_refused(encoder, tmp_path):
+    data = tiny.dataset("[[南京|LOC]大学|ORG]").with_format("torch")
+    model = hf_ner.BertLayeredForNestedNER.from_encoder_pretrained(encoder, labels=["LOC", "ORG"])
+
+    def trainer():
+        optimizers = (torch.optim.SGD(model.parameters()), None)
+        return NerTrainer(model, NerTrainingArguments(tmp_path), train_dataset=data, optimizers=optimizers)
+
+    with pytest.raises(NerError, match="your optimizer lacks it"):
+        trainer()
+    assert trainer().model.config.observed.label_counts == {"LOC": 1, "ORG": 1}
 
 
 def test_open_settings_are_filled_in_on_a_copy(encoder, tmp_path, caplog):

@@ -5,7 +5,6 @@ import sys
 from pathlib import Path
 
 import torch
-from transformers import TrainerCallback
 
 import hf_ner
 from hf_ner.training.preparation import RowMaker
