@@ -2,12 +2,12 @@
 
 import argparse
 import json
-import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
 from hf_ner.data.inspection import inspect_data
 from hf_ner.data.report import Problem
+from hf_ner.evaluation.display import display_width, printable
 
 from .reading import add_read_arguments, read_options
 
@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     summary = inspect_data(args.data, read_options(args), args.split)
-    print(json.dumps(summary, ensure_ascii=False) if args.json else "\n".join(_lines(summary)))
+    print(json.dumps(summary, ensure_ascii=False) if args.json else "\n".join(map(printable, _lines(summary))))
 
 
 def _lines(summary: dict[str, Any]) -> Iterator[str]:
@@ -75,13 +75,8 @@ def _table(header: list[str], rows: list[list[Any]]) -> Iterator[str]:
     if not rows:
         return
     cells = [header, *([f"{cell:,}" if isinstance(cell, int) else cell for cell in row] for row in rows)]
-    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+    widths = [max(map(display_width, column)) for column in zip(*cells, strict=True)]
     yield ""
     for first, *rest in cells:
-        padded = first + " " * (widths[0] - _width(first))
+        padded = first + " " * (widths[0] - display_width(first))
         yield "  ".join([padded, *(cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True))]).rstrip()
-
-
-def _width(text: str) -> int:
-    """A Chinese character takes two cells of a terminal."""
-    return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in text)

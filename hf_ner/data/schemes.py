@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -20,6 +20,8 @@ PLACEHOLDERS = ("0", "_", "-")
 WordSpan = tuple[int, int, str]
 _PREFIXED = re.compile(r"(?P<prefix>[BIMELSUW])(?:[-_](?P<label>\S.*))?", re.IGNORECASE)
 _SUFFIXED = re.compile(r"(?P<label>\S.+)[-_](?P<prefix>[BIMELSUW])")
+_BETWEEN_TAGS = re.compile(r"[\s,\x02]+")
+_SECOND_TAG = re.compile(r"[|,;+][BIMELSU]-")
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,30 @@ def split_tag(tag: str) -> tuple[str, str] | None:
         return OUTSIDE
     match = _PREFIXED.fullmatch(tag) or _SUFFIXED.fullmatch(tag)
     return (match["prefix"].upper(), match["label"] or UNTYPED) if match else None
+
+
+def split_tags(cell: str) -> list[str]:
+    """The tags of `O B-LOC` or `O,B-LOC`. None of them if there is anything else in `cell`."""
+    tags = _BETWEEN_TAGS.split(cell.strip())
+    return tags if all(map(split_tag, tags)) else []
+
+
+def name_tags(tags: Sequence[str | int], names: Sequence[str] | None, where: str) -> list[str]:
+    """The tags that numbers stand for."""
+    if names is None:
+        raise NerError(
+            f"{where}: the tags are numbers, and nothing says what they stand for. "
+            "List the tags in order with --tag_names O,B-PER,I-PER,..."
+        )
+    for tag in tags:
+        if not (str(tag).isdecimal() and len(str(tag)) < 9 and int(tag) < len(names)):
+            raise NerError(f"{where}: the tag {tag!r:.50} is not a number from 0 to {len(names) - 1}. Mend it.")
+    return [names[int(tag)] for tag in tags]
+
+
+def are_numbers(tags: Collection[str], names: Sequence[str] | None) -> bool:
+    """Zeros alone may be another way to write O."""
+    return all(map(str.isdecimal, tags)) and any(names or tag != "0" for tag in tags)
 
 
 def has_prefixes(tags: Counter[str]) -> bool:
@@ -177,4 +203,6 @@ class Tagging:
                 f"{where(index)}: {tag[:50]!r} is not a tag like O or B-PER. Mend the row, remove it if it is a "
                 "title, or name the right column with --tag_column."
             )
+        if _SECOND_TAG.search(tag):
+            raise NerError(f"{where(index)}: {tag[:50]!r} is several tags. Give each layer of tags its own column.")
         return parsed

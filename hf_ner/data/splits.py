@@ -160,6 +160,11 @@ def _parts(name: str, groups: dict[str, list[Path]], home: Path) -> list[Part]:
         return [brat.Collection(home, tuple(files))]
     if arrow.is_saved_dataset(home):
         return list(arrow.load_saved(home).values())
+    # `train_dev.tsv` beside `devel.tsv` would put the training data into the validation split.
+    joined = [path for path in files if len({match.lastgroup for match in _SPLIT.finditer(path.name.lower())}) > 1]
+    if name != WHOLE and len(joined) < len(files):
+        _say_left_out(joined, "named as two splits")
+        files = [path for path in files if path not in joined]
     suffixes = set(map(data_suffix, files))
     if name != WHOLE and len(suffixes) > 1:
         # Shards share their suffix. `test.conll` beside `test.jsonl` is the same data twice.

@@ -153,7 +153,8 @@ def _from_table(readings: list[Grid], options: ReadOptions, report: Report) -> I
             f"{max((top[0][1] for top in map(_top_rows, readings) if top), key=len, default=[])!r:.200}. "
             "Name the column with --text_column, or read each line as a text with --format text."
         )
-    grid, header = max(headed, key=lambda pair: len(pair[1][1]))
+    # Under a header of one name, commas are part of the texts.
+    grid, header = max(headed, key=lambda pair: (len(pair[1][1]), -sum(len(row) for _, row in _top_rows(pair[0]))))
     if options.text_column is not None:
         column = find_column(options.text_column, header[1], len(header[1]), "--text_column", grid.name)
         options = replace(options, text_column=header[1][column])

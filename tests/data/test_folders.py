@@ -12,6 +12,7 @@ from hf_ner.modeling.errors import NerError
         ("a\r\nb\r\nNew York", "T1\tLOC 4 12\tNew York\r\n"),
         ("\ufeffin New York", "T1\tLOC 3 11\tNew York\n"),
         ("\ufeffin New York", "T1\tLOC 4 12\tNew York\n"),
+        ("in New York", "T1\tLOC\t3\t11\tNew York\n"),
         ("😀 New York", "T1\tLOC 3 11\tNew York\n"),
         ("in New York", "T1\tLOC 3 6;7 11\tNew York\n\nR1\tNear Arg1:T1 Arg2:T1\n#1\tAnnotatorNotes T1\tbig\n"),
     ],
@@ -80,3 +81,10 @@ def test_mistakes_name_their_cause(files, message, write, read, tmp_path):
 def test_a_missing_file_is_not_looked_for_on_the_hub(read):
     with pytest.raises(NerError, match=r"trian\.conll does not exist"):
         read("trian.conll")
+
+
+def test_a_file_of_two_splits_joins_neither(write, read, tmp_path, caplog):
+    for name in ("train", "devel", "train_dev"):
+        write(f"{name} O\n", f"{name}.tsv")
+    assert read(tmp_path, "validation") == [("devel",)]
+    assert "train_dev.tsv" in caplog.text

@@ -16,7 +16,21 @@ RECORDS = {
     "doccano": {"id": 1, "data": TEXT, "label": [[3, 11, "LOC"]], "Comments": []},
     "doccano relations": {"text": TEXT, "entities": [{"start_offset": 3, "end_offset": 11, "label": "LOC"}]},
     "label studio": {"id": 1, "data": {"note": TEXT}, "annotations": [{"result": [{"value": REGION}, {"to_id": 1}]}]},
-    "label studio, short": {"text": TEXT, "annotation_id": 4, "my_labels": [REGION]},
+    "label studio, short": {"text": TEXT, "annotation_id": 4, "annotator": 1, "my_labels": [REGION]},
+    "label studio, short, own names": {"note": TEXT, "annotation_id": 4, "annotator": "a", "entities": [REGION]},
+    "label studio, storage": {"result": [{"value": REGION}], "task": {"id": 1, "data": {"text": TEXT}}},
+    "label studio, after predict": OURS | {"annotation_id": None, "annotator": None, "my": [REGION | {"start": 7}]},
+    "dataturks": {"content": TEXT, "annotation": [{"label": ["LOC"], "points": [REGION | {"end": 10}]}]},
+    "spacy span groups": {"text": TEXT, "spans": {"sc": OURS["entities"]}},
+    "gliner": {"tokenized_text": TOKENS, "ner": [[1, 2, "LOC"]]},
+    "wikiann": {"tokens": TOKENS, "ner_tags": ["O", "B-LOC", "I-LOC", "O"], "spans": ["LOC: New York"]},
+    "parts of speech as tags": {"tokens": TOKENS, "tags": ["IN"] * 4, "labels": ["O", "B-LOC", "I-LOC", "O"]},
+    "keywords as tags": {"text": TEXT, "tags": ["e-commerce"], "label": [[3, 11, "LOC"]]},
+    "text as name": {"text": TEXT, "entities": [{"start": 3, "end": 10, "type": "LOC", "name": "New York"}]},
+    "offsets in an object": {"text": TEXT, "entity_list": [{"entity_index": {"begin": 3, "end": 11}, "type": "LOC"}]},
+    "id first": {"text": TEXT, "entities": [[7, 3, 11, "LOC"]]},
+    "type first": {"text": TEXT, "labels": [["T0", "LOC", 3, 11, "New York"]]},
+    "type last": {"text": TEXT, "labels": [[3, 11, "New York", "LOC"]]},
     "prodigy": {
         "text": TEXT,
         "tokens": [{"text": token} for token in TOKENS],
@@ -60,10 +74,52 @@ def test_every_export_gives_the_same_examples(tool, container, write, read):
         'text,entities\nin New York today,"[[3, 11, ""LOC""]]"\n',
         "id;tokens;ner_tags\n1;['in', 'New', 'York', 'today'];['O', 'B-LOC', 'I-LOC', 'O']\n",
         "sentence\tlabels\nin New York today\tO B-LOC I-LOC O\n",
+        "in New York today\tO B-LOC I-LOC O\n",
+        'Satz,bio\nin New York today,"O,B-LOC,I-LOC,O"\n',
+        "tokens,ner_tags\n['in' 'New' 'York' 'today'],['O' 'B-LOC' 'I-LOC' 'O']\n",
+        "text,annotation\nin New York today,\"{'entities': [(3, 11, 'LOC')]}\"\n",
+        'annotation_id,annotator,my,text\n1,1,"{}",in New York today\n,,,not done\n'.format(
+            json.dumps([REGION]).replace('"', '""')
+        ),
     ],
 )
 def test_tables_with_a_text_a_row(content, write, read):
     assert read(write(content, "data.csv")) == [(TEXT, "New York/LOC")]
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "expected"),
+    [
+        ('text,entities\n  in Oslo now,"[[5, 9, ""LOC""]]"\n', {}, ("  in Oslo now", "Oslo/LOC")),
+        ("text,labels\nAcme won,B-ORG O\nOslo,B-LOC\n", {}, ("Oslo", "Oslo/LOC")),
+        ("in Oslo\tO O\tO B-LOC\n", {"text_column": 1, "tag_column": 3}, ("in Oslo", "Oslo/LOC")),
+        (lines({"tokens": ["in", "Oslo"], "tags": ["0", "1"]}), {"tag_names": "O,B-LOC"}, ("in Oslo", "Oslo/LOC")),
+        ("text_a\tlabel\n在\x02京\tO\x02B-LOC\n", {"encoding": "utf-8"}, ("在京", "京/LOC")),
+        ("in 0\nOslo 1\n", {"tag_names": "O,B-LOC"}, ("in Oslo", "Oslo/LOC")),
+        (
+            lines({"data": {"text": TEXT}, "predictions": [{"result": [{"value": REGION}]}]}),
+            {"tag_column": "predictions"},
+            (TEXT, "New York/LOC"),
+        ),
+        (
+            lines({"text": TEXT, "annotation_id": 1, "annotator": 1, "a": [REGION], "b": [REGION | {"labels": ["X"]}]}),
+            {},
+            (TEXT, "New York/LOC", "New York/X"),
+        ),
+        (  # One sloppy entity does not outvote the evidence for UTF-16.
+            lines({"text": "Lima b", "label": [[0, 5, "X"]]}, {"text": "😀 in Oslo now", "label": [[6, 10, "LOC"]]}),
+            {},
+            ("😀 in Oslo now", "Oslo/LOC"),
+        ),
+    ],
+)
+def test_the_last_example_of_awkward_files(content, options, expected, write, read):
+    assert read(write(content), **options)[-1] == expected
+
+
+def test_a_line_end_that_is_spelled_out_is_no_mismatch(write, read, caplog):
+    assert read(write(lines({"text": "in New\nYork", "label": [REGION | {"text": "New\\nYork"}]})))[0][1:]
+    assert not caplog.text
 
 
 @pytest.mark.parametrize(
@@ -105,6 +161,11 @@ def test_ends_that_look_inclusive_are_not_guessed(write, read):
     assert read(path, offsets="characters-inclusive")[0] == (TEXT, "New York/LOC")
 
 
+def test_a_few_such_ends_are_pointed_out(write, read, caplog):
+    assert read(write(lines({"text": TEXT, "label": [[3, 10, "LOC"]]}))) == [(TEXT, "New Yor/LOC")]
+    assert "--offsets characters-inclusive" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("record", "entities", "warning"),
     [
@@ -115,6 +176,12 @@ def test_ends_that_look_inclusive_are_not_guessed(write, read):
         ({"text": TEXT, "label": [[2, 12, "LOC"]]}, [("New York/LOC",)], "trimmed"),
         ({"text": TEXT, "label": [[2, 3, "LOC"]]}, [()], "white space only"),
         ({"text": TEXT, "label": [REGION | {"text": "Lima"}]}, [("New York/LOC",)], "'Lima' against 'New York'"),
+        ({"data": {"text": TEXT}, "completions": [{"skipped": True}]}, [], "skipped"),
+        ({"text": TEXT, "annotation_id": None, "annotator": None}, [], "not yet annotated"),
+        ({"data": {"text": TEXT}, "annotations": [{"result": [{"value": REGION | {"labels": []}}]}]}, [()], "regions"),
+        ({"data": {"text": TEXT}, "annotations": [{"result": [{"type": "relation"}]}]}, [()], "relations"),
+        ({"text": TEXT, "spans": [REGION | {"answer": "reject"}]}, [()], "entities left out as rejected"),
+        ({"text": TEXT, "entities": [], "label": [[3, 11, "LOC"]]}, [()], "other labels in 'label'"),
         ({"text": TEXT}, [()], "no field for labels"),
         ({"text": "\ud83d", "label": []}, [()], "surrogate"),
     ],
@@ -148,6 +215,9 @@ def test_flags_name_the_fields_and_the_tags(write, read):
         (lines(OURS, {"text": "a", "entities": [[-1, 1, "X"]]}), "data:2: .* outside its text"),
         (lines(OURS, {"text": "a", "entities": [[0, 0, "X"]]}), "data:2: .* is empty"),
         (lines(OURS, {"text": "a", "entities": [{"start": 0, "end": 1}]}), "data:2: cannot read the entity"),
+        (lines(OURS, {"text": "a", "annotations": [[0, None, "X"]]}), "data:2: cannot read the entity"),
+        ('text,label\na,"[[0, 1, ""X""]]"\na,"[[0, 1"\n', "data:3: cannot read the entity"),
+        (lines({"tokens": ["a"], "ner_tags": ["3"]}), "--tag_names"),
         (lines(OURS, {"title": "a"}), "data:2: .* --text_column"),
         (lines(OURS, 5), "data:2: expected a record"),
         (lines({"text": "a", "mood": "fine"}), "no labels.* --tag_column"),

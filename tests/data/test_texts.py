@@ -30,6 +30,8 @@ def source(request, write, monkeypatch):
         ["Vitamin B", "Plan B", "Type O"],
         ["I like B-movies", "Send an e-mail"],
         ["Oslo", "Lima"],
+        ["and/or I/O"],
+        ["Plan B-52", "Type O"],
         ["and/or", "https://example.com/a", "src/main"],
         ['["Sic"] he wrote', "[1] A note"],
         ["{name} lives in {city}"],
@@ -83,6 +85,10 @@ def test_records_keep_their_fields(source):
 def test_tables_keep_their_fields(content, column, write):
     (example,) = read_texts(write(content, "data.csv"), ReadOptions(text_column=column))
     assert (example.text, example.fields) == ('Oslo, "Norway"', {"id": "1"})
+
+
+def test_commas_under_a_header_of_one_name_are_text(write):
+    assert [example.text for example in read_texts(write("text\nOslo, Norway\n", "data.csv"))] == ["Oslo, Norway"]
 
 
 def test_a_table_with_no_text_column_names_the_flag(write):

@@ -18,7 +18,8 @@ from .notes import NOTES_FILE, restore_note
 from .offsets import CONVENTIONS, Poll, Ruler, place_entity
 from .spans import Span
 
-_ENTITY = re.compile(r"T\S*\s+(?P<label>\S+) (?P<parts>\d{1,12} \d{1,12}(?:; ?\d{1,12} \d{1,12})*)(?:\s(?P<text>.*))?")
+_PART = r"\d{1,12}\s\d{1,12}"
+_ENTITY = re.compile(rf"T\S*\s+(?P<label>\S+)\s(?P<parts>{_PART}(?:; ?{_PART})*)(?:\s(?P<text>.*))?")
 _OTHER_ANNOTATION = re.compile(r"([REAMN#]\S*|\*)\t")
 _CONVENTIONS = ("characters", "utf16", "lf", "crlf", "bom", "bytes", "characters-inclusive")
 
@@ -49,7 +50,7 @@ def read(collection: Collection, options: ReadOptions, report: Report) -> Iterat
         if not options.offsets and not all(ruler.fits(span, convention) for _, span in spans):
             poll = Poll(_CONVENTIONS)
             poll.add(ruler, [span for _, span in spans])
-            convention = poll.winner(str(path))
+            convention = poll.winner(str(path), report)
         report.recognise(str(collection.folder), f"brat standoff, {file.encoding}; {CONVENTIONS[convention]}")
         entities = tuple(place_entity(span, ruler, convention, where, report) for where, span in spans)
         name = path.relative_to(collection.folder).with_suffix("").as_posix()

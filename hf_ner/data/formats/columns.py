@@ -12,8 +12,8 @@ from ..example import Example
 from ..limits import check_text_length
 from ..options import ReadOptions
 from ..report import Report
-from ..schemes import Tagging, split_tag
-from .layout import DOCUMENT_START, Layout, find_layout, is_word_header
+from ..schemes import UNTYPED, Tagging, name_tags, split_tag
+from .layout import DOCUMENT_START, EXTRA_ROW, NO_VALUE, Layout, find_layout, is_word_header
 from .notes import NOTE_MARK, restore_note
 from .rows import Grid
 from .tokens import example_from_words
@@ -36,9 +36,17 @@ class _Sentence:
 
 def read(grid: Grid, options: ReadOptions, report: Report) -> Iterator[Example]:
     layout = find_layout(grid, options)
-    tagging = Tagging.survey(_tag_sequences(grid, layout), grid.name, options.scheme, options.strict)
+
+    def sentences() -> Iterator[_Sentence]:
+        for sentence in _sentences(grid, layout):
+            for number, row in zip(sentence.lines, sentence.rows, strict=True) if layout.numbered else ():
+                for column in layout.tags:
+                    (row[column],) = name_tags([row[column]], options.tag_names, f"{grid.name}:{number}")
+            yield sentence
+
+    tagging = Tagging.survey(_tag_sequences(sentences(), grid, layout), grid.name, options.scheme, options.strict)
     report.recognise(grid.name, f"{grid.description}; {layout}; {tagging}")
-    for sentence in _sentences(grid, layout):
+    for sentence in sentences():
         yield _example(sentence, grid.name, layout, tagging, report)
 
 
@@ -55,7 +63,7 @@ def _example(sentence: _Sentence, name: str, layout: Layout, tagging: Tagging | 
         return f"{name}:{sentence.lines[index]}"
 
     rows = sentence.rows
-    words = [row[layout.word] or " " for row in rows]
+    words = [layout.unwrap(row[layout.word]) or " " for row in rows]
     spans = []
     if tagging is not None:
         for column in layout.tags:
@@ -70,9 +78,9 @@ def _example(sentence: _Sentence, name: str, layout: Layout, tagging: Tagging | 
     return example if sentence.note is None else restore_note(example, sentence.note)
 
 
-def _tag_sequences(grid: Grid, layout: Layout) -> Iterator[list[str]]:
+def _tag_sequences(found: Iterator[_Sentence], grid: Grid, layout: Layout) -> Iterator[list[str]]:
     sentences = longest = continuing = 0
-    for sentence in _sentences(grid, layout):
+    for sentence in found:
         sequences = [[row[column] for row in sentence.rows] for column in layout.tags]
         yield from sequences
         sentences, longest = sentences + 1, max(longest, len(sentence.rows))
@@ -112,6 +120,8 @@ def _sentences(grid: Grid, layout: Layout) -> Iterator[_Sentence]:
             document_id = match[1] or str(documents)
         elif layout.header_line and not split_tag(cells[-1]) and is_word_header(cells):
             continue  # Files that were joined repeat their header.
+        elif layout.index == 0 and EXTRA_ROW.fullmatch(cells[0]) and not any(map(_is_typed, cells[2:])):
+            continue
         else:
             if len(cells) != layout.width:
                 cells = _fit(cells, layout, grid, number)
@@ -138,7 +148,9 @@ def _sentences(grid: Grid, layout: Layout) -> Iterator[_Sentence]:
 def _next_sentence(sentence: _Sentence, cells: list[str], layout: Layout) -> _Sentence:
     """A new sentence if the numbering on this row starts one, or else `sentence`."""
     document_id = (cells[layout.document] if layout.document is not None else "") or sentence.document_id
-    sentence_id = (cells[layout.sentence] if layout.sentence is not None else "") or sentence.id
+    sentence_id = (
+        sentence.id if layout.sentence is None or cells[layout.sentence] in NO_VALUE else cells[layout.sentence]
+    )
     if (document_id, sentence_id) != (sentence.document_id, sentence.id):
         return _Sentence(document_id, sentence_id if layout.sentence is not None or not sentence.rows else None)
     if layout.index is not None and layout.sentence is None and sentence.rows:
@@ -151,10 +163,15 @@ def _next_sentence(sentence: _Sentence, cells: list[str], layout: Layout) -> _Se
 def _is_comment(cells: list[str], layout: Layout, inside_sentence: bool) -> bool:
     """`#oslo B-LOC` and `# O` are words with their tags; `# id 17` is not."""
     if len(cells) != layout.width:
-        return cells[0] == "#" or cells[0].startswith("# ") or not inside_sentence
-    if all(split_tag(cells[column]) for column in layout.tags):
+        spaced = cells[0].strip("#") == "" or cells[0].startswith("# ")
+        return spaced or not (inside_sentence or cells[-1] == "O" or _is_typed(cells[-1]))
+    if all(split_tag(cells[column]) or cells[column] in layout.known_tags for column in layout.tags):
         return layout.index == 0
     return not inside_sentence and (cells[0].strip("#") == "" or cells[0].startswith("# ") or layout.word != 0)
+
+
+def _is_typed(cell: str) -> bool:
+    return (tag := split_tag(cell)) is not None and tag[1] not in ("", UNTYPED)
 
 
 def _read_comment(comment: str, sentence: _Sentence, where: str) -> None:

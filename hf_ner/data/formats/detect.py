@@ -39,6 +39,8 @@ def detect_text_format(file: TextFile, options: ReadOptions) -> str:
     kind = detect_format(file)
     if kind == "json" and file.suffix not in _JSON_SUFFIXES and not _starts_with_record(file.head):
         return "text"
+    if kind == "inline" and not is_inline(file.head, _CONVINCING_ROWS):
+        return "text"
     if kind != "conll":
         return kind
     if file.suffix in (".csv", ".tsv"):
@@ -82,7 +84,7 @@ def has_tagged_rows(grid: Grid, options: ReadOptions) -> bool:
     if not full or len(full) < 0.9 * len(sample) or 4 * phrases > len(full):
         return False
     tags = [split_tag(cells[layout.tags[0]].strip()) for cells in full]
-    typed = [tag for tag in tags if tag and tag[1] not in ("", UNTYPED)]
+    typed = [tag for tag in tags if tag and tag[1] not in ("", UNTYPED) and not tag[1].isdecimal()]
     if typed and None not in tags:
         return OUTSIDE in tags or any(a[1] == b[1] and a[0] == "B" != b[0] for a, b in pairwise(typed))
     convincing = len(tags) >= _CONVINCING_ROWS or layout.header_line > 0

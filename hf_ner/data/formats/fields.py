@@ -1,5 +1,6 @@
 """What the fields of a record mean. Each annotation tool has its own names for the same few things."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,17 +10,34 @@ from hf_ner.modeling.words import join_words
 
 from ..limits import check_text_length
 from ..options import ReadOptions
-from ..schemes import split_tag
+from ..schemes import split_tag, split_tags
+from . import label_studio
 from .spans import Span, holds_spans, read_spans
 from .tokens import Offsets, locate_words
 
-TEXT_KEYS = ("text", "data", "content", "sentence", "context", "document", "body", "originaltext", "full_text")
-TOKEN_KEYS = ("tokens", "words", "tokenized_text", "token", "sentence", "text", "chars")
+TEXT_KEYS = (
+    "text",
+    "data",
+    "content",
+    "sentence",
+    "context",
+    "document",
+    "body",
+    "originaltext",
+    "full_text",
+    "text_a",
+)
+TOKEN_KEYS = ("tokens", "words", "tokenized_text", "token", "sentence", "text", "chars", "text_a")
 SPAN_KEYS = (
     *("entities", "spans", "label", "labels", "ner", "entity_mentions", "entity_list", "mentions", "ents"),
     *("annotations", "annotation"),
 )
-TAG_KEYS = ("ner_tags", "tags", "labels", "ner", "label", "ner_labels", "bio_tags", "tag")
+TAG_KEYS = (
+    *("ner_tags", "ner", "ner_labels", "bio_tags", "tags", "labels", "label", "tag"),
+    *("word_labels", "nested_ner_tags", "fine_ner_tags"),
+)
+_LABEL_KEYS = tuple(dict.fromkeys(("entities", "ner_tags", "spans", *TAG_KEYS, *SPAN_KEYS)))
+_DOUBTFUL, _EMPTY, _LIKELY, _SURE = range(1, 5)
 
 
 @dataclass
@@ -32,11 +50,15 @@ class Record:
     # Offsets can count tokens only if the record has some, and must if it has no text beside them.
     has_tokens: bool = False
     only_tokens: bool = False
+    inclusive: bool = False
     tags: Sequence[Any] | None = None
-    tag_key: str = ""
+    label_key: str = ""
+    # Another field with labels in it, which is not read.
+    rival_key: str = ""
     spans: list[Span] | None = None
     features: tuple[tuple[str, ...], ...] = ()
     fields: dict[str, Any] = field(default_factory=dict)
+    left_out: Counter[str] = field(default_factory=Counter)
 
 
 class _Fields:
@@ -67,66 +89,67 @@ def is_record(value: Any) -> bool:
     if not isinstance(value, dict):
         return False
     fields = _Fields(value, "")
-    return fields.take(TEXT_KEYS, str) is not None or _take_tokens(fields, TOKEN_KEYS) is not None or _is_task(value)
+    has_text = fields.take(TEXT_KEYS, str) is not None or _take_tokens(fields, TOKEN_KEYS) is not None
+    return has_text or label_studio.is_export(value)
 
 
 def parse_record(value: Any, where: str, options: ReadOptions, labels: bool = True) -> Record:
-    """With `labels` false, the fields that hold labels are only set aside."""
-    fields = _Fields(_as_mapping(value, where, options, labels), where)
+    """With `labels` false, the field that holds labels is only set aside."""
+    left_out: Counter[str] = Counter()
+    mapping = _as_mapping(value, where)
+    if label_studio.is_export(mapping):
+        mapping = label_studio.flatten(mapping, options, labels, left_out)
+    fields = _Fields(mapping, where)
     record = _take_text(fields, options)
+    record.inclusive = "tokenized_text" in mapping and "ner" in mapping  # GLiNER
     record.features = _take_features(fields, len(record.words))
+    record.fields, record.left_out = fields.remaining, left_out
     chosen = () if options.tag_column is None else (str(options.tag_column),)
-    candidates = list(fields.find(chosen or tuple(dict.fromkeys((*SPAN_KEYS[:2], *TAG_KEYS, *SPAN_KEYS)))))
-    if not chosen and "annotation_id" in fields.remaining:  # Label Studio's JSON-MIN, where users name the field.
-        candidates += [(key, item) for key, item in fields.remaining.items() if item and holds_spans(item)]
-    # An empty list says less than a field with labels in it, unless it is our own.
-    candidates.sort(key=lambda candidate: not candidate[1] and candidate[0] != "entities")
-    for key, item in candidates:
+    ranks = {key: _rank(key, item, record, bool(chosen)) for key, item in fields.find(chosen or _LABEL_KEYS)}
+    keys = sorted((key for key in ranks if ranks[key]), key=ranks.__getitem__, reverse=True)
+    for key in keys:
+        item = record.fields[key]
         if (tags := item if key == "ner_tags" and item == [] else _as_tags(item, record)) is not None:
-            record.tags, record.tag_key = tags, key
-        elif holds_spans(item) or (labels and key.lower() in (*SPAN_KEYS[:2], *chosen)):
-            try:
-                record.spans = read_spans(item, where)
-            except NerError:
-                if labels and (chosen or key.lower() in SPAN_KEYS[:4]):
-                    raise
-                continue  # Tweets have `mentions` that are not spans.
+            record.tags, record.words = tags, record.words or _words_for(tags, record.text)
         else:
-            continue
-        del fields.remaining[key]
+            try:
+                record.spans = read_spans(item, record.text, where, left_out)
+            except NerError:
+                if labels and (chosen or key.lower() != "mentions"):  # Those of tweets are not spans.
+                    raise
+                continue
+        del record.fields[key]
+        rivals = (other for other in keys if ranks[other] == _SURE and _has_entities(record.fields.get(other)))
+        record.label_key, record.rival_key = key, next(rivals, "")
         break
-    record.fields = fields.remaining
     return record
 
 
-def _as_mapping(value: Any, where: str, options: ReadOptions, labels: bool) -> Mapping[str, Any]:
+def _rank(key: str, item: Any, record: Record, chosen: bool) -> int:
+    """How surely a field holds the labels. A record's `tags` may as well be keywords or parts of speech."""
+    if (tags := _as_tags(item, record)) is not None:
+        if key == "ner_tags" or "O" in tags:
+            return _SURE
+        if len(tags) != len(record.words or _words_for(tags, record.text)):
+            return _DOUBTFUL if chosen or key.lower() in TAG_KEYS else 0
+        return _SURE if all(split_tag(str(tag)) for tag in tags) else _LIKELY
+    if holds_spans(item):
+        # An empty list says less than a field with labels in it, unless it is our own.
+        return _SURE if item or key == "entities" else _EMPTY
+    broken = isinstance(item, str) and item.startswith(("[[", "[{", "[("))
+    return _DOUBTFUL if chosen or broken or key.lower() in SPAN_KEYS[:2] else 0
+
+
+def _has_entities(item: Any) -> bool:
+    return bool(item) and any(part != "O" for part in item)
+
+
+def _as_mapping(value: Any, where: str) -> Mapping[str, Any]:
     if isinstance(value, list) and is_record(value):  # spaCy's `[text, {"entities": ...}]`
         return {"text": value[0], **(value[1] if isinstance(value[1], dict) else {"entities": value[1]})}
     if not isinstance(value, dict):
         raise NerError(f'{where}: expected a record like {{"text": "...", "entities": []}}, not {value!r:.60}.')
-    return _flatten_task(value, options, labels) if _is_task(value) else value
-
-
-def _is_task(value: Mapping[str, Any]) -> bool:
-    return isinstance(value.get("data"), dict) and not isinstance(value.get("text"), str)
-
-
-def _flatten_task(task: Mapping[str, Any], options: ReadOptions, labels: bool) -> dict[str, Any]:
-    """A Label Studio task as a plain record. Like Prodigy's, it gets an `answer` if it must not be learned from."""
-    record = {**({"id": task["id"]} if "id" in task else {}), **task["data"]}
-    strings = [key for key, item in task["data"].items() if isinstance(item, str)]
-    if len(strings) == 1 and options.text_column is None:
-        record["text"] = record.pop(strings[0])
-    if not labels:
-        return record
-    annotations = task.get("annotations") or task.get("completions") or []
-    done = [item for item in annotations if isinstance(item, dict) and not item.get("was_cancelled")]
-    if not done:
-        return record | {"entities": [], "answer": "ignore"}
-    best = max(reversed(done), key=lambda item: (bool(item.get("ground_truth")), str(item.get("updated_at", ""))))
-    values = [result.get("value") for result in best.get("result") or [] if isinstance(result, dict)]
-    record["entities"] = [item for item in values if isinstance(item, dict) and "start" in item and "labels" in item]
-    return record | ({"annotations_left_out": len(done) - 1} if len(done) > 1 else {})
+    return value
 
 
 def _take_text(fields: _Fields, options: ReadOptions) -> Record:
@@ -193,16 +216,19 @@ def _take_features(fields: _Fields, words: int) -> tuple[tuple[str, ...], ...]:
 
 
 def _as_tags(item: Any, record: Record) -> Sequence[Any] | None:
-    """`item` as a tag for each word. A text with no tokens gets the words that its tags stand for."""
-    if isinstance(item, str) and len(parts := item.split()) > 1 and all(map(split_tag, parts)):
-        item = parts
+    """`item` as a list of tags, if it may be one."""
+    if isinstance(item, str):
+        tags = split_tags(item)
+        # One letter is a grade or a class more often than the tag of a text of one word.
+        return tags if len(tags) > 1 or (tags and len(record.text.split()) == 1 and item not in "BIMELSUW") else None
     if not isinstance(item, list) or not item or not all(isinstance(tag, str | int) for tag in item):
         return None
-    if record.words:
-        return item
-    if not any(isinstance(tag, str) and split_tag(tag) for tag in item):
-        return None
-    words = record.text.split()
-    by_character = len(item) == len(record.text) and len(item) != len(words)
-    record.words = [(i, i + 1) for i in range(len(item))] if by_character else locate_words(words, record.text) or ()
-    return item
+    return item if record.words or any(isinstance(tag, str) and split_tag(tag) for tag in item) else None
+
+
+def _words_for(tags: Sequence[Any], text: str) -> Offsets:
+    """The words that the tags of a text with no tokens stand for."""
+    words = text.split()
+    if len(tags) == len(text) != len(words):
+        return [(index, index + 1) for index in range(len(text))]
+    return locate_words(words, text) or ()

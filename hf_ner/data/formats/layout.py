@@ -12,10 +12,12 @@ from hf_ner.modeling.errors import NerError
 from ..limits import MAX_COLUMNS
 from ..options import ReadOptions
 from ..report import Report, UnlabelledError
-from ..schemes import OUTSIDE, PLACEHOLDERS, SCHEMES, UNTYPED, Tagging, has_prefixes, split_tag
+from ..schemes import OUTSIDE, PLACEHOLDERS, SCHEMES, UNTYPED, Tagging, are_numbers, has_prefixes, split_tag
 from .rows import MAX_TITLE_ROWS, Grid, Row, find_column, normal_name
 
 DOCUMENT_START = "-DOCSTART-"
+# How data frames write an empty cell. Among words, these are words.
+NO_VALUE = ("", "NA", "NaN", "nan")
 _SAMPLE_ROWS = 5_000
 _WORD_HEADER = regex.compile(r"words?|tokens?|form|text|char(acter)?s?|词|字|词语|单词")
 _TAG_HEADER = regex.compile(r"(ner?|bio|iob2?|entity)?(tags?|labels?)|ner?|bio|iob2?|entity|entitytype|标签")
@@ -24,6 +26,13 @@ _DOCUMENT_HEADER = regex.compile(r"(document|doc|article|file)(id|idx|index|no|n
 _NUMBERED = regex.compile(r"\D{0,20}\d[\w.:-]*")
 # The phrase types of CoNLL-2000 and of the German CoNLL-2003. Such a column is a feature, not a layer of entities.
 _CHUNK_TYPES = frozenset(["NP", "VP", "PP", "ADVP", "ADJP", "SBAR", "PRT", "CONJP", "INTJ", "LST", "NC", "VC", "PC"])
+# What some corpora attach to every word.
+_WRAPPINGS = {
+    "its position": regex.compile(r"(?P<word>.+?)\d{1,2}"),
+    "its language": regex.compile(r"[a-z]{2,3}(?:-[a-z]+)*:(?P<word>.+)"),
+}
+# In CoNLL-U, the row of a contraction whose parts follow, or of a word that is only implied.
+EXTRA_ROW = regex.compile(r"\d+[-.]\d+")
 
 Column = Sequence[str]
 
@@ -40,10 +49,18 @@ class Layout:
     sentence: int | None = None
     document: int | None = None
     header_line: int = 0
+    wrapping: str | None = None
+    numbered: bool = False
+    known_tags: frozenset[str] = frozenset()
+
+    def unwrap(self, word: str) -> str:
+        match = self.wrapping and _WRAPPINGS[self.wrapping].fullmatch(word)
+        return match["word"] if match else word
 
     def __str__(self) -> str:
         tags = " and ".join(str(column + 1) for column in self.tags)
-        return f"words in column {self.word + 1}, tags in column{'s' * (len(self.tags) > 1)} {tags}"
+        less = f" (each less {self.wrapping})" if self.wrapping else ""
+        return f"words in column {self.word + 1}{less}, tags in column{'s' * (len(self.tags) > 1)} {tags}"
 
 
 def is_word_header(cells: Sequence[str]) -> bool:
@@ -79,8 +96,15 @@ def find_layout(grid: Grid, options: ReadOptions, any_tags: bool = False) -> Lay
     if options.tag_column is not None:
         choices = str(options.tag_column).split(",")
         tags = [find_column(choice, header, width, "--tag_column", grid.name) for choice in choices]
+    elif {"start", "end"} <= set(names) and not any("O" in column for column in columns):
+        raise NerError(
+            f"{grid.name} has an entity a row, which is not read. Give each text one row, with its entities "
+            'in one cell like [[0, 4, "LOC"]]. If it has a word a row, name its tags with --tag_column.'
+        )
     else:
         tags = _find_tags(columns, word, named(_TAG_HEADER), grid.name, options)
+        if header:  # A table of features may list the tags of the neighbouring words.
+            tags = [tag for tag in tags if tag >= len(names) or not names[tag].startswith(("prev", "next"))] or tags
         if not any_tags:
             _check_layers(columns, tags, grid.name)
 
@@ -103,7 +127,24 @@ def find_layout(grid: Grid, options: ReadOptions, any_tags: bool = False) -> Lay
                 f"{grid.name} has no column of words beside its tags. Each row needs a word and a tag."
             )
         word = free.pop(0)
-    return Layout(width, word, tuple(tags), tuple(free), index, sentence, document, header_line)
+    known = frozenset(tag for column in tags for tag in columns[column])
+    numbered = options.scheme is None or options.tag_names is not None
+    numbered = numbered and are_numbers(known, options.tag_names)
+    wrapping = _find_wrapping(columns[word])
+    return Layout(
+        width, word, tuple(tags), tuple(free), index, sentence, document, header_line, wrapping, numbered, known
+    )
+
+
+def _find_wrapping(words: Column) -> str | None:
+    """Weibo writes `北0 京1`, and WikiANN `en:Oslo`."""
+    if len(words) < 4:
+        return None
+    chinese = sum(not word.isascii() and word[1:].isdecimal() for word in words)
+    if 2 * chinese > len(words) and sum(word[-1:].isdecimal() for word in words) >= 0.99 * len(words):
+        return "its position"
+    languages = {word.partition(":")[0] for word in words}
+    return "its language" if len(languages) == 1 and _WRAPPINGS["its language"].fullmatch(words[0]) else None
 
 
 def _sample(grid: Grid) -> list[Row]:
@@ -137,8 +178,10 @@ def _find_header(sample: Sequence[Row], grid: Grid, options: ReadOptions) -> Row
             break
     # A header in another language: the last full row above the first tag.
     first = next((i for i, (_, cells) in enumerate(top) if any(split_tag(cell.strip()) for cell in cells)), 0)
-    if grid.spreadsheet and first and len(top[first - 1][1]) == len(top[first][1]):
+    if first and len(top[first - 1][1]) == len(top[first][1]):
         number, cells = top[first - 1]
+        if not (grid.spreadsheet or (first == 1 and len(cells) > 2 and _WORD_HEADER.fullmatch(normal_name(cells[0])))):
+            return 0, []
         below = Counter(row[-1].strip() for _, row in sample[first:])
         if has_prefixes(below) and all(cell.strip() for cell in cells[1:]):
             return number, [cell.strip() for cell in cells]
@@ -151,7 +194,7 @@ def _find_tags(
     counts = {index: Counter(column) for index, column in enumerate(columns) if index != word}
     prefixed = [index for index in counts if _holds_prefixed_tags(counts[index])]
     if len(prefixed) == len(columns):  # Words can look like tags (I, B, e-mail), but some column must hold them.
-        prefixed = prefixed[1:]
+        prefixed = prefixed[:-1] if counts[0]["O"] > counts[prefixed[-1]]["O"] else prefixed[1:]
     layers = [index for index in prefixed if not _holds_chunks(counts[index])]
     # Word segmentation and parts of speech are written with prefixes too, but have no types or leave no word out.
     if any(_types(counts[index]) - {UNTYPED} and counts[index]["O"] for index in layers):
@@ -161,8 +204,10 @@ def _find_tags(
         chosen = [index for index in plain if index in named] or plain
         if chosen[-1] > 0 or not layers:
             layers = [index for index in chosen if index > 0] or chosen
-    layers = layers or prefixed or named[-1:]
-    if not layers and options.scheme is not None and len(columns) > 1:
+    # Under `text` and `label` there may as well be whole texts and their classes.
+    phrases = word is not None and 2 * sum(" " in cell for cell in columns[word]) > len(columns[word])
+    layers = layers or prefixed or ([] if phrases else named[-1:])
+    if not layers and (options.scheme or options.tag_names) and len(columns) > 1:
         layers = [len(columns) - 1]
     if not layers:
         raise UnlabelledError(
@@ -222,6 +267,7 @@ def _are_alternatives(left: Column, right: Column) -> bool:
 
 
 def _counts_words(column: Column) -> bool:
+    column = [cell for cell in column if not EXTRA_ROW.fullmatch(cell)] or column
     if not all(cell.isdecimal() and len(cell) < 12 for cell in column) or (len(column) < 3 and int(column[0]) > 1):
         return False
     steps = [(int(left), int(right)) for left, right in pairwise(column)]
@@ -232,7 +278,7 @@ def _counts_words(column: Column) -> bool:
 
 def _names_sentences(column: Column, may_be_sparse: bool) -> bool:
     """`Sentence: 1` on each sentence's first row, or the same id on all of its rows."""
-    filled = [cell for cell in column if cell]
+    filled = [cell for cell in column if cell not in NO_VALUE]
     changes = sum(left != right for left, right in pairwise(filled))
     sparse = len(filled) < len(column)
     if (sparse and not may_be_sparse) or not all(map(_NUMBERED.fullmatch, set(filled))):

@@ -29,7 +29,8 @@ CONVENTIONS = {
     "bom": "character offsets that count the byte order mark",
     "bytes": "UTF-8 byte offsets",
 }
-_SCALED = ("utf16", "lf", "crlf", "bytes")
+_SHIFTED = ("utf16", "lf", "crlf")
+_SCALED = (*_SHIFTED, "bytes")
 _ASTRAL = regex.compile(r"[\U00010000-\U0010ffff]")
 _ENOUGH_TO_DOUBT = 10
 
@@ -111,11 +112,15 @@ class Poll:
     def __init__(self, conventions: Sequence[str]) -> None:
         self.conventions = conventions
         self.fitting: Counter[str] = Counter()
+        # Spans that fit as characters, and not under the convention.
+        self.spoiled: Counter[str] = Counter()
         self.spans = self.with_surface = self.empty = 0
-        self.only_tokens = False
+        self.usual = "characters"
 
-    def add(self, ruler: Ruler, spans: Sequence[Span]) -> None:
-        self.only_tokens |= ruler.only_tokens
+    def add(self, ruler: Ruler, spans: Sequence[Span], inclusive: bool = False) -> None:
+        """`inclusive` is for a format whose token offsets are known to be."""
+        if ruler.only_tokens:
+            self.usual = "tokens-inclusive" if inclusive else "tokens"
         if not spans:
             return
         self.spans += len(spans)
@@ -128,24 +133,27 @@ class Poll:
             if plain not in counts:
                 counts[plain] = sum(ruler.fits(span, plain) for span in spans)
             self.fitting[convention] += counts[plain]
+            self.spoiled[convention] += max(0, counts.get("characters", 0) - counts[plain])
 
-    def winner(self, name: str) -> str:
-        usual = "tokens" if self.only_tokens else "characters"
+    def winner(self, name: str, report: Report) -> str:
+        usual = self.usual
         best = max([usual, *self.conventions], key=self.fitting.__getitem__)
         if best == usual or self.with_surface:
             return best
-        if self.fitting[best] < 0.95 * self.spans or (best == "bytes" and self.spans < _ENOUGH_TO_DOUBT):
-            return usual
-        if not best.endswith("inclusive"):
-            return best
+        unsure = self.fitting[best] < 0.9 * self.spans or (best == "bytes" and self.spans < _ENOUGH_TO_DOUBT)
+        if unsure or best in _SHIFTED:
+            # Only the texts with an emoji or a line end have a say, however sloppy the entities of the others.
+            best = max([usual, *_SHIFTED], key=self.fitting.__getitem__)
+            return best if self.fitting[best] - self.fitting[usual] >= 5 * self.spoiled[best] else usual
         # An entity of one character or token starts where it ends only if ends are inclusive.
-        if self.empty > 1:
+        if not best.endswith("inclusive") or self.empty > 1:
             return best
-        if self.spans >= _ENOUGH_TO_DOUBT and 2 * self.fitting[usual] < self.spans:
-            raise NerError(
-                f"{name}: most entities stop one character before the end of a word, as if their ends were "
-                f"inclusive. Say which is meant with --offsets {best} or --offsets {usual}."
-            )
+        if 2 * self.fitting[usual] < self.spans:
+            doubt = "stop one character before the end of a word, as if their ends were inclusive"
+            cure = f"--offsets {best} or --offsets {usual}"
+            if self.spans >= _ENOUGH_TO_DOUBT:
+                raise NerError(f"{name}: most entities {doubt}. Say which is meant with {cure}.")
+            report.count("short_entities", f"entities that {doubt} ({cure})", name, self.spans - self.fitting[usual])
         return usual
 
 

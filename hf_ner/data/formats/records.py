@@ -8,13 +8,19 @@ from hf_ner.modeling.errors import NerError
 from ..example import Entity, Example
 from ..options import ReadOptions
 from ..report import Report, UnlabelledError
-from ..schemes import Tagging
+from ..schemes import Tagging, are_numbers, name_tags
 from .fields import Record, parse_record
 from .offsets import CONVENTIONS, Poll, Ruler, place_entity
 from .tokens import entities_at
 
 Values = Callable[[], Iterator[tuple[str, Any]]]
 _CONVENTIONS = [name for name in CONVENTIONS if name != "bom"]
+_LEFT_OUT = {
+    "not_entities": "relations and other annotations that are not entities, left out",
+    "rejected_entities": "entities left out as rejected",
+    "several_annotations": "other annotations of a task, left out for the ground truth or else the latest",
+    "unlabelled_regions": "marked regions with no `labels`, left out",
+}
 
 
 def read(values: Values, name: str, container: str, options: ReadOptions, report: Report) -> Iterator[Example]:
@@ -30,7 +36,7 @@ def read(values: Values, name: str, container: str, options: ReadOptions, report
                 yield _tag_strings(record, options)
             elif record.spans is not None:
                 kinds.add("spans")
-                poll.add(_ruler(record), record.spans)
+                poll.add(_ruler(record), record.spans, record.inclusive)
             elif not unlabelled:
                 unlabelled.append(record)
 
@@ -41,7 +47,7 @@ def read(values: Values, name: str, container: str, options: ReadOptions, report
             f'{unlabelled[0].where}: found no labels, such as "entities" or "ner_tags". '
             f"The other fields: {fields}. If one of them holds the labels, name it with --tag_column."
         )
-    convention = options.offsets or poll.winner(name)
+    convention = options.offsets or poll.winner(name, report)
     labels = {"tags": str(tagging), "spans": CONVENTIONS[convention]}
     report.recognise(name, "; ".join([container, *(labels[kind] for kind in sorted(kinds))]))
     for record in _accepted(values, options, report):
@@ -68,14 +74,14 @@ def _accepted(values: Values, options: ReadOptions, report: Report) -> Iterator[
         if record.fields.get("answer") in ("reject", "ignore"):
             report.count("not_accepted", "records left out as rejected, skipped or not yet annotated", where)
             continue
-        if others := record.fields.pop("annotations_left_out", 0):
-            description = "other annotations of a task, left out for the ground truth or else the latest"
-            report.count("several_annotations", description, where, others)
         # They point at entities by id or position, and entities keep neither.
-        if isinstance(record.fields.get("relations"), list) and (relations := record.fields.pop("relations")):
-            report.count(
-                "not_entities", "relations and other annotations that are not entities, left out", where, len(relations)
-            )
+        if isinstance(record.fields.get("relations"), list):
+            record.left_out["not_entities"] += len(record.fields.pop("relations"))
+        for kind, times in (+record.left_out).items():
+            report.count(kind, _LEFT_OUT[kind], where, times)
+        if record.rival_key:
+            description = f"records read from {record.label_key!r} with other labels in {record.rival_key!r}"
+            report.count("other_labels", f"{description} (choose with --tag_column)", where)
         yield record
 
 
@@ -99,14 +105,6 @@ def _tag_strings(record: Record, options: ReadOptions) -> list[str]:
     tags: Sequence[Any] = record.tags or ()
     if len(tags) != len(record.words):
         raise NerError(f"{record.where}: {len(record.words)} tokens but {len(tags)} tags. Give each token one tag.")
-    if all(isinstance(tag, str) for tag in tags):
+    if all(isinstance(tag, str) for tag in tags) and not are_numbers(tags, options.tag_names):
         return [tag.strip() for tag in tags]
-    names = options.tag_names
-    if names is None:
-        raise NerError(
-            f"{record.where}: {record.tag_key!r} holds numbers, and nothing says which tags they stand for. "
-            "List those in order with --tag_names O,B-PER,I-PER,..."
-        )
-    if unknown := [tag for tag in tags if not isinstance(tag, int) or not 0 <= tag < len(names)]:
-        raise NerError(f"{record.where}: the tag {unknown[0]!r} is not a number from 0 to {len(names) - 1}. Mend it.")
-    return [names[tag] for tag in tags]
+    return name_tags(tags, options.tag_names, record.where)

@@ -11,12 +11,14 @@ from hf_ner.modeling.words import MAX_TEXT_LENGTH
 
 from ..files import TextFile
 from ..limits import MAX_PIECE_LENGTH, check_text_length
-from ..schemes import split_tag
+from ..schemes import split_tag, split_tags
 
 # A line number and the cells on that line, of which an empty row has none.
 Row = tuple[int, list[str]]
 SEPARATORS = {"\t": "tabs", ",": "commas", ";": "semicolons", "|": "bars", " ": "spaces"}
 MAX_TITLE_ROWS = 10
+# PaddleNLP puts this between the words of a cell.
+WORD_MARK = "\x02"
 _SAMPLE_LINES = 300
 _QUOTED = re.compile(r'"(?:[^"]|"")++"')
 # `"Yes," she said` and a lone `"` between tabs show that quotation marks are ordinary characters in this file.
@@ -61,6 +63,8 @@ def find_separator(lines: Sequence[str], candidates: Iterable[str] = SEPARATORS)
     def merit(separator: str) -> tuple[int, int]:
         rows = [_rough_split(line, separator) for line in sample]
         rows = [row for row in rows if len(row) > 1]
+        if separator != " " and (texts := sum(find_tagged_text(row) is not None for row in rows)) > len(sample) / 4:
+            return len(sample) + 1, texts
         tagged = sum(any(split_tag(cell.strip(' "')) for cell in row) for row in rows)
         steady = max(Counter(map(len, rows)).values(), default=0)
         if separator == " " and any("\t" in line for line in sample):
@@ -69,6 +73,17 @@ def find_separator(lines: Sequence[str], candidates: Iterable[str] = SEPARATORS)
         return (tagged if 2 * tagged > len(sample) else 0), steady
 
     return max(candidates, key=merit)
+
+
+def find_tagged_text(cells: Sequence[str]) -> tuple[int, int] | None:
+    """Which cell is a text of several words, and which has a tag for each of those."""
+    for index, cell in enumerate(cells):
+        if (count := len(split_tags(cell.strip(' "')))) > 1:
+            for other, text in enumerate(cells):
+                by_character = not text.isascii() and len(text) == count > 3
+                if other != index and (by_character or len(text.replace(WORD_MARK, " ").split()) == count):
+                    return other, index
+    return None
 
 
 def find_column(choice: str | int, header: Sequence[str], width: int, flag: str, name: str) -> int:
@@ -89,13 +104,17 @@ def find_column(choice: str | int, header: Sequence[str], width: int, flag: str,
 def _rough_split(line: str, separator: str) -> list[str]:
     if separator == " ":
         return _split_at_spaces(line)
-    return (line if separator == "\t" else _QUOTED.sub(lambda m: m[0].replace(separator, ""), line)).split(separator)
+    return (line if separator == "\t" else _QUOTED.sub(lambda m: m[0].replace(separator, " "), line)).split(separator)
 
 
 def _split_at_spaces(line: str) -> list[str]:
     """`str.split()` would also split at U+3000 and U+00A0, which can be tokens."""
     if line.isspace() or not line:
         return []
+    if " -X- _ " in line:  # Label Studio leaves the spaces in its words and types.
+        word, _, tag = line.partition(" -X- _ ")
+        if len(split_tags(tag)) < 2:
+            return [word.strip(" ") or " ", "-X-", "_", tag.strip()]
     cells = line.replace("\t", " ").split(" ")
     if "" in cells:
         cells = [cell for cell in cells if cell]
@@ -132,8 +151,10 @@ def _csv_rows(file: TextFile, separator: str) -> Iterator[Row]:
     csv.field_size_limit(MAX_PIECE_LENGTH)
     lines = (line for _, line in file.lines(keep_ends=True))
     literal = separator == "\t" and any(map(_STRAY_QUOTE.search, file.head))
+    # Elsewhere a space at the start of a cell belongs to the text, and offsets count it.
+    padded = f"{separator} " in next((line for line in file.head if separator in line), "")
     reader = csv.reader(
-        lines, delimiter=separator, quotechar=None if literal else '"', skipinitialspace=True, strict=True
+        lines, delimiter=separator, quotechar=None if literal else '"', skipinitialspace=padded, strict=True
     )
     number = 1
     try:

@@ -1,5 +1,7 @@
 """The ways that JSON exports write an entity."""
 
+import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,9 +10,12 @@ from hf_ner.modeling.errors import NerError
 
 _START_KEYS = ("start", "start_offset", "start_idx", "begin", "start_pos", "start_char", "start_index", "startoffset")
 _END_KEYS = ("end", "end_offset", "end_idx", "end_pos", "end_char", "end_index", "endoffset")
-_PAIR_KEYS = ("span", "offset", "offsets", "char_span")
+_PAIR_KEYS = ("span", "offset", "offsets", "char_span", "entity_index")
 _LABEL_KEYS = ("label", "type", "labels", "entity_group", "entity_type", "label_type", "tag", "category", "entity")
 _SURFACE_KEYS = ("word", "text", "entity", "mention", "surface", "value", "ent_text")
+# These may as well hold a normalised name, so they count only if the text has it.
+_POSSIBLE_SURFACE_KEYS = ("name", "span", "entity_name", "entity_text", "span_text", "mention_text")
+_ID = re.compile(r"T\d+")
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,15 +34,18 @@ def holds_spans(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(item, dict | list) for item in value)
 
 
-def read_spans(value: Any, where: str) -> list[Span]:
-    if value is None or value == "":
-        return []
+def read_spans(value: Any, text: str, where: str, left_out: Counter[str]) -> list[Span]:
     spans = []
     item = value
     try:
-        for item in _items(value):
-            spans += _from_mapping(item) if isinstance(item, dict) else [_from_sequence(item)]
-    except (TypeError, ValueError, AttributeError):
+        for item in _items(value or []):
+            if not isinstance(item, dict):
+                spans.append(_from_sequence(item, text))
+            elif item.get("answer") in ("reject", "ignore"):  # Prodigy's verdict on a single span
+                left_out["rejected_entities"] += 1
+            else:
+                spans += _from_mapping(item, text)
+    except (TypeError, ValueError, AttributeError, LookupError):
         raise NerError(
             f"{where}: cannot read the entity {item!r:.120}. It needs two whole numbers and a type, "
             'like {"start": 0, "end": 4, "label": "LOC"} or [0, 4, "LOC"].'
@@ -46,41 +54,51 @@ def read_spans(value: Any, where: str) -> list[Span]:
 
 
 def _items(value: Any) -> Iterator[Any]:
-    if not isinstance(value, dict):
-        yield from value
-    elif any(key in value for key in _START_KEYS):  # Arrow's struct of lists
+    if isinstance(value, list):
+        for item in value:
+            points = item.get("points") if isinstance(item, dict) else None  # Dataturks
+            yield from (item | point for point in points) if points else [item]
+    elif any(isinstance(value.get(key), list) for key in _START_KEYS):  # Arrow's struct of lists
         yield from (dict(zip(value, row, strict=True)) for row in zip(*value.values(), strict=True))
-    else:  # CLUENER's type -> surface -> offsets, or just type -> offsets
+    else:  # CLUENER's type -> surface -> offsets, type -> offsets, or spaCy's group -> spans
         for label, places in value.items():
             for surface, pairs in places.items() if isinstance(places, dict) else [(None, places)]:
-                yield from ({"span": pair, "label": label, "text": surface} for pair in pairs or ())
+                for pair in pairs or ():
+                    yield {"label": label, "text": surface} | (pair if isinstance(pair, dict) else {"span": pair})
 
 
-def _from_sequence(item: Sequence[Any]) -> Span:
-    """`[start, end, type]`, perhaps with the entity's text before or after it."""
+def _from_sequence(item: Sequence[Any], text: str) -> Span:
+    """`[start, end, type]`, with the type before or after the offsets, and perhaps an id and the entity's text."""
     at = next((index for index, part in enumerate(item) if not isinstance(part, str)), 0)
-    before, (start, end, *after) = item[:at], item[at:]
-    label, *others = [*after, *before]
-    surface = next((other for other in others if isinstance(other, str)), None)
-    return Span(((_whole(start), _whole(end)),), _label(label), surface)
+    if list(map(type, item)) == [int, int, int, str] and item[3] not in text:
+        at = 1
+    start, end, *after = item[at:]
+    others = [*after, *(part for part in item[:at] if isinstance(part, str))]
+    others = [other for other in others if not _ID.fullmatch(str(other))] or others
+    strings = [other for other in (*others[1:], *others[:1]) if isinstance(other, str)] if len(others) > 1 else []
+    spelled = [string for string in strings if string and text.startswith(string, _whole(start))]
+    surface = next(iter(spelled or [string for string in strings if string != others[0]]), None)
+    if surface is not None:
+        others.remove(surface)
+    return Span(((_whole(start), _whole(end)),), _label(others[0]), surface)
 
 
-def _from_mapping(item: Mapping[str, Any]) -> list[Span]:
+def _from_mapping(item: Mapping[str, Any], text: str) -> list[Span]:
     item = {key.lower(): value for key, value in item.items() if value is not None}
-    if item.get("answer", "accept") != "accept":  # Prodigy's verdict on a single span
-        return []
     labels = _pop(item, _LABEL_KEYS)
-    surface = _pop(item, _SURFACE_KEYS)
-    score = item.get("score")
+    surface = _surface(item, text)
+    score = None if "score" not in item else float(item["score"])
     parts = tuple(sorted((_whole(start), _whole(end)) for start, end in _parts(item)))
-    if labels == []:
-        raise ValueError("no label")
-    return [
-        Span(
-            parts, _label(label), surface if isinstance(surface, str) else None, None if score is None else float(score)
-        )
-        for label in (labels if isinstance(labels, list) else [labels])
-    ]
+    labels = labels if labels and isinstance(labels, list) else [labels]
+    return [Span(parts, _label(label), surface, score) for label in labels]
+
+
+def _surface(item: dict[str, Any], text: str) -> str | None:
+    if not isinstance(surface := _pop(item, _SURFACE_KEYS), str):
+        names = map(item.get, _POSSIBLE_SURFACE_KEYS)
+        return next((name for name in names if isinstance(name, str) and name and name in text), None)
+    # Label Studio spells out the line ends in an entity.
+    return surface.replace("\\n", "\n") if "\\n" in surface and surface not in text else surface
 
 
 def _parts(item: dict[str, Any]) -> Sequence[Sequence[Any]]:
@@ -88,8 +106,8 @@ def _parts(item: dict[str, Any]) -> Sequence[Sequence[Any]]:
         return item["fragments"]
     if (start := _pop(item, _START_KEYS)) is not None:
         return [(start, _pop(item, _END_KEYS))]
-    if not (pair := _pop(item, _PAIR_KEYS)):
-        raise ValueError("no offsets")
+    if isinstance(pair := _pop(item, _PAIR_KEYS), dict):
+        return _parts(dict(pair))
     return pair if isinstance(pair[0], list) else [pair]
 
 

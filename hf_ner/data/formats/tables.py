@@ -3,6 +3,7 @@
 import ast
 import datetime
 import json
+import re
 import zipfile
 from collections.abc import Iterator
 from itertools import islice
@@ -15,13 +16,15 @@ from ..files import TextFile
 from ..limits import MAX_JSON_DEPTH
 from ..options import ReadOptions
 from ..report import Report
-from ..schemes import split_tag
-from . import columns, records
-from .fields import SPAN_KEYS, TAG_KEYS, TOKEN_KEYS
-from .rows import MAX_TITLE_ROWS, Grid, Row, normal_name
+from ..schemes import split_tags
+from . import columns, label_studio, records
+from .fields import SPAN_KEYS, TAG_KEYS, TEXT_KEYS, TOKEN_KEYS
+from .rows import MAX_TITLE_ROWS, WORD_MARK, Grid, Row, find_column, find_tagged_text, normal_name
 
 _LABEL_NAMES = frozenset(map(normal_name, (*SPAN_KEYS, *TAG_KEYS)))
 _LIST_NAMES = _LABEL_NAMES | set(map(normal_name, TOKEN_KEYS)) - {"text", "sentence"}
+# An item of a list, and the white space that stands for a comma where NumPy printed it.
+_ITEM = re.compile(r"""(\\.|'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[\d}\]])(\s++(?=['"\d{\[]))?""")
 
 
 def read(grid: Grid, options: ReadOptions, report: Report) -> Iterator[Example]:
@@ -36,16 +39,36 @@ def find_record_header(grid: Grid, options: ReadOptions) -> Row | None:
     top = list(islice((row for row in grid.rows() if row[1]), 5 * MAX_TITLE_ROWS))
     names = _LABEL_NAMES if options.tag_column is None else {normal_name(options.tag_column)}
     for position, (number, cells) in enumerate(top[: MAX_TITLE_ROWS + 1]):
+        header = [cell.strip() for cell in cells]
+        if label_studio.is_export(dict.fromkeys(header)):
+            return number, header
         for index in (index for index, cell in enumerate(cells) if normal_name(cell) in names):
             if len(cells) > 1 and any(_is_list(row[index]) for _, row in top[position + 1 :] if len(row) > index):
-                return number, [cell.strip() for cell in cells]
-    return None
+                return number, header
+    return _make_header(top, options, grid.name)
+
+
+def _make_header(top: list[Row], options: ReadOptions, name: str) -> Row | None:
+    """Texts beside their tags need no header, or may have one with any names."""
+    found = [places for _, cells in top if (places := find_tagged_text(cells))]
+    if 4 * len(found) <= len(top):
+        return None
+    number, cells = top[0]
+    width = max(len(cells), max(found[0]) + 1)
+    header = cells if len(cells) == width and not split_tags(cells[found[0][1]]) else []
+    names = list(header) or [f"column_{index + 1}" for index in range(width)]
+    roles = ((options.text_column, "--text_column", "text"), (options.tag_column, "--tag_column", "ner_tags"))
+    for index, (choice, flag, usual) in zip(found[0], roles, strict=True):
+        names[index if choice is None else find_column(choice, header, width, flag, name)] = str(choice or usual)
+    return number if header else 0, names
 
 
 def read_values(grid: Grid, header: Row, options: ReadOptions) -> Iterator[tuple[str, dict[str, Any]]]:
     header_line, names = header
     list_names = _LIST_NAMES | ({normal_name(options.tag_column)} if options.tag_column else set())
     lists = [name for name in names if normal_name(name) in list_names]
+    if label_studio.is_export(dict.fromkeys(names)):
+        lists = [name for name in names if name and name not in (*TEXT_KEYS, options.text_column)]
     for number, cells in grid.rows():
         if number <= header_line or not cells:
             continue
@@ -57,25 +80,27 @@ def read_values(grid: Grid, header: Row, options: ReadOptions) -> Iterator[tuple
             )
         padded = cells + [""] * (len(names) - len(cells))
         record: dict[str, Any] = {name: cell for name, cell in zip(names, padded, strict=False) if name or cell}
-        yield where, record | {name: _parse_list(record[name]) for name in lists}
+        marked = {name: cell.split(WORD_MARK) for name, cell in record.items() if WORD_MARK in cell}
+        yield where, record | {name: _parse_list(record[name]) for name in lists} | marked
 
 
 def _is_list(cell: str) -> bool:
-    parts = cell.split()
-    return isinstance(_parse_list(cell), list) or (len(parts) > 1 and all(map(split_tag, parts)))
+    return isinstance(_parse_list(cell), list) or len(split_tags(cell)) > 1
 
 
 def _parse_list(cell: str) -> Any:
-    """The list in `cell`, written as JSON or as Python prints it, or else `cell`."""
-    if not cell.startswith("[") or cell.startswith("[" * MAX_JSON_DEPTH):
+    """The list in `cell`, written as JSON or as Python or NumPy prints it, or else `cell`."""
+    if not cell.startswith(("[", "{")) or cell.startswith("[" * MAX_JSON_DEPTH):
         return cell
     try:
-        return json.loads(cell)
+        value = json.loads(cell)
     except (ValueError, RecursionError):
         try:
-            return json.loads(json.dumps(ast.literal_eval(cell)))
+            with_commas = _ITEM.sub(lambda match: match[1] + ", " * bool(match[2]), cell)
+            value = json.loads(json.dumps(ast.literal_eval(with_commas)))
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             return cell
+    return value.get("entities", value) if isinstance(value, dict) else value  # spaCy's `{"entities": ...}`
 
 
 def sheet_grids(file: TextFile) -> list[Grid]:
