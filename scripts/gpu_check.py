@@ -211,11 +211,11 @@ def cpu_results(head: str) -> tuple[NerModel, float, Tensor, NerModel]:
     return new, loss, gradient, trained
 
 
-def entity_scores(model: NerModel) -> dict[tuple[int, int, int, str], float]:
+def entity_scores(model: NerModel, half_precision: bool = False) -> dict[tuple[int, int, int, str], float]:
     """The pipeline's scores, by text, start, end and type."""
     return {
         (index, entity["start"], entity["end"], entity["entity_group"]): entity["score"]
-        for index, entities in enumerate(NerPipeline(model, device=model.device)(TEXTS))
+        for index, entities in enumerate(NerPipeline(model, device=model.device, half_precision=half_precision)(TEXTS))
         for entity in entities
     }
 
@@ -231,8 +231,8 @@ def check_model(head: str, dtype: torch.dtype, backend: str) -> None:
     assert error < tolerance, f"The gradient is off by {error:.1%}."
 
     model = placed(trained, DEVICE, backend)
-    model.encoder.to(dtype)  # the head stays in fp32, as in `from_pretrained`
-    actual, expected = entity_scores(model), entity_scores(trained)
+    autocasts = dtype == torch.float16  # which is what the pipeline does by default on a GPU
+    actual, expected = entity_scores(model if autocasts else model.to(dtype), autocasts), entity_scores(trained)
     assert expected, "The model finds no entities on the CPU."
     assert_close(actual, expected, atol=tolerance, rtol=0)
 

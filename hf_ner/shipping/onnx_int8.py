@@ -22,15 +22,16 @@ _RUNTIME_DOMAIN = "com.microsoft"
 
 def quantize(model: ir.Model) -> None:
     """Changes `model` in place: its linear layers and its table of subword embeddings."""
-    rewriter, input_ids = _Rewriter(model.graph), model.graph.inputs[0]
+    rewriter, lookups = _Rewriter(model.graph), []
     for node in list(model.graph):
         if node.op_type == "MatMul" and (weight := _matrix(node.inputs[1])) is not None:
             if weight.shape[1] >= _MIN_OUTPUTS:
                 rewriter.replace_product(node, weight)
-        elif (
-            node.op_type == "Gather" and node.inputs[1] is input_ids and (table := _matrix(node.inputs[0])) is not None
-        ):
-            rewriter.replace_lookup(node, table)
+        elif node.op_type == "Gather" and (table := _matrix(node.inputs[0])) is not None:
+            lookups.append((node, table))
+    # The subwords' table is the largest by far. Those of positions and the like are not worth the error.
+    if lookups:
+        rewriter.replace_lookup(*max(lookups, key=lambda lookup: lookup[1].size))
     model.opset_imports[_RUNTIME_DOMAIN] = 1
     RemoveUnusedNodesPass()(model)
     NameFixPass()(model)
