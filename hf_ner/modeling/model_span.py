@@ -10,7 +10,7 @@ from .head import Head, Targets
 from .losses import ImbalanceOptions, class_weights, focal_loss
 from .model import NerModel
 from .nesting import WidthLimitedConfig
-from .span_vectors import SpanVectors, cells_inside
+from .span_vectors import SpanVectors, ahead
 from .spans import Span
 from .tags import spans_by_row
 
@@ -33,21 +33,26 @@ class SpanHead(Head):
     def __init__(self, config: Any, hidden_size: int) -> None:
         super().__init__(config, hidden_size)
         self.spans = SpanVectors(hidden_size, config.head_size)
+        self.factors = nn.Linear(hidden_size, 2 * config.head_size)
         self.types = nn.Linear(config.head_size, len(config.labels))
 
     def init_weights(self) -> None:
         nn.init.constant_(self.types.bias, _INITIAL_LOGIT)
 
     def forward(self, words: Tensor) -> Tensor:
-        return self.spans(words)
+        return torch.cat([self.spans(words), self.factors(words)], dim=-1)
 
-    def logits(self, features: Tensor, inside: Tensor) -> Tensor:
+    def logits(self, features: Tensor, width: int) -> Tensor:
         """(batch, words, width, types). Each type is a decision of its own, so a span can have several."""
-        return self.types(nn.functional.gelu(self.spans.table(features, inside.shape[2])))
+        size = self.config.head_size
+        parts, of_start, of_end = features.split([self.spans.feature_size, size, size], dim=-1)
+        # A low-rank biaffine term, which lets the two boundaries be judged as a pair.
+        vectors = self.spans.table(parts, width).addcmul(of_start[:, :, None], ahead(of_end, width))
+        return self.types(nn.functional.gelu(vectors))
 
     def loss(self, features: Tensor, mask: Tensor, targets: Targets) -> Tensor:
-        inside = cells_inside(mask, self._width(mask))
-        logits = self.logits(features, inside)
+        width = self._width(mask)
+        logits, inside = self.logits(features, width), ahead(mask, width)
         rows, starts, ends, labels = targets.spans.unbind(1)
         is_gold = torch.zeros_like(logits, dtype=torch.bool)
         is_gold[rows, starts, ends - starts - 1, labels] = True
@@ -62,8 +67,8 @@ class SpanHead(Head):
         found, scores = [], []
         for first in range(0, mask.shape[1], step):
             reach = slice(first, first + step + width - 1)
-            inside = cells_inside(mask[:, reach], width)
-            probabilities = (self.logits(features[:, reach], inside).sigmoid() * inside[..., None])[:, :step]
+            inside = ahead(mask[:, reach], width)
+            probabilities = (self.logits(features[:, reach], width).sigmoid() * inside[..., None])[:, :step]
             rows, starts, widths, labels = cells = (probabilities >= threshold).nonzero(as_tuple=True)
             found.append(torch.stack([rows, first + starts, first + starts + widths + 1, labels], dim=1))
             scores.append(probabilities[cells])

@@ -33,8 +33,8 @@ class SpanVectors(nn.Module):
         as_start, as_end, content = features.chunk(3, dim=-1)
         widths = torch.arange(1, width + 1, device=features.device)
         sums = content.cumsum(1)
-        means = (_ahead(sums, width) - (sums - content)[:, :, None]) / widths[:, None]
-        return means + _ahead(as_end, width) + as_start[:, :, None] + self._width_vectors(widths)
+        means = (ahead(sums, width) - (sums - content)[:, :, None]) / widths[:, None]
+        return means + ahead(as_end, width) + as_start[:, :, None] + self._width_vectors(widths)
 
     def from_starts(self, features: Tensor, rows: Tensor, starts: Tensor, width: int) -> Tensor:
         """Vectors (count, width, size) for every width from some starts. Those that run past the end are junk."""
@@ -47,12 +47,7 @@ class SpanVectors(nn.Module):
         return self.widths(torch.bucketize(widths, widths.new_tensor(_WIDTH_BUCKETS)))
 
 
-def _ahead(values: Tensor, width: int) -> Tensor:
+def ahead(values: Tensor, width: int) -> Tensor:
     """A view (batch, words, width, ...) in which [b, i, w] is `values[b, i + w]`, and zero past the end."""
     padding = values.new_zeros(len(values), width - 1, *values.shape[2:])
     return torch.cat([values, padding], dim=1).unfold(1, width, 1).movedim(-1, 2)
-
-
-def cells_inside(mask: Tensor, width: int) -> Tensor:
-    """Which cells (batch, words, width) of the table end inside their text."""
-    return _ahead(mask, width)
