@@ -15,7 +15,7 @@ NESTED_HEADS = [name for name, model in MODELS.items() if model.config_class.nes
 FLAT_HEADS = [name for name in HEADS if name not in NESTED_HEADS]
 WINDOW_SIZE = 32
 
-_WORDS = "we met in oslo and lima ada lovelace left acme for new york nothing here x it rained from to"
+_WORDS = "we met in oslo and lima ada lovelace left acme for new york nothing here x it rained from to post"
 _FLAT = [
     "We met in [Oslo|LOC]",
     "[Oslo|LOC] and [Lima|LOC]",
@@ -27,7 +27,7 @@ _FLAT = [
     "我住在[北京市|LOC]。",
     "我在[Acme|ORG][上海|LOC]分部",
 ]
-_NESTED = ["他在[[北京|LOC]大学|ORG]读书。", "[[南京|LOC]大学|ORG]", "We left [[Lima|LOC] Acme|ORG] for [Ada|PER]."]
+_NESTED = ["他在[[北京|LOC]大学|ORG]读书。", "[[南京|LOC]大学|ORG]", "We left [[Lima|LOC] Post|ORG] for [Ada|PER]."]
 
 
 def example(marked):
@@ -90,7 +90,7 @@ class Gradients(TrainerCallback):
 
 
 def overfit(head, encoder, output_dir):
-    data = dataset(*sentences(head), *sentences(head), *long_texts(head))
+    data = dataset(*sentences(head) * 4, *long_texts(head))
     run = trainer(head, encoder, output_dir, data, max_steps=200, per_device_train_batch_size=8, save_strategy="no")
     run.train()
     return run

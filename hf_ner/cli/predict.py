@@ -17,6 +17,7 @@ from hf_ner.data.texts import read_texts
 from hf_ner.data.writing import to_record
 from hf_ner.evaluation.highlight import highlight
 from hf_ner.modeling.errors import NerError
+from hf_ner.modeling.words import SplitText
 
 Tagged = tuple[Example, list[dict[str, Any]]]
 
@@ -63,7 +64,7 @@ def _tag(args: argparse.Namespace) -> Iterable[Tagged]:
     examples = _examples(args)
     # A mistake in the file shows before the model takes its time to load.
     examples, inputs = tee(chain(list(islice(examples, 1)), examples))
-    return zip(examples, load_model(args)(example.text for example in inputs), strict=True)
+    return zip(examples, load_model(args)(map(_as_input, inputs)), strict=True)
 
 
 def _tag_across_processes(args: argparse.Namespace) -> Iterator[Tagged]:
@@ -77,7 +78,7 @@ def _tag_across_processes(args: argparse.Namespace) -> Iterator[Tagged]:
     examples = _examples(args) if state.is_main_process else iter(())
     while True:
         batch = list(islice(examples, _TEXTS_PER_PROCESS * state.num_processes))
-        (texts,) = broadcast_object_list([[example.text for example in batch]])
+        (texts,) = broadcast_object_list([[_as_input(example) for example in batch]])
         if not texts:
             break
         first, last = (len(texts) * (state.process_index + edge) // state.num_processes for edge in (0, 1))
@@ -85,6 +86,10 @@ def _tag_across_processes(args: argparse.Namespace) -> Iterator[Tagged]:
     state.destroy_process_group()
 
 
+def _as_input(example: Example) -> SplitText:
+    return SplitText(example.text, example.words)
+
+
 def _as_record(entity: dict[str, Any]) -> dict[str, Any]:
-    rest = {key: value for key, value in entity.items() if key != "entity_group"}
+    rest = {key: value for key, value in entity.items() if key not in ("entity_group", "start_word", "end_word")}
     return {"start": entity["start"], "end": entity["end"], "label": entity["entity_group"]} | rest

@@ -37,8 +37,9 @@ FEATURES = Features(
     id=Value("string"),
     document_id=Value("string"),
 )
-# With fewer examples, none is held out. With fewer documents, examples are held out one by one.
+# With fewer examples, none is held out. With fewer documents, examples are held out in runs.
 MIN_TO_HOLD_OUT = 10
+_HELD_OUT_RUNS = 20
 _BATCH_SIZE = 256
 
 
@@ -195,7 +196,10 @@ def _hold_out(dataset: Dataset, share: float, seed: int) -> dict[str, Dataset]:
         held = np.fromiter((name in chosen for name in _document_ids(dataset)), bool, len(dataset))
         unit = f", {len(chosen):,} whole documents"
     else:
-        held, unit = generator.permutation(len(dataset)) < wanted, ""
+        # Files keep a document's sentences together even where they do not say so, hence runs of neighbours.
+        runs = np.arange(len(dataset)) // max(1, wanted // _HELD_OUT_RUNS)
+        held, unit = np.zeros(len(dataset), bool), ""
+        held[np.argsort(generator.permutation(runs[-1] + 1)[runs], kind="stable")[:wanted]] = True
     logger.info("No validation set: holding out %d of %d examples%s (seed %d).", held.sum(), len(dataset), unit, seed)
     return {
         name: dataset.select(np.flatnonzero(mask), keep_in_memory=True)

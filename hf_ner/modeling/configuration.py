@@ -1,13 +1,14 @@
 """The settings that every neural model has, whatever its head."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, ClassVar, Literal, Self, get_args, get_origin
 
 from transformers import AutoConfig, PreTrainedConfig
 
 from .errors import NerError
-from .spans import OVERLAPS, Overlap
+from .spans import OVERLAPS, Overlap, Span, keep_compatible
 from .tags import entity_types
 
 FORMAT_VERSION = 1
@@ -31,6 +32,8 @@ class Observed:
     depth: int = 1
     overlap: Overlap = "flat"
     shared_spans: bool = False
+    # Whether entities start or end inside the words that the file itself marks.
+    cuts_given_words: bool = False
 
     def __or__(self, other: "Observed") -> "Observed":
         """The most that either showed, so that seeing the same data twice changes nothing."""
@@ -41,6 +44,7 @@ class Observed:
             max(self.depth, other.depth),
             max(self.overlap, other.overlap, key=OVERLAPS.index),
             self.shared_spans or other.shared_spans,
+            self.cuts_given_words or other.cuts_given_words,
         )
 
 
@@ -105,6 +109,18 @@ class NerConfig(PreTrainedConfig):
     def parents(self) -> dict[str, str]:
         """Each type's parent, where the types form a tree."""
         return {}
+
+    def allowed_overlap(self) -> Overlap:
+        return "flat"
+
+    def resolve(self, spans: Iterable[Span]) -> list[Span]:
+        """The spans that are left when, best first, each rules out its repeats and those that may not overlap it."""
+        best: dict[tuple[int, int, int], Span] = {}
+        for span in sorted(spans, key=lambda span: -span.score):
+            best.setdefault(span[:3], span)
+        ranked = list(best.values())
+        kept = keep_compatible((key[:2] for key in best), self.allowed_overlap(), repeats=self.observed.shared_spans)
+        return [ranked[index] for index in kept]
 
     def widest_entity(self) -> int | None:
         """The most words that an entity can have, if the head has a limit."""

@@ -49,7 +49,11 @@ class CpuLinear(nn.Linear):
             and not torch.is_autocast_enabled("cpu")
             and torch.backends.mkldnn.enabled
         ):
-            return _Product.apply(input, self.weight, self.bias)
+            rows = input.reshape(-1, self.in_features)
+            # oneDNN compiles and keeps megabytes of code for each shape, so only 16 sizes per doubling are used.
+            extra = -len(rows) % (1 << max(len(rows).bit_length() - 5, 3))
+            padded = torch.cat([rows, rows.new_zeros(extra, self.in_features)]) if extra else rows
+            return _Product.apply(padded, self.weight, self.bias)[: len(rows)].view(*input.shape[:-1], -1)
         return super().forward(input)
 
 
@@ -63,12 +67,11 @@ class _Product(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
         input, weight = ctx.saved_tensors
-        rows = gradient.reshape(-1, gradient.shape[-1])  # (rows, out)
         for_input, for_weight, for_bias = ctx.needs_input_grad
         return (
             _linear(gradient, weight.T) if for_input else None,
-            _linear(rows.T, input.reshape(len(rows), -1).T) if for_weight else None,
-            rows.sum(0) if for_bias else None,
+            _linear(gradient.T, input.T) if for_weight else None,
+            gradient.sum(0) if for_bias else None,
         )
 
 

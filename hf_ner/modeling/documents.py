@@ -2,11 +2,12 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from .errors import NerError
-from .spans import Span, outer_first
-from .words import join_words
+from .spans import Range, Span, outer_first
+from .words import SplitText, join_words
 
 
 class Document(NamedTuple):
@@ -15,14 +16,15 @@ class Document(NamedTuple):
     # Where the caller's own words are, if the text came as words. The model splits them further by its rule.
     given_words: list[tuple[int, int]] | None
 
-    def entities(self, spans: Iterable[Span], labels: Sequence[str]) -> list[dict[str, Any]]:
+    def entities(self, spans: Iterable[Span], config: Any) -> list[dict[str, Any]]:
+        if self.given_words and not config.observed.cuts_given_words:
+            spans = config.resolve([self._widened(span) for span in spans])
         entities = []
         for span in sorted(spans, key=outer_first):
             start, end = self.words[span.start][0], self.words[span.end - 1][1]
-            entity = {"entity_group": labels[span.label], "score": span.score, **self._place(start, end)}
+            entity = {"entity_group": config.labels[span.label], "score": span.score, **self._place(start, end)}
             if self.given_words is not None:
-                entity["start_word"] = bisect_right(self.given_words, start, key=lambda word: word[1])
-                entity["end_word"] = bisect_left(self.given_words, end, key=lambda word: word[0])
+                entity["start_word"], entity["end_word"] = _overlapping(self.given_words, start, end)
             entities.append(entity | dict(span.details))
         return entities
 
@@ -30,18 +32,34 @@ class Document(NamedTuple):
         """One row per word. A word that the caller gave takes the tag of its first part that is in an entity."""
         rows = []
         for index, (start, end) in enumerate(self.words if self.given_words is None else self.given_words):
-            parts = range(bisect_left(self.words, (start,)), bisect_left(self.words, (end,)))
+            parts = range(*_overlapping(self.words, start, end))
             part = max(parts, key=lambda part: tags[part] > 0, default=None)
             tag, score = (0, 1.0) if part is None else (tags[part], scores[part])
             rows.append({"entity": names[tag], "score": score, "index": index, **self._place(start, end)})
         return rows
 
+    def _widened(self, span: Span) -> Span:
+        """`span`, grown to take in the whole of each given word that it touches."""
+        given, start, end = self.given_words or [], self.words[span.start][0], self.words[span.end - 1][1]
+        first, stop = _overlapping(given, start, end)
+        if first < stop:
+            start, end = min(start, given[first][0]), max(end, given[stop - 1][1])
+        start, end = _overlapping(self.words, start, end)
+        return span._replace(start=start, end=end)
+
     def _place(self, start: int, end: int) -> dict[str, Any]:
         return {"word": self.text[start:end], "start": start, "end": end}
 
 
+def _overlapping(words: Sequence[Range], start: int, end: int) -> Range:
+    """The first of the words that overlap the characters `start` to `end`, and the one after the last."""
+    return bisect_right(words, start, key=itemgetter(1)), bisect_left(words, end, key=itemgetter(0))
+
+
 def text_of(item: Any, is_split_into_words: bool, delimiter: str | None) -> tuple[str, list[tuple[int, int]] | None]:
     """The text of one input, and the places of its words if it came as words."""
+    if isinstance(item, SplitText):
+        return item.text, list(item.words) or None
     if not is_split_into_words:
         if not isinstance(item, str):
             raise NerError(

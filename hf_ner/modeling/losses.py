@@ -1,8 +1,7 @@
 """Focal loss and class weights, for types of very different frequency."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -10,8 +9,6 @@ from torch import Tensor
 from .configuration import option
 
 ClassWeighting = Literal["none", "inverse", "effective"]
-# A type's weight stops falling once it has about 1 / (1 - beta) examples.
-_EFFECTIVE_BETA = 0.999
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -20,6 +17,9 @@ class ImbalanceOptions:
 
     focal_gamma: float = option(0.0, "Focal loss exponent; 0 is cross-entropy.", within=(0, 10))
     class_weights: ClassWeighting = option("none", "Weigh types by inverse frequency or by effective number.")
+    effective_beta: float = option(
+        0.997, "An effective-number weight stops falling at about 1 / (1 - beta) examples.", within=(0, 0.999999)
+    )
 
 
 def focal_loss(log_probabilities: Tensor, gamma: float) -> Tensor:
@@ -30,8 +30,8 @@ def focal_loss(log_probabilities: Tensor, gamma: float) -> Tensor:
     return -log_probabilities * (-torch.expm1(log_probabilities)).clamp(min=1e-12) ** gamma
 
 
-def class_weights(counts: Sequence[int], weighting: ClassWeighting) -> Tensor:
-    """A weight per class, scaled so that the average example weighs 1."""
-    sizes = torch.tensor(counts, dtype=torch.float64).clamp(min=1)
-    weights = {"none": sizes**0, "inverse": 1 / sizes, "effective": 1 / (1 - _EFFECTIVE_BETA**sizes)}[weighting]
-    return (weights * sizes.sum() / (weights * sizes).sum()).float()
+def class_weights(config: Any) -> Tensor:
+    """A weight for each of the config's labels, scaled so that the average training entity weighs 1."""
+    sizes = torch.tensor(config.label_counts(), dtype=torch.float64).clamp(min=1)
+    worth = {"none": sizes**0, "inverse": sizes, "effective": 1 - config.effective_beta**sizes}[config.class_weights]
+    return (sizes.sum() / (sizes / worth).sum() / worth).float()

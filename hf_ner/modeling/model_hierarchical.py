@@ -75,7 +75,7 @@ class HierarchicalHead(Head):
         # A label that is a parent has a short path, and so trains only the levels that it knows.
         steps = self._along_paths(self._step_log_probabilities(parts, spans), labels)  # (count, levels)
         losses = focal_loss(steps, self.config.focal_gamma) * self._level_weights(targets.progress).to(steps)
-        weights = class_weights(self.config.label_counts(), self.config.class_weights).to(steps)
+        weights = class_weights(self.config).to(steps)
         return finding + (losses.sum(1) * weights[labels]).sum()
 
     def decode(self, features: Tensor, mask: Tensor, min_score: float | None = None) -> list[list[Span]]:

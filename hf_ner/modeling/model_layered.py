@@ -64,7 +64,7 @@ class LayeredHead(Head):
     def decode(self, features: Tensor, mask: Tensor, min_score: float | None = None) -> list[list[Span]]:
         layers = [self.tags.best_spans(crf.chain(), scores, mask) for _, crf, scores in self._emissions(features, mask)]
         spans, scores = (torch.cat(part) for part in zip(*layers, strict=True))
-        return [self.config.resolve(_best_of_each(row)) for row in spans_by_row(spans, scores, len(mask))]
+        return [self.config.resolve(row) for row in spans_by_row(spans, scores, len(mask))]
 
     def transition_table(self) -> tuple[list[str], list[list[float | None]]]:
         return transition_table(self.tags, self._layer(0).crf.chain())
@@ -82,11 +82,6 @@ class LayeredHead(Head):
 
     def _layer(self, depth: int) -> Any:
         return self.layers[depth]
-
-
-def _best_of_each(spans: list[Span]) -> list[Span]:
-    """Two layers can find the same entity."""
-    return list({span[:3]: span for span in sorted(spans, key=lambda span: span.score)}.values())
 
 
 class BertLayeredForNestedNER(NerModel):

@@ -31,7 +31,7 @@ class SoftmaxHead(TaggingHead):
 
     def _tag_weights(self) -> Tensor:
         """Weights shift between the types; `O` keeps a weight of 1."""
-        weights = class_weights(self.config.label_counts(), self.config.class_weights)
+        weights = class_weights(self.config)
         return torch.cat([torch.ones(1), weights.repeat_interleave(self.tags.roles)])
 
 

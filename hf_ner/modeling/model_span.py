@@ -17,7 +17,9 @@ from .tags import spans_by_row
 # Nearly every span is no entity. Starting from that belief spares the first steps a flood of gradient.
 _INITIAL_LOGIT = -6.0
 # Cells of the table that are scored at once when decoding.
-_CELL_BUDGET = 16_384
+_CELL_BUDGET = 65_536
+# A CPU takes a few widths at a time: that stays in its cache, and skips most spans that run past the end.
+_CPU_BAND_CELLS = 2048
 
 
 class BertSpanConfig(ImbalanceOptions, WidthLimitedConfig):
@@ -46,18 +48,23 @@ class SpanHead(Head):
         """(batch, words, width, types). Each type is a decision of its own, so a span can have several."""
         size = self.config.head_size
         parts, of_start, of_end = features.split([self.spans.feature_size, size, size], dim=-1)
-        # A low-rank biaffine term, which lets the two boundaries be judged as a pair.
-        vectors = self.spans.table(parts, width).addcmul(of_start[:, :, None], ahead(of_end, width))
-        return self.types(nn.functional.gelu(vectors))
+        step = max(1, _CPU_BAND_CELLS // features.shape[:2].numel()) if features.is_cpu else width
+        offsets = range(width)
+        bands, logits = [offsets[first : first + step] for first in offsets[::step]], []
+        for band, vectors in zip(bands, self.spans.bands(parts, bands), strict=True):
+            # A low-rank biaffine term, which lets the two boundaries be judged as a pair.
+            vectors = vectors.addcmul(of_start[:, : vectors.shape[1], None], ahead(of_end, band))
+            logits.append(nn.functional.pad(self.types(nn.functional.gelu(vectors)), (0, 0, 0, 0, 0, band.start)))
+        return torch.cat(logits, dim=2)
 
     def loss(self, features: Tensor, mask: Tensor, targets: Targets) -> Tensor:
         width = self._width(mask)
-        logits, inside = self.logits(features, width), ahead(mask, width)
+        logits, inside = self.logits(features, width), ahead(mask, range(width))
         rows, starts, ends, labels = targets.spans.unbind(1)
         is_gold = torch.zeros_like(logits, dtype=torch.bool)
         is_gold[rows, starts, ends - starts - 1, labels] = True
         losses = focal_loss(nn.functional.logsigmoid(torch.where(is_gold, logits, -logits)), self.config.focal_gamma)
-        weights = class_weights(self.config.label_counts(), self.config.class_weights).to(losses)
+        weights = class_weights(self.config).to(losses)
         return (losses * torch.where(is_gold, weights, inside[..., None])).sum()
 
     def decode(self, features: Tensor, mask: Tensor, min_score: float | None = None) -> list[list[Span]]:
@@ -67,8 +74,8 @@ class SpanHead(Head):
         found, scores = [], []
         for first in range(0, mask.shape[1], step):
             reach = slice(first, first + step + width - 1)
-            inside = ahead(mask[:, reach], width)
-            probabilities = (self.logits(features[:, reach], width).sigmoid() * inside[..., None])[:, :step]
+            inside = ahead(mask[:, reach], range(self._width(mask[:, reach])))
+            probabilities = (self.logits(features[:, reach], inside.shape[2]).sigmoid() * inside[..., None])[:, :step]
             rows, starts, widths, labels = cells = (probabilities >= threshold).nonzero(as_tuple=True)
             found.append(torch.stack([rows, first + starts, first + starts + widths + 1, labels], dim=1))
             scores.append(probabilities[cells])

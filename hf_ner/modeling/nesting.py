@@ -1,9 +1,9 @@
 """The settings that the nested heads share."""
 
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 from .configuration import NerConfig, SizeOptions, option
-from .spans import Span, keep_compatible
+from .spans import Overlap
 
 # Until a model has seen data, and on data with only short entities, it still reaches this far.
 _MIN_WIDTH = 8
@@ -12,17 +12,12 @@ _MIN_WIDTH = 8
 class NestedConfig(SizeOptions, NerConfig):
     nested: ClassVar = True
 
-    overlap: Literal["flat", "nested", "crossing"] | None = option(
+    overlap: Overlap | None = option(
         None, "How predicted entities may overlap. By default, as those in the training data do."
     )
 
-    def resolve(self, spans: list[Span]) -> list[Span]:
-        """The spans that are left when, best first, each rules out those that may not overlap it."""
-        observed = self.observed
-        spans = sorted(spans, key=lambda span: -span.score)
-        ranges = ((span.start, span.end) for span in spans)
-        kept = keep_compatible(ranges, self.overlap or observed.overlap, repeats=observed.shared_spans)
-        return [spans[index] for index in kept]
+    def allowed_overlap(self) -> Overlap:
+        return self.overlap or self.observed.overlap
 
 
 class WidthLimitedConfig(NestedConfig):

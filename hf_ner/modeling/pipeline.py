@@ -35,7 +35,7 @@ class NerPipeline(Pipeline):
     Args:
         aggregation_strategy: `"none"` gives a row per word. Every other stock value gives whole entities.
         ignore_labels: Types or tags to leave out. The default is `["O"]`.
-        is_split_into_words: Each text is a list of words. Entities then also have `start_word` and `end_word`.
+        is_split_into_words: Each text is a list of words. Entities then span whole words, `start_word` to `end_word`.
         delimiter: What joins those words. By default a space, or nothing in Chinese and Japanese.
         min_score: Leave out entities that score less. A hierarchical model first backs off to a coarser type.
         batch_size: At most this many windows per encoder pass.
@@ -127,7 +127,7 @@ class NerPipeline(Pipeline):
                 continue
             for (index, _, offset, own), spans in zip(batch, head.decode(features, mask, min_score), strict=True):
                 placed = (span._replace(start=span.start + offset, end=span.end + offset) for span in spans)
-                results[index] += documents[index].entities((s for s in placed if s.start in own), config.labels)
+                results[index] += documents[index].entities((s for s in placed if s.start in own), config)
         key = "entity" if strategy == "none" else "entity_group"
         return [
             [row for row in result if row[key] not in ignore_labels and row["score"] >= (min_score or 0)]

@@ -1,5 +1,7 @@
 """A vector for any range of words, from its two boundaries, its content and its width."""
 
+from collections.abc import Iterable, Iterator
+
 import torch
 from torch import Tensor, nn
 
@@ -28,13 +30,16 @@ class SpanVectors(nn.Module):
         total = as_start[firsts] + as_end[stops - 1] + range_means(content, firsts, stops)
         return total + self._width_vectors(ends - starts)
 
-    def table(self, features: Tensor, width: int) -> Tensor:
-        """Vectors (batch, words, width, size) for every start and width. Those that run past the end are junk."""
+    def bands(self, features: Tensor, bands: Iterable[range]) -> Iterator[Tensor]:
+        """For each band of offsets from a span's first word to its last, the vectors that `ahead` lays out."""
         as_start, as_end, content = features.chunk(3, dim=-1)
-        widths = torch.arange(1, width + 1, device=features.device)
-        sums = content.cumsum(1)
-        means = (ahead(sums, width) - (sums - content)[:, :, None]) / widths[:, None]
-        return means + ahead(as_end, width) + as_start[:, :, None] + self._width_vectors(widths)
+        through = content.cumsum(1)
+        before = through - content
+        for band in bands:
+            widths = torch.arange(band.start + 1, band.stop + 1, device=features.device)
+            starts = slice(features.shape[1] - band.start)
+            edges = as_start[:, starts, None] + ahead(as_end, band) + self._width_vectors(widths)
+            yield edges.addcmul(ahead(through, band) - before[:, starts, None], 1 / widths[:, None])
 
     def from_starts(self, features: Tensor, rows: Tensor, starts: Tensor, width: int) -> Tensor:
         """Vectors (count, width, size) for every width from some starts. Those that run past the end are junk."""
@@ -47,7 +52,7 @@ class SpanVectors(nn.Module):
         return self.widths(torch.bucketize(widths, widths.new_tensor(_WIDTH_BUCKETS)))
 
 
-def ahead(values: Tensor, width: int) -> Tensor:
-    """A view (batch, words, width, ...) in which [b, i, w] is `values[b, i + w]`, and zero past the end."""
-    padding = values.new_zeros(len(values), width - 1, *values.shape[2:])
-    return torch.cat([values, padding], dim=1).unfold(1, width, 1).movedim(-1, 2)
+def ahead(values: Tensor, band: range) -> Tensor:
+    """A view (batch, words - band.start, len(band), ...) of `values[b, i + offset]`, which is zero past the end."""
+    padding = values.new_zeros(len(values), len(band) - 1, *values.shape[2:])
+    return torch.cat([values[:, band.start :], padding], dim=1).unfold(1, len(band), 1).movedim(-1, 2)

@@ -1,6 +1,7 @@
 """Splitting raw text into words, and joining words into text. Entities start and end at word boundaries."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 
 import regex
@@ -29,6 +30,14 @@ WORD_RULES = {
 STANDS_ALONE = regex.compile(_STANDS_ALONE, regex.V1)
 # Latin-1 and general punctuation are left out: Han shares the middle dot, for one, with Catalan.
 _TAKES_NO_SPACE = regex.compile(rf"[[{_UNSPACED}\u3000-\u303f\uff00-\uff9f]--[\x00-\u036f\u2000-\u206f]]", regex.V1)
+
+
+@dataclass(frozen=True)
+class SplitText:
+    """An input for the pipeline: a text, and the start and end of each word that its file marks in it, if any."""
+
+    text: str
+    words: Sequence[tuple[int, int]]
 
 
 def split_words(text: str, rule: str = "words") -> list[tuple[int, int]]:

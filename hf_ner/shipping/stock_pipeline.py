@@ -5,7 +5,7 @@ full stops are of that kind, and on those the checkpoint's output is arbitrary.
 """
 
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from hf_ner.modeling.documents import Document
@@ -23,14 +23,14 @@ class StockPipeline(NerPipeline):
 
 
 class _MendingDocument(Document):
-    def entities(self, spans: Iterable[Span], labels: Sequence[str]) -> list[dict[str, Any]]:
+    def entities(self, spans: Iterable[Span], config: Any) -> list[dict[str, Any]]:
         mended: list[Span] = []
         for span in sorted(spans, key=outer_first):
             if mended and self._carries_on(mended[-1], span):
                 mended[-1] = mended[-1]._replace(end=span.end, score=min(mended[-1].score, span.score))
             elif not self._is_punctuation(span):
                 mended.append(span)
-        return super().entities(mended, labels)
+        return super().entities(mended, config)
 
     def _carries_on(self, before: Span, span: Span) -> bool:
         start, end = self.words[span.start][0], self.words[span.end - 1][1]

@@ -16,6 +16,8 @@ from hf_ner.modeling.words import WORD_RULES, split_words
 _SAMPLE_SIZE = 5000
 # A finer rule must make this share of the entities reachable for each doubling of the number of words.
 _COST_OF_DOUBLING = 0.02
+# Up to this share of entities may be at odds with the data's own words by mistake.
+_STRAY_SHARE = 0.005
 # Windows as long as the training texts keep a long input close to what the model knows.
 _WINDOW_SIZES = (128, 256)
 
@@ -32,15 +34,18 @@ class Contents:
 
     examples: int
     label_counts: dict[str, int]
+    cuts_given_words: bool
     digest: str
 
     @classmethod
     def of(cls, dataset: Dataset) -> "Contents":
-        digest, counts = hashlib.sha256(), Counter[str]()
-        for example in examples_of(dataset.select_columns(["text", "entities"])):
+        digest, counts, inside_words = hashlib.sha256(), Counter[str](), 0
+        for example in examples_of(dataset):
+            if cuts := {offset for word in example.words for offset in word}:
+                inside_words += sum(e.start not in cuts or e.end not in cuts for e in example.entities)
             digest.update(ascii((example.text, [(e.start, e.end, e.label) for e in example.entities])).encode())
             counts.update(entity.label for entity in example.entities)
-        return cls(len(dataset), dict(counts), digest.hexdigest())
+        return cls(len(dataset), dict(counts), inside_words > _STRAY_SHARE * counts.total(), digest.hexdigest())
 
 
 def settle_text_options(model: Any, dataset: Dataset) -> None:

@@ -7,6 +7,7 @@ import math
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import reduce
 from operator import add
 from pathlib import Path
@@ -148,7 +149,7 @@ class NerTrainer(ResumableTrainer):
         return output
 
     def evaluate(self, eval_dataset: Any = None, ignore_keys: Any = None, metric_key_prefix: str = "eval") -> Any:
-        """Entity precision, recall and F1 on raw text, exactly as the saved model's pipeline will get them."""
+        """Entity precision, recall and F1, exactly as the saved model's pipeline will get them."""
         dataset = self.eval_dataset if eval_dataset is None else eval_dataset
         if dataset is None:
             raise NerError("There is nothing to evaluate on. Pass an eval_dataset.")
@@ -228,7 +229,7 @@ class NerTrainer(ResumableTrainer):
         # The other processes then find the rows in the cache.
         with args.main_process_first(desc="preparing the data"):
             rows = prepare_rows(model, dataset, contents.digest, args.flatten)
-        model.observe(observe_rows(rows, model.config))
+        model.observe(replace(observe_rows(rows, model.config), cuts_given_words=contents.cuts_given_words))
         return rows
 
     def _get_train_sampler(self, train_dataset: Any = None) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 
 from hf_ner.data.example import Entity, Example
 from hf_ner.evaluation.scores import Tally
+from hf_ner.modeling.words import SplitText
 
 HISTORY_NAME = "training_history.json"
 # Nearest to one half first, so that a tie goes to the plainest choice.
@@ -13,9 +14,9 @@ THRESHOLDS = sorted((step / 20 for step in range(2, 19)), key=lambda threshold: 
 
 
 def predictions(ner: Any, examples: Iterable[Example], **options: Any) -> Iterator[tuple[Example, list[Entity]]]:
-    """Each example with the entities that the pipeline `ner` finds in its raw text."""
+    """Each example with the entities that the pipeline `ner` finds in it."""
     examples, inputs = tee(examples)
-    for example, found in zip(examples, ner((example.text for example in inputs), **options), strict=True):
+    for example, found in zip(examples, ner((SplitText(example.text, example.words) for example in inputs), **options), strict=True):
         yield example, [Entity.from_prediction(entity) for entity in found]
 
 

@@ -97,6 +97,12 @@ def test_holding_out(sentences, per_document, share, held, write, caplog):
         assert list(load_ner_dataset(path, validation_share=share, seed=1)["validation"]["text"]) != texts
 
 
+def test_neighbours_are_held_out_together(write):
+    path = write("".join(f"{number} O\n\n" for number in range(1000)))
+    held = [int(text) for text in load_ner_dataset(path)["validation"]["text"]]
+    assert (len(held), len({number // 5 for number in held})) == (100, 20)
+
+
 @pytest.mark.parametrize("save", [Dataset.to_parquet, Dataset.save_to_disk])
 def test_saved_datasets(save, tmp_path):
     save(numbered(), str(tmp_path / "saved"))

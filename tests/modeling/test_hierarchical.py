@@ -138,8 +138,12 @@ def test_gamma_0_is_cross_entropy(encoder):
 
 def test_class_weights():
     counts = [10, 100, 100_000]
-    assert class_weights(counts, "none").tolist() == [1, 1, 1]
-    inverse, effective = class_weights(counts, "inverse"), class_weights(counts, "effective")
+    data = {"labels": list("abc"), "training_data": {"label_counts": dict(zip("abc", counts, strict=True))}}
+    plain, inverse, effective = (
+        class_weights(MODELS["softmax"].config_class(**data, class_weights=name, effective_beta=0.999))
+        for name in ("none", "inverse", "effective")
+    )
+    assert plain.tolist() == [1, 1, 1]
     assert (inverse / inverse[0]).tolist() == pytest.approx([1, 0.1, 1e-4])
     assert (effective / effective[2]).tolist() == pytest.approx([1 / (1 - 0.999**count) for count in counts])
     assert (effective @ torch.tensor(counts).float()).item() == pytest.approx(sum(counts))

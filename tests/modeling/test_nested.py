@@ -59,7 +59,7 @@ def test_decoding_a_long_text_in_stretches_changes_nothing(encoder, monkeypatch)
     assert triples(model.predict(text)) == whole != []
 
 
-@pytest.mark.parametrize("head", [*tiny.NESTED_HEADS, "hierarchical"])
+@pytest.mark.parametrize("head", ["span", "layered", "hierarchical"])
 def test_entities_on_the_seams_of_a_very_long_text_come_once(trained, monkeypatch, head):
     ner, text = hf_ner.load(trained(head)), tiny.example(" ".join(tiny.long_texts(head)))["text"]
     whole = triples(ner(text))

@@ -75,6 +75,14 @@ def test_given_words(ner):
     assert [row["entity"] for row in rows] == ["O", "O", "B-LOC"]
 
 
+def test_entities_take_in_the_whole_of_a_given_word(trained):
+    ner, words = hf_ner.load(trained()), ["It", "rained", "from", "1990-1995", "."]
+    (entity,) = ner(words, is_split_into_words=True)
+    assert (entity["word"], entity["start_word"], entity["end_word"]) == ("1990-1995", 3, 4)
+    ner.model.config.training_data["cuts_given_words"] = True
+    assert [entity["word"] for entity in ner(words, is_split_into_words=True)] == ["1990", "1995"]
+
+
 def test_segmented_chinese_words(ner):
     words = ["我", "住在", "北京市", "。"]
     (entity,) = ner(words, is_split_into_words=True)

@@ -154,6 +154,15 @@ def test_flattening(encoder, tmp_path, caplog, flatten, kept):
     assert "leaves 1 entities out" in caplog.text
 
 
+def test_a_gold_boundary_inside_a_files_own_word_is_learned(encoder, tmp_path):
+    row = tiny.example("from [1990|DATE]-[1995|DATE]") | {"word_offsets": [[0, 4], [5, 14]]}
+    (tmp_path / "data.jsonl").write_text(json.dumps(row))
+    data = hf_ner.load_ner_dataset(train=tmp_path / "data.jsonl")["train"]
+    run = tiny.trainer("crf", encoder, tmp_path / "out", data, max_steps=30, save_strategy="no")
+    run.train()
+    assert run.evaluate(data)["eval_f1"] == 1
+
+
 def test_prepared_rows_are_cached_until_the_data_or_tokenizer_changes(encoder, tmp_path):
     def cache_file(encoder, text):
         (tmp_path / "train.jsonl").write_text(json.dumps(tiny.example(text)))
