@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from collections import ChainMap
 from collections.abc import Iterable
 from contextlib import redirect_stdout
 from dataclasses import MISSING, Field, dataclass, fields
@@ -79,7 +80,7 @@ def train(settings: Settings) -> None:
 
 def describe_settings() -> str:
     belongs_to = _models_by_option()
-    options = {name: field for model in MODELS.values() for name, field in model.config_class.options().items()}
+    options = ChainMap(*(model.config_class.options() for model in MODELS.values()))
     sections = {
         "The run": map(_describe, fields(Run)),
         "Reading data": (f"  --{name}\n      {summary}" for name, summary in READ_FLAGS.items()),

@@ -145,8 +145,13 @@ class Chain:
         elif mask is None:
             mask = torch.ones(shape[:2], dtype=torch.bool, device=device)
         dtype = torch.float64 if emissions.dtype == torch.float64 else torch.float32
-        scores = Scores(self.start.to(dtype), self.transitions.to(dtype), self.end.to(dtype))
-        return find_backend(self.backend, device), scores, emissions.to(dtype), mask
+        scores = Scores(_cast(self.start, dtype), _cast(self.transitions, dtype), _cast(self.end, dtype))
+        return find_backend(self.backend, device), scores, _cast(emissions, dtype), mask
+
+
+def _cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """With few tags, even the calls of `to` that have nothing to do are a visible share of the time."""
+    return tensor if tensor.dtype == dtype else tensor.to(dtype)
 
 
 def _describe(tensor: Tensor) -> str:

@@ -16,9 +16,11 @@ class ImbalanceOptions:
     """The options of the heads that can lean towards hard or rare examples."""
 
     focal_gamma: float = option(0.0, "Focal loss exponent; 0 is cross-entropy.", within=(0, 10))
-    class_weights: ClassWeighting = option("none", "Weigh types by inverse frequency or by effective number.")
+    class_weights: ClassWeighting = option(
+        "none", "Weigh types by inverse frequency or by effective number, as hierarchical does."
+    )
     effective_beta: float = option(
-        0.997, "An effective-number weight stops falling at about 1 / (1 - beta) examples.", within=(0, 0.999999)
+        0.998, "An effective-number weight stops falling at about 1 / (1 - beta) examples.", within=(0, 0.999999)
     )
 
 

@@ -9,7 +9,7 @@ from .configuration import NerConfig, SizeOptions, option
 from .crf import CRF
 from .errors import NerError
 from .head import Head, Targets
-from .losses import ImbalanceOptions, class_weights, focal_loss
+from .losses import ClassWeighting, ImbalanceOptions, class_weights, focal_loss
 from .model import NerModel
 from .span_vectors import SpanVectors
 from .spans import Span
@@ -27,6 +27,7 @@ class BertHierarchicalConfig(ImbalanceOptions, ChainOptions, SizeOptions, NerCon
     model_type = "hf-ner-hierarchical"
 
     hierarchy: dict[str, Any] | None = option(None, "Parent → children. By default, read from the labels' names.")
+    class_weights: ClassWeighting = option("effective", "Weigh types by effective number, inverse frequency or not.")
     coarse_to_fine: float = option(0.1, "The share of training over which each finer level fades in.", within=(0, 1))
 
     def __post_init__(self, **kwargs: Any) -> None:

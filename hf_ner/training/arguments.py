@@ -26,13 +26,24 @@ class NerTrainingArguments(TrainingArguments):
     The model is scored and checkpointed after every epoch, and the one with the best entity F1 is kept.
     """
 
+    # What decides the weights that a run ends with. The card lists these, and resuming requires the same.
+    HYPERPARAMETERS = (
+        "seed", "data_seed", "learning_rate", "num_train_epochs", "max_steps", "per_device_train_batch_size",
+        "gradient_accumulation_steps", "world_size", "lr_scheduler_type", "warmup_steps", "optim", "weight_decay",
+        "adam_beta1", "adam_beta2", "adam_epsilon", "max_grad_norm", "train_sampling_strategy", "layerwise_lr_decay",
+        "head_lr_multiplier", "transition_lr_multiplier", "flatten", "lr_scheduler_kwargs", "metric_for_best_model",
+        "bf16", "fp16",
+    )  # fmt: skip
+
     learning_rate: float | None = option(None, "For the encoder's top layer. By default 5e-5 × (768 / its width)².")
     num_train_epochs: float | None = option(None, "By default 3 to 20: enough for about 2,000 steps.")
     per_device_train_batch_size: int = option(16, "Texts, or windows of long texts, per step and device.")
     per_device_eval_batch_size: int = option(512, "At most this many windows per pass; fewer if they are long.")
     warmup_steps: float = option(0.1, "Steps of warm-up, or their share of all steps.")
     weight_decay: float = option(0.01, "Never applied to biases, norms or transitions.")
-    train_sampling_strategy: str = option("group_by_length", "Or `random`, or `sequential`.")
+    train_sampling_strategy: str | None = option(
+        None, "By default `random` if the encoder can pack short texts into one row, and else `group_by_length`."
+    )
     eval_strategy: str | None = option(None, "By default `epoch`, or `steps` if eval_steps is given.")
     save_strategy: str | None = option(None, "By default `epoch`, or `steps` if save_steps is given.")
     save_steps: float | None = option(None, "Steps between checkpoints.")

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
+from enum import Enum
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -15,24 +16,6 @@ from hf_ner.modeling.tree import path_to
 from hf_ner.version import __version__
 
 TEMPLATE = Path(__file__).with_name("card.md.jinja")
-_HYPERPARAMETERS = [
-    "learning_rate",
-    "num_train_epochs",
-    "max_steps",
-    "per_device_train_batch_size",
-    "gradient_accumulation_steps",
-    "world_size",
-    "warmup_steps",
-    "weight_decay",
-    "max_grad_norm",
-    "layerwise_lr_decay",
-    "head_lr_multiplier",
-    "transition_lr_multiplier",
-    "seed",
-    "bf16",
-    "fp16",
-    "flatten",
-]
 # What Markdown, HTML or a table could take for markup. An underscore inside a word is safe.
 _MARKUP = re.compile(r"[\x00-\x1f!\"#$&'*<>@\[\\\]`{|}~:]|(?<![^\W_])_|_(?![^\W_])|^[-+]|(?<=\d)[.)](?= |$)")
 
@@ -54,7 +37,7 @@ def write_card(model: Any, args: Any, contents: Mapping[str, Any], scores: Mappi
     )
     parents = config.parents()
     settings = {name: getattr(config, name) for name in config.options() if name != "hierarchy"}
-    settings |= {name: getattr(args, name) for name in _HYPERPARAMETERS}
+    settings |= {name: getattr(args, name) for name in args.HYPERPARAMETERS}
     card = ModelCard.from_template(
         metadata,
         template_str=TEMPLATE.read_text(encoding="utf-8"),
@@ -66,7 +49,7 @@ def write_card(model: Any, args: Any, contents: Mapping[str, Any], scores: Mappi
         paths=sorted(path_to(label, parents) for label in config.labels),
         contents=contents,
         scores=scores,
-        settings={name: value for name, value in settings.items() if value is not None and value != -1},
+        settings={name: value for name, value in settings.items() if value not in (None, -1, {})},
         versions={"hf-ner": __version__} | {package: version(package) for package in ("transformers", "torch")},
     )
     return seal(str(card))
@@ -74,7 +57,7 @@ def write_card(model: Any, args: Any, contents: Mapping[str, Any], scores: Mappi
 
 def as_text(value: Any) -> str:
     """`value` as Markdown that shows it literally, also in a table's cell."""
-    return _MARKUP.sub(lambda match: f"&#{ord(match[0])};", str(value))
+    return _MARKUP.sub(lambda match: f"&#{ord(match[0])};", str(value.value if isinstance(value, Enum) else value))
 
 
 def _results(scores: Mapping[str, Mapping[str, Any]], dataset_name: str) -> list[EvalResult]:

@@ -14,34 +14,6 @@ from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.saving import STAGING_PREFIX, refuse_to_replace_code
 
 MANIFEST_NAME = "run.json"
-# The arguments that decide which weights a run ends with.
-_DECISIVE = [
-    "seed",
-    "data_seed",
-    "learning_rate",
-    "num_train_epochs",
-    "max_steps",
-    "per_device_train_batch_size",
-    "gradient_accumulation_steps",
-    "world_size",
-    "lr_scheduler_type",
-    "warmup_steps",
-    "optim",
-    "weight_decay",
-    "adam_beta1",
-    "adam_beta2",
-    "adam_epsilon",
-    "max_grad_norm",
-    "train_sampling_strategy",
-    "layerwise_lr_decay",
-    "head_lr_multiplier",
-    "transition_lr_multiplier",
-    "flatten",
-    "lr_scheduler_kwargs",
-    "metric_for_best_model",
-    "bf16",
-    "fp16",
-]
 
 
 def describe_run(model: Any, args: Any, digests: Mapping[str, str]) -> dict[str, Any]:
@@ -52,7 +24,7 @@ def describe_run(model: Any, args: Any, digests: Mapping[str, str]) -> dict[str,
     run: dict[str, Any] = {f"{split} data": digest for split, digest in digests.items()}
     run |= {"labels": config.labels, "model": config.model_type, "encoder": hashlib.sha256(sample).hexdigest()}
     run |= {name: getattr(config, name) for name in config.options() if name != "crf_backend"}
-    run |= {name: getattr(args, name) for name in _DECISIVE}
+    run |= {name: getattr(args, name) for name in args.HYPERPARAMETERS}
     return json.loads(json.dumps(run))
 
 

@@ -103,6 +103,9 @@ class NerTrainer(ResumableTrainer):
         args.num_train_epochs = args.num_train_epochs or epochs
         if args.learning_rate is None:
             args.learning_rate = default_learning_rate(model.config.encoder_config.hidden_size)
+        # Batches of mixed lengths learn better, and packing takes away the padding that they would cost.
+        packs = can_pack(model.encoder)
+        args.train_sampling_strategy = args.train_sampling_strategy or ("random" if packs else "group_by_length")
         args.remove_unused_columns = False
         args.ddp_find_unused_parameters = bool(args.ddp_find_unused_parameters)
         # No buffer changes in training, and the untrained part of the embedding table is one.
@@ -110,7 +113,7 @@ class NerTrainer(ResumableTrainer):
         digests = {name: contents.digest for name, contents in self.contents.items() if name != "test"}
         self.run = describe_run(model, args, digests)
 
-        collator = Collator(model.text_encoding()[1], pack=can_pack(model.encoder))
+        collator = Collator(model.text_encoding()[1], pack=packs)
         super().__init__(model, args, collator, rows, self.splits.get("validation"), **kwargs)
         if self.is_fsdp_enabled:
             # Its policy would cast the head's weights too. Autocast alone keeps them in fp32.

@@ -16,7 +16,9 @@ THRESHOLDS = sorted((step / 20 for step in range(2, 19)), key=lambda threshold: 
 def predictions(ner: Any, examples: Iterable[Example], **options: Any) -> Iterator[tuple[Example, list[Entity]]]:
     """Each example with the entities that the pipeline `ner` finds in it."""
     examples, inputs = tee(examples)
-    for example, found in zip(examples, ner((SplitText(example.text, example.words) for example in inputs), **options), strict=True):
+    for example, found in zip(
+        examples, ner((SplitText(example.text, example.words) for example in inputs), **options), strict=True
+    ):
         yield example, [Entity.from_prediction(entity) for entity in found]
 
 
