@@ -50,8 +50,10 @@ def train(settings: Settings) -> None:
             raise NerError(f"--{name} is required.")
     if isinstance(path := options.get("hierarchy"), str):
         options["hierarchy"] = read_tree(path)
+    if run.public:
+        training["hub_private_repo"] = False
     try:
-        args = NerTrainingArguments(**({"hub_private_repo": False} if run.public else {}) | training)
+        args = NerTrainingArguments(**training)
     except (ValueError, ImportError) as error:
         raise NerError(str(error)) from error
     refuse_to_overwrite(args)
@@ -60,8 +62,9 @@ def train(settings: Settings) -> None:
     if args.process_index:
         logging.getLogger("hf_ner").setLevel(logging.ERROR)
     with args.main_process_first(desc="reading the data"):
-        splits = {"train": run.train, "validation": run.validation, "test": run.test}
-        data = load_ner_dataset(**splits, validation_share=run.validation_share, **reading)
+        data = load_ner_dataset(
+            train=run.train, validation=run.validation, test=run.test, validation_share=run.validation_share, **reading
+        )
     labels = entity_labels(data["train"])
     if not labels:
         raise NerError(f"{run.train} has no entities, so there is nothing to learn.")

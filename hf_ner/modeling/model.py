@@ -180,7 +180,7 @@ class NerModel(PreTrainedModel):
             copy_leading(self.head.state_dict(), grown)
             self.head = grown.to(self.device).train(self.training)
 
-    def get_input_embeddings(self) -> nn.Module:
+    def get_input_embeddings(self) -> nn.Embedding:
         return self.encoder.get_input_embeddings()
 
     def resize_token_embeddings(self, *args: Any, **kwargs: Any) -> nn.Embedding:

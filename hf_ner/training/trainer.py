@@ -103,7 +103,7 @@ class NerTrainer(ResumableTrainer):
         args.num_train_epochs = args.num_train_epochs or epochs
         if args.learning_rate is None:
             args.learning_rate = default_learning_rate(model.config.encoder_config.hidden_size)
-        # Batches of mixed lengths learn better, and packing takes away the padding that they would cost.
+        # Batches of mixed lengths learn more steadily, and packing takes away the padding that they would cost.
         packs = can_pack(model.encoder)
         args.train_sampling_strategy = args.train_sampling_strategy or ("random" if packs else "group_by_length")
         args.remove_unused_columns = False
