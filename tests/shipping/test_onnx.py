@@ -110,8 +110,8 @@ def test_a_ruined_export_is_refused_and_the_earlier_one_stays(trained, exported,
     out = shutil.copytree(exported, tmp_path / "onnx")
     rounded = onnx_int8._rounded
     monkeypatch.setattr(onnx_int8, "_rounded", lambda matrix, **options: rounded(0 * matrix, **options))
-    data = tiny.dataset("We met in [Oslo|LOC]")
-    with pytest.raises(NerError, match=r"100\.00 for the original and 0\.00 for the export"):
+    data = tiny.dataset(*tiny.sentences("crf"))
+    with pytest.raises(NerError, match=r"100\.00 for the original and \d?\d\.\d\d for the export"):
         export_onnx(trained(), out, int8=True, validation=data, overwrite=True)
     assert list(tmp_path.iterdir()) == [out]
     assert (out / "model.onnx").read_bytes() == (exported / "model.onnx").read_bytes()

@@ -31,7 +31,12 @@ def launch(processes, *words):
         launcher = ["-m", "accelerate.commands.launch", "--config_file", config, "--main_process_port", port]
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": str(ROOT)}
     command = [str(word) for word in (sys.executable, *launcher, *words)]
-    return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    # Where the tests run as a background job, the child would inherit a deaf ear to Ctrl-C.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    finally:
+        signal.signal(signal.SIGINT, previous)
 
 
 def finish(process):
