@@ -1,5 +1,6 @@
 """Nested entities by scoring every span."""
 
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import torch
@@ -11,7 +12,7 @@ from .losses import ImbalanceOptions, class_weights, focal_loss
 from .model import NerModel
 from .nesting import WidthLimitedConfig
 from .span_vectors import SpanVectors, ahead
-from .spans import Span
+from .spans import Span, outer_first
 from .tags import spans_by_row
 
 # Nearly every span is no entity. Starting from that belief spares the first steps a flood of gradient.
@@ -28,6 +29,9 @@ class BertSpanConfig(ImbalanceOptions, WidthLimitedConfig):
 
     threshold: float | None = option(
         None, "Keep the spans that score at least this. By default, tuned on validation data.", within=(0.01, 1)
+    )
+    inner_threshold_share: float = option(
+        0.6, "A span inside one that is kept needs only this share of the threshold.", within=(0.1, 1)
     )
 
 
@@ -69,6 +73,7 @@ class SpanHead(Head):
 
     def decode(self, features: Tensor, mask: Tensor, min_score: float | None = None) -> list[list[Span]]:
         threshold = min_score or self.config.threshold or self.config.tuned_threshold or 0.5
+        lowest = min_score or threshold * self.config.inner_threshold_share
         width = self._width(mask)
         step = max(width, _CELL_BUDGET // (len(mask) * width))
         found, scores = [], []
@@ -76,13 +81,26 @@ class SpanHead(Head):
             reach = slice(first, first + step + width - 1)
             inside = ahead(mask[:, reach], range(self._width(mask[:, reach])))
             probabilities = (self.logits(features[:, reach], inside.shape[2]).sigmoid() * inside[..., None])[:, :step]
-            rows, starts, widths, labels = cells = (probabilities >= threshold).nonzero(as_tuple=True)
+            rows, starts, widths, labels = cells = (probabilities >= lowest).nonzero(as_tuple=True)
             found.append(torch.stack([rows, first + starts, first + starts + widths + 1, labels], dim=1))
             scores.append(probabilities[cells])
-        return [self.config.resolve(spans) for spans in spans_by_row(torch.cat(found), torch.cat(scores), len(mask))]
+        candidates = spans_by_row(torch.cat(found), torch.cat(scores), len(mask))
+        return [self.config.resolve(_sure_or_inside_sure(spans, threshold)) for spans in candidates]
 
     def _width(self, mask: Tensor) -> int:
         return min(self.config.widest_entity(), mask.shape[1])
+
+
+def _sure_or_inside_sure(spans: list[Span], threshold: float) -> Iterator[Span]:
+    """Inner entities are labelled less consistently than outer ones, so the model is less sure of them."""
+    furthest_end = furthest_start = 0
+    for span in sorted(spans, key=outer_first):
+        if span.score >= threshold:
+            if span.end > furthest_end:
+                furthest_start, furthest_end = span[:2]
+            yield span
+        elif span.end <= furthest_end and span[:2] != (furthest_start, furthest_end):
+            yield span
 
 
 class BertSpanForNestedNER(NerModel):

@@ -98,6 +98,17 @@ def test_the_threshold_is_tuned_and_saved(trained, tmp_path):
     assert run.scores["validation"]["f1"] > at_one_half
 
 
+@pytest.mark.parametrize(("share", "expected"), [(0.6, [(0, 3, "A"), (2, 3, "B")]), (1, [(0, 3, "A")])])
+def test_an_inner_span_needs_less_of_a_score(encoder, monkeypatch, share, expected):
+    model = scrambled(BertSpanForNestedNER, encoder, overlap="crossing", inner_threshold_share=share)
+    scores = torch.full((1, 3, 3, 2), 0.01)  # start, width - 1, type
+    scores[0, 0, 1, 0] = 0.9
+    # Inside the sure span, on the very same words, across its end, and beside it.
+    scores[0, 1, 0, 1] = scores[0, 0, 1, 1] = scores[0, 1, 1, 1] = scores[0, 2, 0, 1] = 0.4
+    monkeypatch.setattr(model.head, "logits", lambda *_: scores.logit())
+    assert triples(model.predict("a b c")) == expected
+
+
 def test_a_pointer_that_never_wants_to_stop_still_ends(encoder):
     model = scrambled(BertPointerForNestedNER, encoder, overlap="crossing", max_span_width=2)
     model.config.training_data = {"shared_spans": True}
