@@ -1,4 +1,4 @@
-# Nested Chinese medical text, from raw characters. The corpus is one file: the benchmark page says how it is split.
+# Nested Chinese medical text, from raw characters. The corpus is one file, so part of it is held out.
 model: span
 encoder: sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2
 train: ${HF_NER_CORPORA}/cmeee/CMeEE-V2_dev.json.gz

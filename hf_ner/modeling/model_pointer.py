@@ -20,8 +20,11 @@ from .tags import spans_by_row
 
 # Words that one decoding step looks at for the next start.
 _LOOKAHEAD = 32
-# Where a word lies against the previous entity: before any, at its start, inside it, right after it, further on.
+# Where a word lies against the previous entity: out of its reach, at its start, inside it, right after it, near it.
 _PLACES = 5
+# The decoder's state counts for this many words past an entity. With no limit, a model trained on sentences of one
+# entity would learn that none comes after the first, and find only that one in a long text.
+_REACH = 3
 
 
 class BertPointerConfig(WidthLimitedConfig):
@@ -118,8 +121,9 @@ class PointerHead(Head):
         return gelu(table[torch.arange(len(spans)), widths - 1]) + self.label_vectors(labels)
 
     def _stop_logits(self, keys: Tensor, words: Tensor, states: Tensor, previous: Tensor) -> Tensor:
-        query = self.queries(states)[..., : self.size]
-        return self.stop(gelu(keys + query + self.start_places(_place(words, previous))))[..., 0]
+        place = _place(words, previous)
+        query = self.queries(states)[..., : self.size] * (place > 0)[..., None]
+        return self.stop(gelu(keys + query + self.start_places(place)))[..., 0]
 
     def _entity_logits(
         self, parts: Tensor, rows: Tensor, starts: Tensor, states: Tensor, previous: Tensor, lengths: Tensor
@@ -128,8 +132,9 @@ class PointerHead(Head):
         width = min(self.config.widest_entity(), parts.shape[1])
         ends = starts[:, None] + torch.arange(1, width + 1, device=starts.device)  # (count, width)
         last_start, last_end, last_label = previous[:, :, None].unbind(1)  # each (count, 1)
-        places = 3 * _place(starts, previous)[:, None] + (ends - last_end).sign() + 1
-        query = self.queries(states)[:, None, self.size :]
+        place = _place(starts, previous)[:, None]
+        places = 3 * place + (ends - last_end).sign() + 1
+        query = (self.queries(states)[:, self.size :] * (place > 0))[:, None]
         logits = self.entity(gelu(self.spans.from_starts(parts, rows, starts, width) + query + self.end_places(places)))
 
         same_start = starts[:, None] == last_start
@@ -141,11 +146,11 @@ class PointerHead(Head):
 
 def _place(words: Tensor, previous: Tensor) -> Tensor:
     start, end = previous[..., 0], previous[..., 1]
-    return (start >= 0) * (1 + (words > start).long() + (words >= end) + (words > end))
+    return ((start >= 0) & (words < end + _REACH)) * (1 + (words > start).long() + (words >= end) + (words > end))
 
 
 class BertPointerForNestedNER(NerModel):
-    """Generates (start, end, type) triples, each knowing those before it. It can only point at real text."""
+    """Generates (start, end, type) triples, each knowing those just before it. It can only point at real text."""
 
     config_class = BertPointerConfig
     head_class = PointerHead

@@ -15,7 +15,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="dslim/bert-base-NER")
     parser.add_argument("--exports", nargs="*", default=[], help="folders that `hf-ner export` made of that model")
-    parser.add_argument("--sentences", type=int, default=400)
+    parser.add_argument("--sentences", type=int, default=300)
     args = parser.parse_args()
 
     examples = sentences("eng.testb", args.sentences)

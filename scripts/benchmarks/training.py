@@ -43,7 +43,7 @@ def our_trainer(encoder: str, data: Dataset, **arguments: Any) -> Trainer:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--encoder", default=MINILM)
-    parser.add_argument("--sentences", type=int, default=1600)
+    parser.add_argument("--sentences", type=int, default=1280)
     parser.add_argument("--batch_size", type=int, default=32)
     args = parser.parse_args()
 

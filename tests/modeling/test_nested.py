@@ -117,6 +117,13 @@ def test_a_pointer_that_never_wants_to_stop_still_ends(encoder):
     assert len(found) == len(set(found)) >= 3
 
 
+def test_the_pointer_does_not_carry_an_entity_far(trained):
+    model = BertPointerForNestedNER.from_pretrained(trained("generative"))
+    # As if it had learned that nothing ever follows an entity.
+    model.head.start_places.weight.data[1:] = -1e3 * model.head.stop.weight.data.sign()
+    assert [entity["word"] for entity in model.predict(" ".join(["x x x x Oslo"] * 9))] == ["Oslo"] * 9
+
+
 def test_the_pointer_is_a_distribution_over_sets_of_entities(encoder):
     model = scrambled(BertPointerForNestedNER, encoder).eval()
     for weight in model.head.parameters():
