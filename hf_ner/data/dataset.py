@@ -20,7 +20,6 @@ from hf_ner.modeling import words
 from hf_ner.modeling.errors import NerError
 
 from .atomic import atomic_path, atomic_write
-from .example import Example
 from .formats import arrow, brat
 from .options import ReadOptions
 from .reading import read_parts
@@ -36,6 +35,8 @@ FEATURES = Features(
     word_ends=List(Value("int32")),
     id=Value("string"),
     document_id=Value("string"),
+    complete_for=List(Value("string")),
+    unknown=List({"start": Value("int32"), "end": Value("int32")}),
 )
 # With fewer examples, none is held out. With fewer documents, examples are held out in runs.
 MIN_TO_HOLD_OUT = 10
@@ -135,23 +136,12 @@ def _cached(parts: Sequence[Part], options: ReadOptions) -> Dataset:
             ArrowWriter(features=FEATURES, path=str(draft), writer_batch_size=_BATCH_SIZE) as writer,
         ):
             for example in read_parts(parts, options, report):
-                writer.write(_row(example))
+                writer.write(example.to_row())
             writer.finalize()
         with atomic_write(summary) as output:
             json.dump(asdict(report), output)
     report.warn()
     return Dataset.from_file(str(rows))
-
-
-def _row(example: Example) -> dict[str, Any]:
-    return {
-        "text": example.text,
-        "entities": [{"start": entity.start, "end": entity.end, "label": entity.label} for entity in example.entities],
-        "word_starts": [start for start, _ in example.words],
-        "word_ends": [end for _, end in example.words],
-        "id": example.id,
-        "document_id": example.document_id,
-    }
 
 
 def _fingerprint(parts: Sequence[Part], options: ReadOptions) -> str:

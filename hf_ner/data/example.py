@@ -30,6 +30,9 @@ class Example:
 
     `features` has the other columns (part of speech...) of each word, `fields` the other fields of the record as
     the file had them, and `origin` the file and line, for messages.
+
+    Labels can be partial. `complete_for` lists the types of which no entity is missing, and None means all. Within
+    each of the `unknown` ranges of characters, entities of any type may be missing.
     """
 
     text: str
@@ -40,6 +43,18 @@ class Example:
     features: tuple[tuple[str, ...], ...] = ()
     fields: dict[str, Any] = field(default_factory=dict, hash=False)
     origin: str = field(default="", compare=False)
+    complete_for: tuple[str, ...] | None = None
+    unknown: tuple[tuple[int, int], ...] = ()
+
+    @property
+    def is_partial(self) -> bool:
+        return self.complete_for is not None or bool(self.unknown)
+
+    def may_lack(self, entity: Entity) -> bool:
+        """Whether `entity` could be right without having been labelled."""
+        if self.complete_for is not None and entity.label not in self.complete_for:
+            return True
+        return any(start <= entity.start and entity.end <= end for start, end in self.unknown)
 
     @classmethod
     def from_row(cls, row: Mapping[str, Any]) -> Self:
@@ -50,4 +65,18 @@ class Example:
             words=tuple(zip(row.get("word_starts", ()), row.get("word_ends", ()), strict=True)),
             id=row.get("id"),
             document_id=row.get("document_id"),
+            complete_for=None if row.get("complete_for") is None else tuple(row["complete_for"]),
+            unknown=tuple((part["start"], part["end"]) for part in row.get("unknown") or ()),
         )
+
+    def to_row(self) -> dict[str, Any]:
+        return {
+            "text": self.text,
+            "entities": [{"start": e.start, "end": e.end, "label": e.label} for e in self.entities],
+            "word_starts": [start for start, _ in self.words],
+            "word_ends": [end for _, end in self.words],
+            "id": self.id,
+            "document_id": self.document_id,
+            "complete_for": None if self.complete_for is None else list(self.complete_for),
+            "unknown": [{"start": start, "end": end} for start, end in self.unknown],
+        }

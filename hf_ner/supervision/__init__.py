@@ -1,0 +1,1 @@
+"""Labels from dictionaries, patterns and other models, and more examples from few."""
