@@ -42,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--to_scheme", help=f"the tags to write: {', '.join(SCHEMES)}; default: --scheme, or iob2")
     parser.add_argument("--layers", action="store_true", help="write nested entities as further columns of tags")
     parser.add_argument(
-        "--lossy", action="store_true", help="leave out or trim the entities that the format can't hold"
+        "--lossy", action="store_true", help="go without the entities and marks that the format can't hold"
     )
     parser.add_argument("--no_notes", action="store_true", help="keep no record of spacing, ids and other fields")
     add_read_arguments(parser)

@@ -38,6 +38,8 @@ def _lines(summary: dict[str, Any]) -> Iterator[str]:
     documents = f" in {summary['documents']:,} documents" if summary["documents"] else ""
     yield f"{summary['examples']:,} examples{documents}, {summary['entities']:,} entities, {len(labels):,} types"
     yield f"{summary['examples_without_entities']:,} without entities, {summary['repeated_texts']:,} repeated texts"
+    if summary["partial_examples"]:
+        yield f"{summary['partial_examples']:,} with partial labels"
     splits = summary["splits"]
     yield from _table(
         ["split", "examples", "entities"],

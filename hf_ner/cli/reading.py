@@ -15,13 +15,17 @@ READ_FLAGS = {
     "offsets": f"what offsets count: {', '.join(OFFSETS)}",
     "tag_names": "the tags that integer tags stand for, in order: O,B-PER,I-PER",
     "dataset_config": "the configuration of a Hub dataset",
+    "partial": "entities may be missing, so a word with no label is unknown rather than outside",
+    "complete_for": "the only types of which no entity is missing: PER,LOC",
 }
+# For `Settings.take`.
+READ_TYPES = dict.fromkeys(READ_FLAGS, str) | {"partial": bool, "complete_for": list[str]}
 
 
 def add_read_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("reading data", "Needed only where the data is not recognised.")
     for name, summary in READ_FLAGS.items():
-        group.add_argument(f"--{name}", help=summary)
+        group.add_argument(f"--{name}", action="store_true" if name == "partial" else "store", help=summary)
 
 
 def read_options(args: argparse.Namespace) -> ReadOptions:

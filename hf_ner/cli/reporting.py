@@ -28,7 +28,9 @@ def add_report_arguments(parser: argparse.ArgumentParser) -> None:
 
 def training_examples(args: argparse.Namespace) -> list[Example] | None:
     """The examples of `--train`, for `build_report`."""
-    return None if args.train is None else list(read_examples(args.train, read_options(args), prefer=["train"]))
+    if args.train is None:
+        return None
+    return list(read_examples(args.train, read_options(args).unmarked(), prefer=["train"]))
 
 
 def emit_report(

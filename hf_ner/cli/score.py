@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> None:
 
 def _pairs(gold: list[Example], source: str, args: argparse.Namespace) -> list[Pair]:
     # The flags describe GOLD. They would misread what `predict` wrote, which needs none.
-    options = ReadOptions() if source == "-" or _is_our_jsonl(Path(source)) else read_options(args)
+    options = ReadOptions() if source == "-" or _is_our_jsonl(Path(source)) else read_options(args).unmarked()
     options = replace(options, strict=args.strict, tag_column=args.predicted_tag_column or options.tag_column)
     splits = [args.split] if args.split else SCORED_SPLITS
     return line_up(gold, read_examples(source, options, prefer=splits), args.gold, source)

@@ -56,7 +56,8 @@ def load_ner_dataset(
 ) -> DatasetDict:
     """Reads labelled text in any format that hf-ner knows.
 
-    Each row has `text`, `entities` (`start`, `end`, `label`), `word_starts`, `word_ends`, `id` and `document_id`.
+    Each row has `text`, `entities` (`start`, `end`, `label`), `word_starts`, `word_ends`, `id` and `document_id`,
+    and for partial labels `complete_for` and `unknown`.
 
     Args:
         path: A file, a folder or a Hub dataset (`name` or `name:config`). It brings its splits along; data that has
@@ -66,7 +67,8 @@ def load_ner_dataset(
         test: Replaces the split of that name.
         validation_share: How much of `train` is held out when there is no validation split. 0 holds out nothing.
         seed: Decides what is held out.
-        read_options: The fields of `ReadOptions`, such as `encoding` or `tag_column`.
+        read_options: The fields of `ReadOptions`, such as `encoding` or `tag_column`. `partial` and
+            `complete_for` mark the training data only.
 
     Example:
         >>> data = load_ner_dataset(train="train.conll", validation="dev.conll")
@@ -93,7 +95,7 @@ def load_ner_dataset(
     data: dict[str, Dataset] = {}
     for name in filter(splits.__contains__, ("train", "validation", "test")):
         try:
-            data[name] = _cached(splits[name], options)
+            data[name] = _cached(splits[name], options if name == "train" else options.unmarked())
         except UnlabelledError as error:  # Shared tasks keep their test labels to themselves.
             if name != "test" or test is not None:
                 raise
@@ -108,7 +110,8 @@ def as_ner_dataset(dataset: Dataset) -> Dataset:
     if not isinstance(dataset, Dataset):
         hint = ' Pass one split, such as data["train"].' if isinstance(dataset, dict) else ""
         raise NerError(f"Expected a datasets.Dataset, not {type(dataset).__name__}.{hint}")
-    if all(dataset.features.get(name) == feature for name, feature in FEATURES.items()):
+    is_ours = all(dataset.features.get(name) == feature for name, feature in FEATURES.items())
+    if is_ours and "partial" not in dataset.features:
         return dataset
     return _cached([arrow.Table.from_dataset(dataset, "the dataset", "a Dataset")], ReadOptions())
 

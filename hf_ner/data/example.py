@@ -1,7 +1,9 @@
 """The one shape that labelled text has inside hf-ner, whatever file it came from."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from operator import itemgetter
 from typing import Any, Self
 
 
@@ -22,6 +24,10 @@ class Entity:
     def from_prediction(cls, entity: Mapping[str, Any]) -> Self:
         """From one of the dicts that the pipeline returns."""
         return cls(entity["start"], entity["end"], entity["entity_group"], entity["score"])
+
+    def shifted(self, by: int) -> Self:
+        fragments = tuple((start + by, end + by) for start, end in self.fragments)
+        return replace(self, start=self.start + by, end=self.end + by, fragments=fragments)
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +61,38 @@ class Example:
         if self.complete_for is not None and entity.label not in self.complete_for:
             return True
         return any(start <= entity.start and entity.end <= end for start, end in self.unknown)
+
+    def judged(self, found: Iterable[Entity]) -> list[Entity]:
+        """Those of the predictions `found` that the labels show to be right or wrong.
+
+        Of the entities that the example may lack, that leaves those that have the span of a labelled one or cross it.
+        """
+        if not self.is_partial:
+            return list(found)
+        spans = {(entity.start, entity.end) for entity in self.entities}
+        edges = sorted((edge, start, end) for start, end in spans for edge in (start, end))
+
+        def crosses(entity: Entity) -> bool:
+            first = bisect_right(edges, entity.start, key=itemgetter(0))
+            inside = edges[first : bisect_left(edges, entity.end, key=itemgetter(0))]
+            return any(start < entity.start or entity.end < end for _, start, end in inside)
+
+        return [e for e in found if (e.start, e.end) in spans or not self.may_lack(e) or crosses(e)]
+
+    def slice(self, start: int, end: int) -> Self:
+        """The characters `start` to `end`, with the entities and words that lie wholly among them."""
+        end = min(end, len(self.text))
+        first = bisect_left(self.words, start, key=itemgetter(0))
+        stop = bisect_right(self.words, end, key=itemgetter(1))
+        clipped = ((max(left, start), min(right, end)) for left, right in self.unknown)
+        return replace(
+            self,
+            text=self.text[start:end],
+            entities=tuple(e.shifted(-start) for e in self.entities if start <= e.start and e.end <= end),
+            words=tuple((left - start, right - start) for left, right in self.words[first:stop]),
+            features=self.features[first:stop],
+            unknown=tuple((left - start, right - start) for left, right in clipped if left < right),
+        )
 
     @classmethod
     def from_row(cls, row: Mapping[str, Any]) -> Self:

@@ -28,6 +28,7 @@ _FILE_NAME = re.compile(r"[^\W_][\w.-]{0,60}")
 def fit_conll(example: Example, scheme: Scheme, layered: bool, losses: Report) -> tuple[Example, list[list[WordSpan]]]:
     """The example with words and entities that CoNLL can hold, and those entities as layers of spans of words."""
     where, changes = example.origin, Report()
+    _count_marks(example, losses)
     entities = [_one_line(entity, r"[\t\r\n]", where, losses) for entity in usable_entities(example, changes)]
     for kind, problem in changes.problems.items():
         losses.count(kind, problem.description.partition(",")[0], where, problem.count)
@@ -87,6 +88,7 @@ def feature_width(example: Example) -> int:
 
 
 def fit_brat(example: Example, losses: Report) -> Example:
+    _count_marks(example, losses)
     entities = (_one_line(entity, r"\s", example.origin, losses) for entity in example.entities)
     return replace(example, entities=tuple(dict.fromkeys(entities)))
 
@@ -141,6 +143,13 @@ def _one_line(entity: Entity, forbidden: str, where: str, losses: Report) -> Ent
     if label != entity.label:
         losses.count("spaced_types", "entities with white space in the name of their type", where)
     return replace(entity, label=label)
+
+
+def _count_marks(example: Example, losses: Report) -> None:
+    if example.is_partial:
+        losses.count(
+            "partial", "examples with partial labels, whose unknown words would become outside", example.origin
+        )
 
 
 def _count(report: Report, kind: str) -> int:

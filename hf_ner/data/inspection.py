@@ -38,6 +38,7 @@ class _Tally:
 
     examples: int = 0
     unlabelled: int = 0
+    partial: int = 0
     nested: int = 0
     crossing: int = 0
     same_span: int = 0
@@ -51,6 +52,7 @@ class _Tally:
     def add(self, example: Example, split: str) -> None:
         self.examples += 1
         self.unlabelled += not example.entities
+        self.partial += example.is_partial
         if example.document_id is not None:
             self.documents.add((split, example.document_id))
         self.lengths["text_characters"][len(example.text)] += 1
@@ -102,6 +104,7 @@ def inspect_data(
         "entities": tally.labels.total(),
         "documents": len(tally.documents),
         "examples_without_entities": tally.unlabelled,
+        "partial_examples": tally.partial,
         "repeated_texts": texts.repeats,
         "labels": dict(tally.labels.most_common()),
         "splits": {
@@ -145,15 +148,17 @@ class _Texts:
         self.repeats = 0
         self._report = report
         # For each text, and each split that it is in: its first labelling there, and where.
-        self._seen: dict[bytes, dict[str, tuple[int, str]]] = defaultdict(dict)
+        self._seen: dict[bytes, dict[str, tuple[int | None, str]]] = defaultdict(dict)
 
     def add(self, example: Example, split: str) -> None:
         if not example.text.strip():
             return
-        labelling = hash(example.entities)
+        # Partial labels of one text may differ and all be right.
+        labelling = None if example.is_partial else hash(example.entities)
         copies = self._seen[blake2b(example.text.encode(), digest_size=12).digest()]
         self.repeats += bool(copies)
-        if conflict := next((origin for other, origin in copies.values() if other != labelling), None):
+        conflict = next((origin for other, origin in copies.values() if other not in (labelling, None)), None)
+        if conflict and labelling is not None:
             where = f"{example.origin}, against {conflict}"
             self._report.count("conflicting_labels", "texts labelled differently from an earlier copy", where)
         for earlier, (_, origin) in copies.items():

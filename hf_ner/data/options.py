@@ -2,10 +2,12 @@
 
 import codecs
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from hf_ner.modeling.errors import NerError
 
+from .partial import complete_types
 from .schemes import scheme_named
 
 FORMATS = ("conll", "csv", "xlsx", "inline", "json", "brat", "parquet", "text")
@@ -28,6 +30,8 @@ class ReadOptions:
         tag_names: The tags that integer tags stand for, in order, as a list or joined by commas.
         dataset_config: The configuration of a Hub dataset.
         strict: An ill-formed run of tags yields no entity, instead of being repaired.
+        partial: Entities may be missing, so a word with no label is unknown rather than outside.
+        complete_for: The only types of which no entity is missing, as a list or joined by commas.
     """
 
     format: str | None = None
@@ -39,8 +43,22 @@ class ReadOptions:
     tag_names: str | Sequence[str] | None = None
     dataset_config: str | None = None
     strict: bool = False
+    partial: bool = False
+    complete_for: str | Sequence[str] | None = None
+
+    @property
+    def complete_types(self) -> tuple[str, ...] | None:
+        """The `complete_for` that every example gets, or None if each keeps its own."""
+        return complete_types(self.partial, self.complete_for)
+
+    def unmarked(self) -> Self:
+        """For the other files of a command, of whose labels `partial` and `complete_for` say nothing."""
+        return replace(self, partial=False, complete_for=None)
 
     def __post_init__(self) -> None:
+        if isinstance(self.complete_for, list) and len(self.complete_for) == 1:  # `train --complete_for PER,LOC`
+            object.__setattr__(self, "complete_for", self.complete_for[0])
+        complete_types(self.partial, self.complete_for)
         if self.format is not None:
             name = _FORMAT_ALIASES.get(self.format.lower(), self.format.lower())
             object.__setattr__(self, "format", _one_of(FORMATS, name, "--format"))

@@ -18,6 +18,7 @@ from .formats import arrow, brat, inline, json_files, tables
 from .formats.detect import detect_format
 from .formats.rows import find_separator, text_grid
 from .options import ReadOptions
+from .partial import mark_all
 from .report import Report, UnlabelledError
 from .splits import Part, Source, choose_split, find_splits
 
@@ -77,7 +78,7 @@ def read_parts(
             yield from _own_documents(found, part.name) if len(parts) > 1 and isinstance(part, Path) else found
 
     empty = True
-    for example in clean(examples(), report, verbatim):
+    for example in clean(mark_all(examples(), options.complete_types, report), report, verbatim):
         empty = False
         yield example
     if empty:

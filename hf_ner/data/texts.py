@@ -40,7 +40,9 @@ def read_texts(
     examples = _read_whole(source, options) if whole_files else _read_source(source, options, split, report)
     mended = Report()  # The faults of labels that are not used are of no interest.
     for example in examples:
-        yield mend_text(replace(example, entities=()) if example.entities else example, mended)
+        if example.entities or example.is_partial:
+            example = replace(example, entities=(), complete_for=None, unknown=())
+        yield mend_text(example, mended)
     mended.warn()
 
 

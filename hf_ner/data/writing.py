@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from typing import Any, TextIO
 
 from .example import Entity, Example
+from .partial import MARK_KEYS, mark_fields
 
-_OWN_KEYS = ("text", "entities", "word_offsets", "word_features")
+_OWN_KEYS = ("text", "entities", "word_offsets", "word_features", *MARK_KEYS)
 
 
 def to_record(example: Example) -> dict[str, Any]:
@@ -18,6 +19,7 @@ def to_record(example: Example) -> dict[str, Any]:
             del record[key]
     record["text"] = example.text
     record["entities"] = [_entity_record(entity, example.text) for entity in example.entities]
+    record |= mark_fields(example)
     record |= {f"input_{key}" if key in _OWN_KEYS else key: _plain(value) for key, value in example.fields.items()}
     if example.words:
         record["word_offsets"] = [list(word) for word in example.words]

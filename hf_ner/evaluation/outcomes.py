@@ -55,24 +55,28 @@ class Outcome:
 
 @dataclass(frozen=True, slots=True)
 class JudgedText:
-    """An example, its gold and predicted entities in reading order, and outcomes that hold each of them once."""
+    """An example, its gold and predicted entities in reading order, and outcomes that hold each of them once.
+
+    `unjudged` counts the predictions that partial labels say nothing about, which are in none of these.
+    """
 
     example: Example
     gold: list[Entity]
     predicted: list[Entity]
     outcomes: list[Outcome]
     correct: int
+    unjudged: int = 0
 
     @classmethod
     def judge(cls, example: Example, predictions: Iterable[Entity]) -> Self:
-        gold, predicted = set(example.entities), set(predictions)
+        found = set(predictions)
+        gold, predicted = set(example.entities), set(example.judged(found))
         # Entities are equal whatever their score, and it is the prediction that holds the score.
         matches = [Outcome(Entity(*reading_order(entity)), entity) for entity in predicted if entity in gold]
         outcomes = [*matches, *_mistakes(gold - predicted, predicted - gold)]
         outcomes.sort(key=lambda outcome: reading_order(outcome.gold or outcome.predicted))
-        return cls(
-            example, sorted(gold, key=reading_order), sorted(predicted, key=reading_order), outcomes, len(matches)
-        )
+        in_order = sorted(gold, key=reading_order), sorted(predicted, key=reading_order)
+        return cls(example, *in_order, outcomes, len(matches), len(found) - len(predicted))
 
 
 def _mistakes(gold: set[Entity], predicted: set[Entity]) -> Iterator[Outcome]:

@@ -68,6 +68,7 @@ def build_report(
         label_counts = label_counts or counted
 
     sections = {
+        "partial": _partial(texts),
         "f1_interval": f1_interval(texts) if len(texts) > 1 else None,
         "seqeval": seqeval_scores(texts),
         "by_length": breakdowns.by_length(texts),
@@ -86,6 +87,11 @@ def build_report(
         **{name: section for name, section in sections.items() if section},
     }
     return Report(figures, texts)
+
+
+def _partial(texts: Sequence[JudgedText]) -> dict[str, int] | None:
+    count = sum(text.example.is_partial for text in texts)
+    return {"texts": count, "unjudged": sum(text.unjudged for text in texts)} if count else None
 
 
 def _names_and_label_counts(train: Iterable[Example]) -> tuple[set[str], Counter[str]]:

@@ -63,6 +63,15 @@ def breakdown_tables(figures: Figures) -> list[Table]:
 def remarks(figures: Figures) -> list[str]:
     """What there is to say about the headline F1."""
     lines = []
+    if partial := figures.get("partial"):
+        lines.append(
+            f"The labels of {partial['texts']:,} texts are partial, so recall is of the labelled entities only."
+        )
+        if partial["unjudged"]:
+            lines.append(
+                f"{partial['unjudged']:,} predictions that they neither confirm nor contradict are left out. "
+                "Some may be wrong, so precision and F1 run high."
+            )
     if interval := figures.get("f1_interval"):
         lines.append(f"F1 {percent(figures['f1'])}, {_range(interval)} (bootstrap over {figures['texts']:,} texts).")
     if seqeval := figures.get("seqeval"):

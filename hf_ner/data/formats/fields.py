@@ -10,6 +10,7 @@ from hf_ner.modeling.words import join_words
 
 from ..limits import check_text_length
 from ..options import ReadOptions
+from ..partial import MARK_KEYS, Ranges, Types, read_marks
 from ..schemes import split_tag, split_tags
 from . import label_studio
 from .spans import Span, holds_spans, read_spans
@@ -56,6 +57,9 @@ class Record:
     # Another field with labels in it, which is not read.
     rival_key: str = ""
     spans: list[Span] | None = None
+    complete_for: Types | None = None
+    # As the file counts offsets.
+    unknown: Ranges = ()
     features: tuple[tuple[str, ...], ...] = ()
     fields: dict[str, Any] = field(default_factory=dict)
     left_out: Counter[str] = field(default_factory=Counter)
@@ -94,7 +98,7 @@ def is_record(value: Any) -> bool:
 
 
 def parse_record(value: Any, where: str, options: ReadOptions, labels: bool = True) -> Record:
-    """With `labels` false, the field that holds labels is only set aside."""
+    """With `labels` false, the fields that hold labels and their marks are only set aside."""
     left_out: Counter[str] = Counter()
     mapping = _as_mapping(value, where)
     if label_studio.is_export(mapping):
@@ -104,6 +108,8 @@ def parse_record(value: Any, where: str, options: ReadOptions, labels: bool = Tr
     record.inclusive = "tokenized_text" in mapping and "ner" in mapping  # GLiNER
     record.features = _take_features(fields, len(record.words))
     record.fields, record.left_out = fields.remaining, left_out
+    if not record.fields.keys().isdisjoint(MARK_KEYS):
+        _take_marks(record, labels)
     chosen = () if options.tag_column is None else (str(options.tag_column),)
     ranks = {key: _rank(key, item, record, bool(chosen)) for key, item in fields.find(chosen or _LABEL_KEYS)}
     keys = sorted((key for key in ranks if ranks[key]), key=ranks.__getitem__, reverse=True)
@@ -123,6 +129,17 @@ def parse_record(value: Any, where: str, options: ReadOptions, labels: bool = Tr
         record.label_key, record.rival_key = key, next(rivals, "")
         break
     return record
+
+
+def _take_marks(record: Record, labels: bool) -> None:
+    try:
+        record.complete_for, record.unknown = read_marks(record.fields, record.where)
+    except NerError:
+        if labels:
+            raise
+        return  # Beside a text to tag, these are fields like any other.
+    for key in MARK_KEYS:
+        record.fields.pop(key, None)
 
 
 def _rank(key: str, item: Any, record: Record, chosen: bool) -> int:

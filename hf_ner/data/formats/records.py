@@ -1,6 +1,7 @@
 """Records to examples, whether they came from JSON, Parquet, a table or the Hub."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from hf_ner.modeling.errors import NerError
@@ -11,6 +12,7 @@ from ..report import Report, UnlabelledError
 from ..schemes import Tagging, are_numbers, name_tags
 from .fields import Record, parse_record
 from .offsets import CONVENTIONS, Poll, Ruler, place_entity
+from .spans import Span
 from .tokens import entities_at
 
 Values = Callable[[], Iterator[tuple[str, Any]]]
@@ -51,7 +53,12 @@ def read(values: Values, name: str, container: str, options: ReadOptions, report
     labels = {"tags": str(tagging), "spans": CONVENTIONS[convention]}
     report.recognise(name, "; ".join([container, *(labels[kind] for kind in sorted(kinds))]))
     for record in _accepted(values, options, report):
-        yield to_example(record, _entities(record, tagging, convention, options, report))
+        example = to_example(record, _entities(record, tagging, convention, options, report))
+        if record.complete_for is not None or record.unknown:
+            # Tags leave no offsets to tell the convention by.
+            unit = "tokens" if record.only_tokens and record.tags is not None and not options.offsets else convention
+            example = replace(example, complete_for=record.complete_for, unknown=tuple(_unknown(record, unit)))
+        yield example
 
 
 def to_example(record: Record, entities: tuple[Entity, ...] = ()) -> Example:
@@ -95,6 +102,17 @@ def _entities(
         report.count("no_labels", "records with no field for labels, read as having no entities", record.where)
     ruler = _ruler(record)
     return tuple(place_entity(span, ruler, convention, record.where, report) for span in record.spans or ())
+
+
+def _unknown(record: Record, convention: str) -> Iterator[tuple[int, int]]:
+    ruler = _ruler(record)
+    for start, end in record.unknown:
+        if (placed := ruler.place(Span(((start, end),), ""), convention)) is None:
+            raise NerError(
+                f'{record.where}: the "unknown" range {start} to {end} is empty or outside its text, '
+                f"read as {CONVENTIONS[convention]}. Mend it, or say what is counted with --offsets."
+            )
+        yield from placed
 
 
 def _ruler(record: Record) -> Ruler:
