@@ -21,6 +21,8 @@ COMMANDS = {
     "convert": "rewrite labelled text as JSONL, CoNLL or brat",
     "export": "write a model as ONNX, for fast prediction on CPUs",
     "push": "upload a model to the Hugging Face Hub",
+    "annotate": "label raw text from dictionaries and patterns",
+    "distill": "train a model on raw text that another model labels",
 }
 USER_ERROR, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
 
