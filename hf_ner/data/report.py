@@ -31,6 +31,8 @@ class Report:
 
     formats: dict[str, str] = field(default_factory=dict)
     problems: dict[str, Problem] = field(default_factory=dict)
+    # The scheme of the first tags that were read, or "plain" for tags with no prefix.
+    scheme: str | None = None
 
     def recognise(self, name: str, description: str) -> None:
         if description not in self.formats:

@@ -162,6 +162,7 @@ class Tagging:
 
     def decode(self, tags: Sequence[str], where: Callable[[int], str], report: Report) -> list[WordSpan]:
         """The spans that `tags` mark, by the rules of conlleval. `where` gives the file and line of a word."""
+        report.scheme = report.scheme or (self.scheme.name.lower() if self.prefixed else "plain")
         # With no B- anywhere, IO cannot be told from the output of a tagger that lost them.
         doubtful = self.scheme.name == "IO" and self.prefixed and not self.declared
         scheme = SCHEMES["iob2"] if doubtful else self.scheme
