@@ -75,7 +75,7 @@ def mark_all(examples: Iterable[Example], complete_for: Types | None, report: Re
 
 def _ranges(value: Any) -> Ranges:
     if isinstance(value, list):
-        pairs = [[item.get("start"), item.get("end")] if isinstance(item, dict) else item for item in value]
+        pairs: list[Any] = [[item.get("start"), item.get("end")] if isinstance(item, dict) else item for item in value]
         if all(isinstance(pair, list) and [type(edge) for edge in pair] == [int, int] for pair in pairs):
             return tuple(sorted({(start, end) for start, end in pairs}))
     raise NerError(f'"unknown" must list ranges, such as [{{"start": 3, "end": 9}}], not {value!r:.60}.')

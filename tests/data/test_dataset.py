@@ -15,6 +15,8 @@ ROW = {
     "word_ends": [2, 7],
     "id": None,
     "document_id": None,
+    "complete_for": None,
+    "unknown": [],
 }
 
 
