@@ -3,6 +3,7 @@
 import argparse
 import json
 import logging
+from contextlib import suppress
 from pathlib import Path
 
 from hf_ner.cli.reading import read_options
@@ -24,6 +25,9 @@ def add_report_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--train", metavar="DATA", help="the training data, to score seen and unseen names and rare types apart"
     )
+    group.add_argument(
+        "--precision", type=_share, metavar="P", help="find the lowest score threshold that reaches P, such as 0.95"
+    )
 
 
 def training_examples(args: argparse.Namespace) -> list[Example] | None:
@@ -42,6 +46,8 @@ def emit_report(
     title: str | None = None,
 ) -> None:
     """Print the report, and write its page if `--html` asks for it. The keywords are those of `render_html`."""
+    if args.precision is not None:
+        report = report.at_precision(args.precision)
     try:
         print(json.dumps(report.to_dict(), ensure_ascii=False) if args.json else report.to_text(), flush=True)
     finally:
@@ -52,6 +58,13 @@ def emit_report(
             with atomic_write(args.html) as page:
                 page.write(render_html(report, history=history, transitions=transitions, title=title))
             logger.info("Wrote %s", args.html)
+
+
+def _share(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < (share := float(text)) <= 1:
+            return share
+    raise argparse.ArgumentTypeError(f"{text} is not a share above 0 and up to 1, such as 0.95.")
 
 
 def _page_path(name: str) -> Path:

@@ -8,6 +8,7 @@ from typing import Any
 
 from hf_ner.data.example import Entity, Example
 from hf_ner.evaluation import breakdowns
+from hf_ner.evaluation.calibration import calibration, scored_predictions, threshold_for
 from hf_ner.evaluation.outcomes import JudgedText
 from hf_ner.evaluation.scores import Tally
 from hf_ner.evaluation.seqeval_scores import seqeval_scores
@@ -37,6 +38,14 @@ class Report:
             raise NerError("A paired test needs two reports on the same examples, in the same order.")
         comparison = {"against": name, "f1": other.figures["f1"], **paired_test(self.texts, other.texts)}
         return Report({**self.figures, "comparison": comparison}, self.texts)
+
+    def at_precision(self, wanted: float) -> "Report":
+        """This report with an `at_precision` section: the lowest score threshold that reaches `wanted`."""
+        scored = scored_predictions(self.texts)
+        if missing := self.figures["predicted"] - len(scored):
+            raise NerError(f'--precision needs a "score" for every predicted entity, and {missing:,} have none.')
+        section = threshold_for(wanted, scored, self.figures["support"])
+        return Report({**self.figures, "at_precision": section}, self.texts)
 
     def __repr__(self) -> str:
         return f"Report(f1={self.figures['f1']:.4f}, support={self.figures['support']}, texts={len(self.texts)})"
@@ -71,6 +80,7 @@ def build_report(
         "partial": _partial(texts),
         "f1_interval": f1_interval(texts) if len(texts) > 1 else None,
         "seqeval": seqeval_scores(texts),
+        "calibration": calibration(scored_predictions(texts)),
         "by_length": breakdowns.by_length(texts),
         "by_nesting": breakdowns.by_nesting(texts),
         "by_level": breakdowns.by_level(texts, tally.labels, parents) if parents else None,

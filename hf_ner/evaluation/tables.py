@@ -82,6 +82,13 @@ def remarks(figures: Figures) -> list[str]:
             f"Against {printable(test['against'])} (F1 {percent(test['f1'])}): {100 * test['difference']:+.2f}, "
             f"{_range(test['interval'])}, p = {test['p_value']:.4f}, {verdict} at the 5% level."
         )
+    if scores := figures.get("calibration"):
+        lines.append(
+            f"Expected calibration error {percent(scores['ece'])}%: "
+            f"the mean gap between score and precision, over {scores['entities']:,} predictions."
+        )
+    if section := figures.get("at_precision"):
+        lines.append(_threshold_remark(section))
     return lines
 
 
@@ -104,6 +111,17 @@ def format_table(table: Table) -> str:
     rule = "-" * (sum(widths) + 2 * (len(widths) - 1))
     parts = [[table.header], table.rows, table.footer]
     return f"\n{rule}\n".join("\n".join(map(line, rows)) for rows in parts if rows)
+
+
+def _threshold_remark(section: Figures) -> str:
+    wanted = percent(section["wanted"])
+    if section["threshold"] is None:
+        return f"No score threshold reaches precision {wanted}; the best is {percent(section['best_precision'])}."
+    # All its digits, since a rounded threshold would keep other entities.
+    return (
+        f"For precision {wanted}, use --min_score {section['threshold']}: precision {percent(section['precision'])} "
+        f"and recall {percent(section['recall'])}, with {section['predicted']:,} predictions."
+    )
 
 
 def _error_table(figures: Figures) -> Table:

@@ -58,7 +58,7 @@ def test_curves_and_transitions_appear_only_when_given():
     assert page.count("<polyline") == 4
     assert 'title="I-A → O: -1.00"' in page
     assert page.count('<td class="forbidden">') == 1
-    assert not re.search('<svg|id="transitions"', render_html(report, history=HISTORY[-1:]))
+    assert not re.search('id="training"|id="transitions"', render_html(report, history=HISTORY[-1:]))
 
 
 def test_chart_points_are_placed_between_round_ticks():
