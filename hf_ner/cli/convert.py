@@ -1,16 +1,11 @@
 """`hf-ner convert`: labelled text as JSONL, CoNLL or brat."""
 
 import argparse
-import io
 import logging
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TextIO
 
-from hf_ner.data.atomic import atomic_path, atomic_write
+from hf_ner.data.atomic import atomic_path, open_output
 from hf_ner.data.exporting import brat_names, feature_width, fit_brat, fit_conll, write_brat, write_conll
 from hf_ner.data.files import COMPRESSION_SUFFIXES
 from hf_ner.data.reading import Rereadable
@@ -63,7 +58,7 @@ def run(args: argparse.Namespace) -> None:
     elif target == "conll":
         _to_conll(examples, scheme, args)
     else:
-        with _output(args.output) as output:
+        with open_output(args.output) as output:
             write_jsonl(examples, output)
     if args.output:
         logger.info("Wrote %s", args.output)
@@ -91,7 +86,7 @@ def _to_conll(examples: Rereadable, scheme_name: str, args: argparse.Namespace) 
         depth = max(depth, len(fit_conll(example, scheme, args.layers, losses)[1]))
         widths.add(feature_width(example))
     _refuse_or_warn(losses, "CoNLL", args.lossy)
-    with _output(args.output) as output:
+    with open_output(args.output) as output:
         write_conll(examples, output, scheme, depth, widths.pop() if len(widths) == 1 else 0, not args.no_notes)
 
 
@@ -109,15 +104,3 @@ def _refuse_or_warn(losses: Report, name: str, lossy: bool) -> None:
         raise NerError(f"{name} cannot hold {counts}. Convert --to jsonl, which can, or pass --lossy to go without.")
     if counts:
         logger.warning("Left out or changed, as %s cannot hold them: %s", name, counts)
-
-
-@contextmanager
-def _output(path: Path | None) -> Iterator[TextIO]:
-    if path is not None:
-        with atomic_write(path) as output:
-            yield output
-        return
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    yield sys.stdout
-    sys.stdout.flush()

@@ -1,7 +1,7 @@
 """The flags that say how to read a file, shared by every command."""
 
 import argparse
-from dataclasses import fields
+from collections.abc import Collection
 
 from hf_ner.data.options import FORMATS, OFFSETS, ReadOptions
 from hf_ner.data.schemes import SCHEMES
@@ -22,14 +22,13 @@ READ_FLAGS = {
 READ_TYPES = dict.fromkeys(READ_FLAGS, str) | {"partial": bool, "complete_for": list[str]}
 
 
-def add_read_arguments(parser: argparse.ArgumentParser) -> None:
+def add_read_arguments(parser: argparse.ArgumentParser, without: Collection[str] = ()) -> None:
     group = parser.add_argument_group("reading data", "Needed only where the data is not recognised.")
     for name, summary in READ_FLAGS.items():
-        group.add_argument(f"--{name}", action="store_true" if name == "partial" else "store", help=summary)
+        if name not in without:
+            group.add_argument(f"--{name}", action="store_true" if name == "partial" else "store", help=summary)
 
 
 def read_options(args: argparse.Namespace) -> ReadOptions:
     """`strict` is not among them: it concerns one file of one command, which sets it itself."""
-    return ReadOptions(
-        **{field.name: getattr(args, field.name) for field in fields(ReadOptions) if field.name in READ_FLAGS}
-    )
+    return ReadOptions(**{name: value for name, value in vars(args).items() if name in READ_FLAGS})

@@ -1,7 +1,9 @@
 """Output that appears whole or not at all."""
 
+import io
 import os
 import shutil
+import sys
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -40,6 +42,19 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[TextIO]:
     else:
         with atomic_path(path) as draft, _open(draft) as handle:
             yield handle
+
+
+@contextmanager
+def open_output(path: Path | None) -> Iterator[TextIO]:
+    """`atomic_write`, or with no `path` standard output, in UTF-8 whatever the locale."""
+    if path is not None:
+        with atomic_write(path) as output:
+            yield output
+        return
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    yield sys.stdout
+    sys.stdout.flush()
 
 
 def _open(path: Path) -> TextIO:

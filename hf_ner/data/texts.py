@@ -2,7 +2,7 @@
 
 import io
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -27,17 +27,22 @@ _TEXT_NAMES = frozenset(map(normal_name, (*TEXT_KEYS, *TOKEN_KEYS)))
 
 
 def read_texts(
-    source: Source, options: ReadOptions = DEFAULTS, whole_files: bool = False, split: str | None = None
+    source: Source,
+    options: ReadOptions = DEFAULTS,
+    whole_files: bool = False,
+    split: str | None = None,
+    *,
+    prefer: Sequence[str] = ("test", "validation"),
 ) -> Iterator[Example]:
     """Examples with no entities, one for each line of plain text (empty or not), record or labelled sentence.
 
     Args:
         source: A file, a folder, a Hub dataset, or `-` for standard input.
         whole_files: Each file is one text, with its name as the id.
-        split: Of a source that has several. The default is its test split, or else its validation split.
+        split: Of a source that has several. The default is the first of `prefer` that it has.
     """
     report = Report()
-    examples = _read_whole(source, options) if whole_files else _read_source(source, options, split, report)
+    examples = _read_whole(source, options) if whole_files else _read_source(source, options, split, prefer, report)
     mended = Report()  # The faults of labels that are not used are of no interest.
     for example in examples:
         if example.entities or example.is_partial:
@@ -56,11 +61,13 @@ def _read_whole(source: Source, options: ReadOptions) -> Iterator[Example]:
             yield Example(file.read(), id=None if str(path) == "-" else name, origin=file.name)
 
 
-def _read_source(source: Source, options: ReadOptions, split: str | None, report: Report) -> Iterator[Example]:
+def _read_source(
+    source: Source, options: ReadOptions, split: str | None, prefer: Sequence[str], report: Report
+) -> Iterator[Example]:
     if str(source) == "-":
         yield from _read_stdin(options, report)
         return
-    parts = choose_split(find_splits(source, options, labelled=False), source, split, ("test", "validation"))
+    parts = choose_split(find_splits(source, options, labelled=False), source, split, prefer)
     for part in parts:
         for example in _read_part(part, options, report):
             several = len(parts) > 1 and isinstance(part, Path)

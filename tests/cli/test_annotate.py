@@ -1,0 +1,70 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from hf_ner.data.reading import read_examples
+
+RULES = ("--dictionary", "names.tsv", "--dictionary", "PER=people.txt", "--patterns", "patterns.yaml")
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("raw.txt").write_text("Ada left New York in 1952.\n\nada, 北京\nNothing.\n", encoding="utf-8")
+    Path("names.tsv").write_text("New York\tLOC\nYork\tLOC\n北京\tLOC\n", encoding="utf-8")
+    Path("people.txt").write_text("Ada\n")
+    Path("patterns.yaml").write_text(r"YEAR: '\b\d{4}\b'")
+
+
+def surfaces(output):
+    records = map(json.loads, output.splitlines())
+    return [[record["text"][e["start"] : e["end"]] for e in record["entities"]] for record in records]
+
+
+def test_writes_partial_labels_for_each_line(cli):
+    status, output, errors = cli("annotate", "raw.txt", *RULES)
+    assert status == 0 and surfaces(output) == [["Ada", "New York", "1952"], [], ["北京"], []]
+    assert output.splitlines()[2] == (
+        '{"text": "ada, 北京", "entities": [{"start": 5, "end": 7, "label": "LOC"}], "partial": true}'
+    )
+    assert "Labelled 2 of 4 texts: 2 LOC, 1 PER, 1 YEAR." in errors
+
+
+def test_options(cli):
+    output = cli("annotate", "raw.txt", *RULES, "--ignore_case", "--keep_nested", "--skip_unmatched")[1]
+    assert surfaces(output) == [["Ada", "New York", "York", "1952"], ["ada", "北京"]]
+    assert cli("annotate", "raw.txt", *RULES, "--complete_for", "YEAR", "-o", "out.jsonl")[:2] == (0, "")
+    assert [example.complete_for for example in read_examples("out.jsonl")] == [("YEAR",)] * 4
+
+
+def test_takes_the_training_split_and_keeps_other_fields(cli):
+    Path("data").mkdir()
+    for split in ("train", "test"):
+        Path(f"data/{split}.jsonl").write_text(json.dumps({"id": split, "text": "Ada", "page": 3}))
+    record = json.loads(cli("annotate", "data", *RULES)[1])
+    assert (record["id"], record["page"]) == ("train", 3)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ((), "Give --dictionary, --patterns or both"),
+        (("--dictionary", "people.txt"), "people.txt:1: 'Ada' has no type"),
+        (("--patterns", "names.tsv"), "names.tsv:1: "),
+        ((*RULES, "--complete_for", "year"), "names 'year', but the rules' types are LOC, PER, YEAR"),
+        ((*RULES, "-o", "raw.txt"), "is the input itself"),
+    ],
+)
+def test_mistakes(cli, flags, message):
+    status, output, errors = cli("annotate", "raw.txt", *flags)
+    assert (status, output) == (2, "") and message in errors
+
+
+def test_reads_stdin_without_importing_torch():
+    code = "import sys; from hf_ner.cli.main import main; sys.exit(main() or 'torch' in sys.modules)"
+    command = [sys.executable, "-c", code, "annotate", "-", *RULES]
+    done = subprocess.run(command, input="in York\n", capture_output=True, text=True, check=True)
+    assert surfaces(done.stdout) == [["York"]]
