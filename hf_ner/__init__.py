@@ -25,10 +25,14 @@ if TYPE_CHECKING:
     from hf_ner.modeling.pipeline import NerPipeline
     from hf_ner.shipping.export import export_onnx
     from hf_ner.shipping.loading import load
+    from hf_ner.supervision.augmentation import Augmenter
+    from hf_ner.supervision.rules import Rules
     from hf_ner.training.arguments import NerTrainingArguments
+    from hf_ner.training.bilstm import bilstm_model
     from hf_ner.training.trainer import NerTrainer
 
 _MODULES = {
+    "Augmenter": "supervision.augmentation",
     "BertCrfForTokenClassification": "modeling.model_crf",
     "BertHierarchicalForFineGrainedNER": "modeling.model_hierarchical",
     "BertLayeredForNestedNER": "modeling.model_layered",
@@ -40,7 +44,9 @@ _MODULES = {
     "NerPipeline": "modeling.pipeline",
     "NerTrainer": "training.trainer",
     "NerTrainingArguments": "training.arguments",
+    "Rules": "supervision.rules",
     "SpanMetric": "evaluation.metric",
+    "bilstm_model": "training.bilstm",
     "entity_labels": "data.dataset",
     "export_onnx": "shipping.export",
     "highlight": "evaluation.highlight",

@@ -7,7 +7,7 @@ import torch
 from datasets import Dataset
 from transformers import BertConfig, BertModel, BertTokenizer, TrainerCallback
 
-from hf_ner import NerTrainer, NerTrainingArguments, entity_labels
+from hf_ner import NerTrainer, NerTrainingArguments, bilstm_model, entity_labels
 from hf_ner.modeling.models import MODELS
 
 HEADS = list(MODELS)
@@ -92,5 +92,17 @@ class Gradients(TrainerCallback):
 def overfit(head, encoder, output_dir):
     data = dataset(*sentences(head) * 4, *long_texts(head))
     run = trainer(head, encoder, output_dir, data, max_steps=200, per_device_train_batch_size=8, save_strategy="no")
+    run.train()
+    return run
+
+
+def overfit_bilstm(head, output_dir):
+    data = dataset(*sentences(head) * 4, "[Oslo|LOC] and [Lima|LOC] " * 3)
+    small = {"head_size": 32} if "head_size" in MODELS[head].config_class.options() else {}
+    model = bilstm_model(data, MODELS[head], embedding_size=16, hidden_size=32, dropout=0.0, **small)
+    args = NerTrainingArguments(
+        str(output_dir), learning_rate=2e-2, max_steps=120, save_strategy="no", disable_tqdm=True
+    )
+    run = NerTrainer(model, args, train_dataset=data)
     run.train()
     return run

@@ -3,7 +3,8 @@
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import Field
 from difflib import get_close_matches
 from typing import Any, NamedTuple, get_args, get_origin
 
@@ -58,6 +59,10 @@ class Settings:
             nearest = [_RENAMED[name]] if name in _RENAMED else get_close_matches(name, [*self.known, *elsewhere], n=1)
             cure = f"Did you mean {nearest[0]}?" if nearest else "`--help_all` lists them all."
             raise NerError(f"{given.place} is not a setting. {cure}")
+
+
+def types_of(settings: Iterable[Field[Any]]) -> dict[str, Any]:
+    return {field.name: field.type for field in settings if field.init}
 
 
 def _normalise(name: str) -> str:

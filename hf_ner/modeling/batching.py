@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from .subwords import EncodedText
+from .subwords import EncodedText, join_texts
 from .windows import Window, Windowing
 
 Item = TypeVar("Item")
@@ -18,6 +18,7 @@ Item = TypeVar("Item")
 _CPU_BUDGET, _GPU_BUDGET = 1024, 32_768
 _DECODING_BUDGET = 8192
 _STRETCH_WORDS, _STRETCH_MARGIN = 20_000, 500
+_PASSAGE_WORDS = 10_000
 
 
 def buffers(items: Iterable[Item], size: Callable[[Item], int], limit: int) -> Iterator[list[Item]]:
@@ -31,6 +32,26 @@ def buffers(items: Iterable[Item], size: Callable[[Item], int], limit: int) -> I
             buffer, total = [], 0
     if buffer:
         yield buffer
+
+
+def passages(
+    items: Iterable[Item], document: Callable[[Item], Any], words: Callable[[Item], int]
+) -> Iterator[list[Item]]:
+    """Runs of neighbours from one document, of bounded size. An item whose document is None stands alone."""
+    passage: list[Item] = []
+    total = 0
+    for item in items:
+        size = words(item) + 1
+        if passage and (document(item) != document(passage[0]) or total + size > _PASSAGE_WORDS):
+            yield passage
+            passage, total = [], 0
+        if document(item) is None:
+            yield [item]
+        else:
+            passage.append(item)
+            total += size
+    if passage:
+        yield passage
 
 
 def batches_by_length(lengths: Sequence[int], budget: int, max_items: int | None = None) -> Iterator[list[int]]:
@@ -55,21 +76,26 @@ class Stretch(NamedTuple):
 class FeatureRunner:
     """Computes the features of every word of some texts, window by window."""
 
-    def __init__(self, model: Any, windowing: Windowing, half_precision: bool | None = None) -> None:
+    def __init__(self, model: Any, windowing: Windowing, half_precision: bool | None = None, scale: int = 1) -> None:
         self.model = model
         self.windowing = windowing
-        self.budget = _CPU_BUDGET if model.device.type == "cpu" else _GPU_BUDGET
+        self.budget = scale * (_CPU_BUDGET if model.device.type == "cpu" else _GPU_BUDGET)
         if half_precision is None:
             half_precision = model.device.type == "cuda" and torch.cuda.get_device_capability(model.device) >= (7, 0)
         self.half_precision = half_precision
 
-    def __call__(self, texts: Sequence[EncodedText], batch_size: int | None) -> Iterator[list[Stretch]]:
-        """Groups of stretches to decode together. A text is one stretch, unless its features would fill the memory."""
+    def __call__(self, together: Sequence[Sequence[EncodedText]], batch_size: int | None) -> Iterator[list[Stretch]]:
+        """Groups of stretches to decode together. A text is one stretch, unless its features would fill the memory.
+
+        The texts in each list of `together` are encoded as one, and so are each other's context.
+        """
+        texts = [text for passage in together for text in passage]
         margin = max(_STRETCH_MARGIN, self.model.config.widest_entity() or 0)
         limit = math.inf if self.model.head.reads_whole_text else max(_STRETCH_WORDS, 4 * margin)
         whole = {index: text for index, text in enumerate(texts) if 0 < text.num_words <= limit}
         if whole:
-            windows = [window for text in whole.values() for window in self.windowing.cut(text)]
+            joined = (text for text in map(join_texts, together) if text.num_words <= limit)
+            windows = [window for text in joined for window in self.windowing.cut(text)]
             features = self._features(windows, batch_size).split([text.num_words for text in whole.values()])
             yield [Stretch(index, own, 0, range(len(own))) for index, own in zip(whole, features, strict=True)]
         for index, text in enumerate(texts):

@@ -7,11 +7,12 @@ from typing import Any, ClassVar, Literal, Self, get_args, get_origin
 
 from transformers import AutoConfig, PreTrainedConfig
 
+from .bilstm import BiLstmConfig
 from .errors import NerError
 from .spans import OVERLAPS, Overlap, Span, keep_compatible
 from .tags import entity_types
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MODEL_TYPE_PREFIX = "hf-ner-"
 MAX_LABELS = 10_000
 MIN_WINDOW_SIZE = 8
@@ -71,13 +72,20 @@ class NerConfig(PreTrainedConfig):
     base_model: str | None = None
     training_data: dict[str, Any] | None = None
     tuned_threshold: float | None = None
+    # The slope and intercept of a `Calibration`, which training fits on validation data.
+    calibration: list[float] | None = None
 
     pooling: Literal["first", "mean", "last"] = option("first", "Which of a word's subwords make its vector.")
     mixed_layers: int = option(1, "Learn a mix of this many of the encoder's last layers.", within=(1, 1000))
     case_embedding: bool | None = option(
         None, "Tell the encoder each word's letter case. By default, if its tokenizer lower-cases."
     )
+    boundary_embedding: bool | None = option(
+        None, "Tell the encoder where given words start. By default, if the training data's differ from word_rule's."
+    )
+    document_context: bool | None = option(None, "Read each text with its neighbours of the same document_id.")
     dropout: float = option(0.1, "Dropout on word vectors.", within=(0, 1))
+    word_dropout: float = option(0.0, "The share of subwords that training masks.", within=(0, 0.5))
     word_rule: Literal["words", "shapes", "characters"] | None = option(
         None, "How text is split into words. By default, as the training data needs."
     )
@@ -87,11 +95,15 @@ class NerConfig(PreTrainedConfig):
 
     def __post_init__(self, **kwargs: Any) -> None:
         if isinstance(self.encoder_config, dict):
-            self.encoder_config = AutoConfig.for_model(**self.encoder_config)
+            # Where hf-ner is not installed, the Auto classes do not know our own encoder.
+            is_own = self.encoder_config["model_type"] == BiLstmConfig.model_type
+            self.encoder_config = (BiLstmConfig if is_own else AutoConfig.for_model)(**self.encoder_config)
         self.labels = entity_types(self.labels)
         if len(self.labels) > MAX_LABELS:
             raise NerError(f"{len(self.labels):,} entity types are over the limit of {MAX_LABELS:,}.")
         self._check_options()
+        if (self.case_embedding or self.boundary_embedding) and self.is_bilstm:
+            raise NerError("case_embedding and boundary_embedding apply only to pretrained encoders.")
         self.name_outputs()
         if not type(self).__module__.startswith("transformers_modules."):
             # This code is installed, so its own pipeline runs the model, with no call for `trust_remote_code`.
@@ -127,6 +139,10 @@ class NerConfig(PreTrainedConfig):
         return None
 
     @property
+    def is_bilstm(self) -> bool:
+        return self.encoder_config.model_type == BiLstmConfig.model_type
+
+    @property
     def observed(self) -> Observed:
         return Observed(**self.training_data or {})
 
@@ -152,7 +168,8 @@ class NerConfig(PreTrainedConfig):
                 f"{kwargs.get('name_or_path', 'This model')} has format version {version}, and this hf-ner reads "
                 f"up to version {FORMAT_VERSION}. Upgrade hf-ner."
             )
-        return super().from_dict(config_dict, **kwargs)
+        # Version 2 only added settings, which are off where they are missing.
+        return super().from_dict(config_dict | {"format_version": FORMAT_VERSION}, **kwargs)
 
     def to_diff_dict(self) -> dict[str, Any]:
         entry = {"impl": "pipeline.NerPipeline", "pt": ["AutoModelForTokenClassification"]}

@@ -5,11 +5,29 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from transformers import AutoModel
 
+from .bilstm import BiLstmModel
 from .cpu_layers import speed_up_on_cpu
+from .spelling import SpellingSplitter
+from .subwords import SubwordSplitter
+from .windows import Windowing
 
 # Encoders whose only sense of place is `position_ids`, and which take a (rows, 1, length, length) mask.
 _PACKABLE = {"bert", "camembert", "distilbert", "electra", "roberta", "xlm-roberta"}
+
+
+def new_encoder(config: Any) -> Any:
+    return (BiLstmModel if config.is_bilstm else AutoModel.from_config)(config.encoder_config)
+
+
+def text_encoding(config: Any, tokenizer: Any, window_size: int) -> tuple[SubwordSplitter, Windowing]:
+    """How a model turns words into its encoder's inputs."""
+    windowing = Windowing.for_tokenizer(tokenizer, window_size)
+    if config.is_bilstm:
+        return SpellingSplitter(tokenizer, windowing.core), windowing
+    marks = bool(config.case_embedding), bool(config.boundary_embedding)
+    return SubwordSplitter(tokenizer, windowing.core, *marks), windowing
 
 
 def prepare_encoder(encoder: Any) -> Any:
@@ -65,4 +83,5 @@ def range_means(vectors: Tensor, starts: Tensor, ends: Tensor) -> Tensor:
 
 def _first_position(encoder: Any) -> int:
     # RoBERTa and its kin count positions from just after the padding id.
-    return getattr(getattr(encoder, "embeddings", None), "padding_idx", -1) + 1
+    padding = getattr(getattr(encoder, "embeddings", None), "padding_idx", None)
+    return 0 if padding is None else padding + 1

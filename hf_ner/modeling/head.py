@@ -1,5 +1,6 @@
 """What a head is: the part of a model that turns word vectors into a loss or into scored spans."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
@@ -9,10 +10,16 @@ from .spans import Span
 
 
 class Targets(NamedTuple):
-    """A batch's gold entities, and how far training has come, from 0 to 1."""
+    """A batch's gold entities, and how far training has come, from 0 to 1.
+
+    Where labels are partial, `missing` has the log-probability that an entity of a type over a word would have been
+    left unlabelled: -inf where labels are complete, and 0 where nothing is known. The loss is then the likelihood
+    of the labels as they are, so a head pays for each entity that it believes in beyond them.
+    """
 
     spans: Tensor  # (count, 4) of row, start, end and label; by row, then outer first
     progress: float = 1.0
+    missing: Tensor | None = None  # (batch, words, labels)
 
 
 class Head(nn.Module):
@@ -42,6 +49,13 @@ class Head(nn.Module):
     def decode(self, features: Tensor, mask: Tensor, min_score: float | None = None) -> list[list[Span]]:
         """Each text's spans, in any order. The caller drops those that score under `min_score`."""
         raise NotImplementedError
+
+    def near_misses(self, features: Tensor, mask: Tensor, probability: float) -> list[list[Span]]:
+        """Where in each text an entity is at least so likely. Their labels mean nothing."""
+        return self.decode(features, mask, probability)
+
+    def rescored(self, span: Span, rescore: Callable[[float], float]) -> Span:
+        return span._replace(score=rescore(span.score))
 
     def tag_words(self, features: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """Each word's index into `id2label` and its probability, both (batch, words)."""

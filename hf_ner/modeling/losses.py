@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor
+from torch.nn.functional import logsigmoid
 
 from .configuration import option
 
@@ -30,6 +31,13 @@ def focal_loss(log_probabilities: Tensor, gamma: float) -> Tensor:
         return -log_probabilities
     # The clamp keeps the gradient finite at probability 1 when gamma is under 1.
     return -log_probabilities * (-torch.expm1(log_probabilities)).clamp(min=1e-12) ** gamma
+
+
+def log_unlabelled(logits: Tensor, missing: Tensor | None) -> Tensor:
+    """The log-probability of seeing no label: there is no entity, or there is one and its label is `missing`."""
+    if missing is None:
+        return logsigmoid(-logits)
+    return logsigmoid(-logits) - logsigmoid(-logits - missing)
 
 
 def class_weights(config: Any) -> Tensor:

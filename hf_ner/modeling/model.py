@@ -8,12 +8,12 @@ from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
-from transformers import AutoModel, PreTrainedModel
+from transformers import PreTrainedModel
 from transformers.utils import ModelOutput
 
 from .configuration import NerConfig, Observed
 from .cpu_layers import speed_up_on_cpu
-from .encoders import longest_window, packed_inputs, pool_words, prepare_encoder
+from .encoders import longest_window, new_encoder, packed_inputs, pool_words, prepare_encoder, text_encoding
 from .errors import NerError
 from .head import Head, Targets
 from .hub import push_model
@@ -21,13 +21,15 @@ from .loading import load_whole
 from .pipeline import NerPipeline
 from .saving import save_whole
 from .starting import copy_leading, load_starting_point, rename_bert_crf_weights
-from .subwords import CASE_STRIDE, CASES, SubwordSplitter
+from .subwords import BOUNDARIES, BOUNDARY_STRIDE, CASE_STRIDE, CASES, SubwordSplitter
 from .windows import Windowing
 
 DEFAULT_ENCODER = "FacebookAI/xlm-roberta-base"
 DEFAULT_WINDOW_SIZE = 256
 # This share of training rows is read as if in lower case, so that the model still copes with text that is.
 _CASE_DROPOUT = 0.1
+# And this share as raw text, with no word boundaries given.
+_BOUNDARY_DROPOUT = 0.3
 
 
 @dataclass
@@ -50,18 +52,20 @@ class NerModel(PreTrainedModel):
     _keep_in_fp32_modules_strict: ClassVar = ["head", "layer_mix"]
 
     def __init__(self, config: NerConfig, encoder: PreTrainedModel | None = None) -> None:
-        encoder = encoder or AutoModel.from_config(config.encoder_config)
+        encoder = encoder or new_encoder(config)
         # Left open, this would be settled for the wrapper and then forced on an encoder that may not support it.
         config._attn_implementation = config._attn_implementation or encoder.config._attn_implementation
         super().__init__(config)
         self.encoder = prepare_encoder(encoder)
-        width = self.get_input_embeddings().weight.shape[1]
-        self.case_vectors = nn.Parameter(torch.zeros(len(CASES), width)) if config.case_embedding else None
+        self.case_vectors = self._new_mark_vectors(len(CASES)) if config.case_embedding else None
+        self.boundary_vectors = self._new_mark_vectors(len(BOUNDARIES)) if config.boundary_embedding else None
         self.layer_mix = self._new_layer_mix()
         self.dropout = nn.Dropout(config.dropout)
         self.head = self._new_head()
         self.tokenizer: Any = None
         self.card: str | None = None
+        # The types that the head can find already, which training on partial labels must not let it forget.
+        self.learned_labels = list(config.observed.label_counts)
         self.post_init()
         self.head.init_weights()
         # `_embed` calls the embedding table from outside, so FSDP must not shard it as a unit of its own.
@@ -78,10 +82,10 @@ class NerModel(PreTrainedModel):
         and `from_pretrained`'s download arguments. `seed` draws the new weights.
         """
         start = load_starting_point(encoder, cls.config_class, labels, options)
-        with _seeded(seed):
+        with seeded(seed):
             model = cls(start.config, start.encoder)
         copy_leading(start.weights, model)
-        model.tokenizer = start.tokenizer
+        model.tokenizer, model.learned_labels = start.tokenizer, start.learned_labels
         return model.train()
 
     @classmethod
@@ -123,6 +127,7 @@ class NerModel(PreTrainedModel):
         position_ids: Tensor | None = None,
         word_mask: Tensor | None = None,
         spans: Tensor | None = None,
+        missing: Tensor | None = None,
         progress: float = 1.0,
         num_items_in_batch: Tensor | int | None = None,
         **unused: Any,
@@ -139,7 +144,7 @@ class NerModel(PreTrainedModel):
             return NerOutput(features=features)
         padded = features.new_zeros(*word_mask.shape, features.shape[-1]).masked_scatter(word_mask[..., None], features)
         with torch.autocast(features.device.type, enabled=False):
-            loss = self.head.loss(padded, word_mask, Targets(spans, progress))
+            loss = self.head.loss(padded, word_mask, Targets(spans, progress, missing))
         words = len(features) if num_items_in_batch is None else num_items_in_batch
         return NerOutput(loss=loss / words, features=features)
 
@@ -167,13 +172,14 @@ class NerModel(PreTrainedModel):
         size = self.config.window_size or min(DEFAULT_WINDOW_SIZE, longest)
         if size > longest:
             raise NerError(f"window_size is {size}, but this encoder reads at most {longest} subwords at a time.")
-        windowing = Windowing.for_tokenizer(self.tokenizer, size)
-        return SubwordSplitter(self.tokenizer, windowing.core, bool(self.config.case_embedding)), windowing
+        return text_encoding(self.config, self.tokenizer, size)
 
     def observe(self, observed: Observed) -> None:
         """Fits the settings that were left open to the training data, and grows the head if they call for it."""
         self.config.observe(observed)
-        with _seeded(0):
+        if self.config.boundary_embedding and self.boundary_vectors is None:
+            self.boundary_vectors = self._new_mark_vectors(len(BOUNDARIES))
+        with seeded(0):
             grown = self._new_head().apply(self._init_weights)
             grown.init_weights()
         if grown.state_dict().keys() != self.head.state_dict().keys():
@@ -187,13 +193,32 @@ class NerModel(PreTrainedModel):
         return self.encoder.resize_token_embeddings(*args, **kwargs)
 
     def _embed(self, input_ids: Tensor) -> dict[str, Tensor]:
-        if self.case_vectors is None:
+        if self.training and self.config.word_dropout:
+            masked = input_ids - input_ids % CASE_STRIDE + self.tokenizer.mask_token_id
+            input_ids = torch.where(
+                torch.rand_like(input_ids, dtype=torch.float) < self.config.word_dropout, masked, input_ids
+            )
+        if self.case_vectors is None and self.boundary_vectors is None:
             return {"input_ids": input_ids}
-        cases = input_ids // CASE_STRIDE  # (rows, length)
-        vectors = self.get_input_embeddings()(input_ids - cases * CASE_STRIDE)
-        if self.training and self.config.dropout:
-            cases = cases * (torch.rand(len(cases), 1, device=cases.device) >= _CASE_DROPOUT)
-        return {"inputs_embeds": vectors + nn.functional.embedding(cases, self.case_vectors).to(vectors.dtype)}
+        boundaries = input_ids // BOUNDARY_STRIDE  # (rows, length)
+        cases = input_ids // CASE_STRIDE - boundaries * len(CASES)
+        vectors = self.get_input_embeddings()(input_ids - cases * CASE_STRIDE - boundaries * BOUNDARY_STRIDE)
+        if self.case_vectors is not None:
+            marks = nn.functional.embedding(self._drop_rows(cases, _CASE_DROPOUT), self.case_vectors)
+            vectors = vectors + marks.to(vectors.dtype)
+        if self.boundary_vectors is not None:
+            marks = nn.functional.embedding(self._drop_rows(boundaries, _BOUNDARY_DROPOUT), self.boundary_vectors, 0)
+            vectors = vectors + marks.to(vectors.dtype)
+        return {"inputs_embeds": vectors}
+
+    def _drop_rows(self, marks: Tensor, share: float) -> Tensor:
+        if not (self.training and self.config.dropout):
+            return marks
+        return marks * (torch.rand(len(marks), 1, device=marks.device) >= share)
+
+    def _new_mark_vectors(self, count: int) -> nn.Parameter:
+        table = self.get_input_embeddings().weight
+        return nn.Parameter(table.new_zeros(count, table.shape[1]))
 
     def _apply(self, *args: Any, **kwargs: Any) -> Self:
         """`model.half()` and its kin leave the head in fp32, as loading in half precision does."""
@@ -213,7 +238,7 @@ class NerModel(PreTrainedModel):
 
 
 @contextmanager
-def _seeded(seed: int) -> Iterator[None]:
+def seeded(seed: int) -> Iterator[None]:
     """New weights are drawn before any trainer sets its seed, and must not differ from run to run."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)

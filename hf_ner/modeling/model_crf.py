@@ -24,7 +24,7 @@ class CrfHead(TaggingHead):
         return self.crf.chain()
 
     def loss(self, features: Tensor, mask: Tensor, targets: Targets) -> Tensor:
-        return -self.crf(features, self.tags.encode(targets.spans, mask), mask)
+        return self.tags.loss(self.chain(), features, mask, targets.spans, targets.missing)
 
     def transition_table(self) -> tuple[list[str], list[list[float | None]]]:
         return transition_table(self.tags, self.chain())

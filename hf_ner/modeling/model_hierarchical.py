@@ -1,11 +1,12 @@
 """Many types in a tree: a small CRF finds the spans, and each span is then typed down the tree."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from .configuration import NerConfig, SizeOptions, option
+from .configuration import SizeOptions, option
 from .crf import CRF
 from .errors import NerError
 from .head import Head, Targets
@@ -15,13 +16,14 @@ from .span_vectors import SpanVectors
 from .spans import Span
 from .tagging import ChainOptions, transition_table
 from .tags import TagSet
+from .thresholds import ThresholdedConfig
 from .tree import parents_from_names, parents_in, path_to
 
 # A CRF costs the square of its tags. With more top-level types than this, it finds untyped spans.
 _MAX_CHAIN_TYPES = 32
 
 
-class BertHierarchicalConfig(ImbalanceOptions, ChainOptions, SizeOptions, NerConfig):
+class BertHierarchicalConfig(ImbalanceOptions, ChainOptions, SizeOptions, ThresholdedConfig):
     """`labels` lists every node of the tree, parents included."""
 
     model_type = "hf-ner-hierarchical"
@@ -71,7 +73,7 @@ class HierarchicalHead(Head):
         emissions, parts = features.split([len(self.tags), self.spans.feature_size], dim=-1)
         spans, labels = targets.spans, targets.spans[:, 3]
         chain_spans = torch.cat([spans[:, :3], spans.new_tensor(self._chain_labels())[labels, None]], dim=1)
-        finding = -self.crf(emissions, self.tags.encode(chain_spans, mask), mask)
+        finding = self.tags.loss(self.crf.chain(), emissions, mask, chain_spans, self._chain_missing(targets.missing))
 
         # A label that is a parent has a short path, and so trains only the levels that it knows.
         steps = self._along_paths(self._step_log_probabilities(parts, spans), labels)  # (count, levels)
@@ -95,7 +97,13 @@ class HierarchicalHead(Head):
             if sure:
                 path = [{"label": self.config.labels[node], "score": score} for node, score in sure]
                 rows[row].append(Span(start, end, *sure[-1], {"path": path}))
-        return rows
+        # With `min_score`, a span of unsure type backs off to a coarser one instead.
+        threshold = 0 if min_score else self.config.threshold_or(0)
+        return [list(self.config.sure_spans(row, threshold)) for row in rows]
+
+    def rescored(self, span: Span, rescore: Callable[[float], float]) -> Span:
+        path = [step | {"score": rescore(step["score"])} for step in span.details["path"]]
+        return span._replace(score=path[-1]["score"], details={"path": path})
 
     def transition_table(self) -> tuple[list[str], list[list[float | None]]]:
         return transition_table(self.tags, self.crf.chain())
@@ -124,6 +132,15 @@ class HierarchicalHead(Head):
 
     def _chain_labels(self) -> list[int]:
         return [self.tops.index(path[0]) if self.typed_chain else 0 for path in self.paths]
+
+    def _chain_missing(self, missing: Tensor | None) -> Tensor | None:
+        """A type of the chain can be missing if any leaf under it can."""
+        if missing is None:
+            return None
+        leaves = missing[..., self.leaves]
+        owners = torch.tensor(self._chain_labels(), device=missing.device)[self.leaves].expand_as(leaves)
+        blank = missing.new_full((*missing.shape[:2], len(self.tags) // self.tags.roles), -torch.inf)
+        return blank.scatter_reduce(2, owners, leaves, "amax")
 
     def _level_weights(self, progress: float) -> Tensor:
         """The top level counts from the start. Each level below fades in once the one above it has."""

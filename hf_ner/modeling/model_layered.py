@@ -56,7 +56,7 @@ class LayeredHead(Head):
         rows = groupby(spans.tolist(), key=lambda span: span[0])
         span_depths = spans.new_tensor([depth for _, row in rows for depth in depths([span[1:3] for span in row])])
         losses = [
-            -crf(emissions, self.tags.encode(spans[span_depths == depth], mask), mask)
+            self.tags.loss(crf.chain(), emissions, mask, spans[span_depths == depth], targets.missing)
             for depth, crf, emissions in self._emissions(features, mask)
         ]
         return torch.stack(losses).sum()

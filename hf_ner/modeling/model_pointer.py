@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn.functional import gelu, logsigmoid
 
 from .head import Head, Targets
+from .losses import log_unlabelled
 from .model import NerModel
 from .nesting import WidthLimitedConfig
 from .span_vectors import SpanVectors
@@ -72,14 +73,15 @@ class PointerHead(Head):
         begun = torch.zeros_like(mask, dtype=torch.long).index_put_((rows, starts), rows.new_ones(()), accumulate=True)
         passed = (word_rows, begun.cumsum(1)[mask])
         leaving = self._stop_logits(keys[mask], words, states[passed], history[passed])
-        leaving = leaving[(history[passed][:, 0] != words) | ~self._exhausts_start(history[passed])]
+        left = log_unlabelled(leaving, None if targets.missing is None else targets.missing[mask].amax(1))
+        left = left[(history[passed][:, 0] != words) | ~self._exhausts_start(history[passed])]
 
         state, previous = states[rows, turns], history[rows, turns]
         stopping = self._stop_logits(keys[rows, starts], starts, state, previous)
         choices = self._entity_logits(parts, rows, starts, state, previous, lengths).flatten(1)
         chosen = (ends - starts - 1) * self.entity.out_features + labels
         choosing = nn.functional.cross_entropy(choices, chosen, reduction="sum")
-        return choosing - logsigmoid(stopping).sum() - logsigmoid(-leaving).sum()
+        return choosing - logsigmoid(stopping).sum() - left.sum()
 
     def decode(self, features: Tensor, mask: Tensor, min_score: float | None = None) -> list[list[Span]]:
         keys, parts = features.split([self.size, self.spans.feature_size], dim=-1)

@@ -26,7 +26,13 @@ class SoftmaxHead(TaggingHead):
 
     def loss(self, features: Tensor, mask: Tensor, targets: Targets) -> Tensor:
         tags = self.tags.encode(targets.spans, mask)[mask]  # (words,)
-        log_probabilities = features[mask].log_softmax(-1).gather(1, tags[:, None])[:, 0]
+        scores = features[mask].log_softmax(-1)
+        log_probabilities = scores.gather(1, tags[:, None])[:, 0]
+        if targets.missing is not None:
+            # With no chain to tie an entity's words together, each of them pays for its missing label.
+            unlabelled = targets.missing[mask].repeat_interleave(self.tags.roles, dim=1)
+            agreeing = (scores + torch.nn.functional.pad(unlabelled, (1, 0))).logsumexp(1)
+            log_probabilities = torch.where(tags > 0, log_probabilities, agreeing)
         return (focal_loss(log_probabilities, self.config.focal_gamma) * self._tag_weights().to(features)[tags]).sum()
 
     def _tag_weights(self) -> Tensor:

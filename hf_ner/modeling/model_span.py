@@ -1,38 +1,46 @@
 """Nested entities by scoring every span."""
 
-from collections.abc import Iterator
-from typing import Any, ClassVar
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from .configuration import option
 from .head import Head, Targets
-from .losses import ImbalanceOptions, class_weights, focal_loss
+from .losses import ImbalanceOptions, class_weights, focal_loss, log_unlabelled
 from .model import NerModel
 from .nesting import WidthLimitedConfig
 from .span_vectors import SpanVectors, ahead
 from .spans import Span, outer_first
 from .tags import spans_by_row
+from .thresholds import ThresholdedConfig
 
 # Nearly every span is no entity. Starting from that belief spares the first steps a flood of gradient.
 _INITIAL_LOGIT = -6.0
+# Under this, every span of a text would be a candidate.
+_LOWEST_THRESHOLD = 0.01
 # Cells of the table that are scored at once when decoding.
 _CELL_BUDGET = 65_536
 # A CPU takes a few widths at a time: that stays in its cache, and skips most spans that run past the end.
 _CPU_BAND_CELLS = 2048
 
 
-class BertSpanConfig(ImbalanceOptions, WidthLimitedConfig):
+class BertSpanConfig(ImbalanceOptions, ThresholdedConfig, WidthLimitedConfig):
     model_type = "hf-ner-span"
-    thresholded: ClassVar = True
 
-    threshold: float | None = option(
-        None, "Keep the spans that score at least this. By default, tuned on validation data.", within=(0.01, 1)
-    )
     inner_threshold_share: float = option(
         0.6, "A span inside one that is kept needs only this share of the threshold.", within=(0.1, 1)
     )
+
+    def sure_spans(self, spans: Iterable[Span], threshold: float) -> Iterator[Span]:
+        furthest_end = furthest_start = 0
+        for span in sorted(spans, key=outer_first):
+            is_inside_sure = span.end <= furthest_end and span[:2] != (furthest_start, furthest_end)
+            if span.score >= threshold and span.end > furthest_end:
+                furthest_start, furthest_end = span[:2]
+            if span.score >= threshold * (self.inner_threshold_share if is_inside_sure else 1):
+                yield span
 
 
 class SpanHead(Head):
@@ -67,12 +75,15 @@ class SpanHead(Head):
         rows, starts, ends, labels = targets.spans.unbind(1)
         is_gold = torch.zeros_like(logits, dtype=torch.bool)
         is_gold[rows, starts, ends - starts - 1, labels] = True
-        losses = focal_loss(nn.functional.logsigmoid(torch.where(is_gold, logits, -logits)), self.config.focal_gamma)
+        # A span's label can be missing only if that holds over all of its words.
+        missing = None if targets.missing is None else ahead(targets.missing, range(width)).cummin(2).values
+        seen = torch.where(is_gold, nn.functional.logsigmoid(logits), log_unlabelled(logits, missing))
+        losses = focal_loss(seen, self.config.focal_gamma)
         weights = class_weights(self.config).to(losses)
         return (losses * torch.where(is_gold, weights, inside[..., None])).sum()
 
     def decode(self, features: Tensor, mask: Tensor, min_score: float | None = None) -> list[list[Span]]:
-        threshold = min_score or self.config.threshold or self.config.tuned_threshold or 0.5
+        threshold = min_score or max(self.config.threshold_or(0.5), _LOWEST_THRESHOLD)
         lowest = min_score or threshold * self.config.inner_threshold_share
         width = self._width(mask)
         step = max(width, _CELL_BUDGET // (len(mask) * width))
@@ -85,22 +96,10 @@ class SpanHead(Head):
             found.append(torch.stack([rows, first + starts, first + starts + widths + 1, labels], dim=1))
             scores.append(probabilities[cells])
         candidates = spans_by_row(torch.cat(found), torch.cat(scores), len(mask))
-        return [self.config.resolve(_sure_or_inside_sure(spans, threshold)) for spans in candidates]
+        return [self.config.resolve(self.config.sure_spans(spans, threshold)) for spans in candidates]
 
     def _width(self, mask: Tensor) -> int:
         return min(self.config.widest_entity(), mask.shape[1])
-
-
-def _sure_or_inside_sure(spans: list[Span], threshold: float) -> Iterator[Span]:
-    """Inner entities are labelled less consistently than outer ones, so the model is less sure of them."""
-    furthest_end = furthest_start = 0
-    for span in sorted(spans, key=outer_first):
-        if span.score >= threshold:
-            if span.end > furthest_end:
-                furthest_start, furthest_end = span[:2]
-            yield span
-        elif span.end <= furthest_end and span[:2] != (furthest_start, furthest_end):
-            yield span
 
 
 class BertSpanForNestedNER(NerModel):

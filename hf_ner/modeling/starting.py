@@ -29,6 +29,7 @@ class StartingPoint(NamedTuple):
     encoder: Any
     tokenizer: Any
     weights: Mapping[str, Tensor]  # trained weights outside the encoder, under our names
+    learned_labels: list[str]
 
 
 def load_starting_point(
@@ -38,7 +39,7 @@ def load_starting_point(
     loading = download | {key: options[key] for key in ("attn_implementation",) if key in options}
     settings = {key: value for key, value in options.items() if key not in loading and value is not None}
     settings.pop("trust_remote_code", None)  # Only encoders that are built in can be saved inside our models.
-    _check_names(settings, config_class)
+    check_names(settings, config_class)
     labels = entity_types([labels] if isinstance(labels, str) else labels)
     if not labels:
         raise NerError("There are no entity types to learn: `labels` is empty.")
@@ -82,7 +83,8 @@ def load_starting_point(
         attn_implementation=encoder.config._attn_implementation,
         **settings,
     )
-    return StartingPoint(config, encoder, tokenizer, weights)
+    has_head = any(name.startswith("head.") for name in weights)
+    return StartingPoint(config, encoder, tokenizer, weights, known if has_head else [])
 
 
 @torch.no_grad()
@@ -158,13 +160,13 @@ def _inherited_settings(trained: Any, config_class: Any) -> dict[str, Any]:
     """Under the same head, every setting. Under another, those that say how the encoder's output is read."""
     names = [*trained.options(), "training_data"]
     if trained.model_type != config_class.model_type:
-        names = ["pooling", "mixed_layers", "case_embedding", "word_rule", "window_size"]
+        names = ["pooling", "mixed_layers", "case_embedding", "boundary_embedding", "word_rule", "window_size"]
         if trained.output_names() == config_class(labels=trained.labels).output_names() != trained.labels:
             names.append("tag_scheme")
     return {name: getattr(trained, name) for name in names}
 
 
-def _check_names(settings: Mapping[str, Any], config_class: Any) -> None:
+def check_names(settings: Mapping[str, Any], config_class: Any) -> None:
     options = list(config_class.options())
     for name in settings.keys() - set(options):
         nearest = get_close_matches(name, options, n=1)

@@ -7,12 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .spans import Range
 from .words import STANDS_ALONE
 
 _CACHE_SIZE = 100_000
-# Where a model reads letter case, a subword is its id plus this stride times its word's case.
+# A subword is its id plus these strides times its word's case and boundary, where a model reads those.
 CASE_STRIDE = 2**24
 CASES = ("lower", "Title", "UPPER", "miXed")
+BOUNDARY_STRIDE = CASE_STRIDE * len(CASES)
+BOUNDARIES = ("raw text", "starts a given word", "continues a given word")
 
 
 class EncodedText(NamedTuple):
@@ -30,6 +33,13 @@ class EncodedText(NamedTuple):
         return EncodedText(self.pieces[bounds[0] : bounds[-1]], bounds - bounds[0])
 
 
+def join_texts(texts: Sequence[EncodedText]) -> EncodedText:
+    if len(texts) == 1:
+        return texts[0]
+    sizes = np.concatenate([[0], *(np.diff(text.bounds) for text in texts)])
+    return EncodedText(np.concatenate([text.pieces for text in texts]), sizes.cumsum())
+
+
 class SubwordSplitter:
     """Encodes each word by itself, so that no subword straddles two words.
 
@@ -37,16 +47,22 @@ class SubwordSplitter:
     punctuation never does, so the `Oslo .` of a column file and the `Oslo.` of raw text reach the encoder alike.
     """
 
-    def __init__(self, tokenizer: Any, max_pieces: int, marks_case: bool = False) -> None:
+    # An encoder that spends little on each piece takes this many times more of them in a pass.
+    batch_scale = 1
+
+    def __init__(
+        self, tokenizer: Any, max_pieces: int, marks_case: bool = False, marks_boundaries: bool = False
+    ) -> None:
         self.tokenizer = tokenizer
         self.max_pieces = max_pieces
         self.marks_case = marks_case
+        self.marks_boundaries = marks_boundaries
         self._added = tokenizer.get_added_vocab()
         self._unknown = tokenizer.unk_token_id
         self._space = self._chunks("a")[0].removesuffix("a") if tokenizer.is_fast else ""
         self._cache: dict[str, Sequence[int]] = {}
 
-    def __call__(self, text: str, words: Sequence[tuple[int, int]]) -> EncodedText:
+    def __call__(self, text: str, words: Sequence[Range], given_words: Sequence[Range] | None = None) -> EncodedText:
         if len(self._cache) > _CACHE_SIZE:
             self._cache = {}
         padded, cached = " " + text, self._cache.get
@@ -54,7 +70,11 @@ class SubwordSplitter:
         keys = [padded[start : end + 1] for start, end in words]
         pieces = [cached(key) or self._encode(key) for key in keys]
         bounds = np.cumsum([0, *map(len, pieces)])
-        return EncodedText(np.fromiter(chain.from_iterable(pieces), np.int64, bounds[-1]), bounds)
+        ids = np.fromiter(chain.from_iterable(pieces), np.int64, bounds[-1])
+        if self.marks_boundaries and given_words and words:
+            starts = {start for start, _ in given_words}
+            ids += BOUNDARY_STRIDE * np.repeat([1 if start in starts else 2 for start, _ in words], np.diff(bounds))
+        return EncodedText(ids, bounds)
 
     def _encode(self, key: str) -> Sequence[int]:
         # Half of a surrogate pair, as a cut-off emoji leaves in JSON, is not text to the tokenizer.

@@ -45,10 +45,19 @@ class TaggingHead(Head):
     def decode(self, features: Tensor, mask: Tensor, min_score: float | None = None) -> list[list[Span]]:
         return spans_by_row(*self.tags.best_spans(self.chain(), features, mask), len(features))
 
+    def near_misses(self, features: Tensor, mask: Tensor, probability: float) -> list[list[Span]]:
+        return doubted_words(*self.tag_words(features, mask), mask, probability)
+
     def tag_words(self, features: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         chain = self.chain()
         tags = chain.viterbi(features, mask).clamp(min=0)
         return tags, chain.marginals(features, mask).gather(2, tags[..., None])[..., 0]
+
+
+def doubted_words(tags: Tensor, scores: Tensor, mask: Tensor, probability: float) -> list[list[Span]]:
+    """The words that are tagged as outside, although they are in an entity with at least `probability`."""
+    rows, words = places = (mask & (tags == 0) & (1 - scores >= probability)).nonzero(as_tuple=True)
+    return spans_by_row(torch.stack([rows, words, words + 1, tags[places]], dim=1), 1 - scores[places], len(mask))
 
 
 def transition_table(tags: TagSet, chain: Chain) -> tuple[list[str], list[list[float | None]]]:

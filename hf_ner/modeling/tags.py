@@ -69,6 +69,25 @@ class TagSet:
             tags[rows, ends - 1] = first_tags + torch.where(ends - starts == 1, _SINGLE, _END)
         return tags.masked_fill(~mask, IGNORE)
 
+    def agreeing(self, spans: Tensor, mask: Tensor, missing: Tensor) -> Tensor:
+        """Log-weights (batch, words, tags) under which only the paths that agree with partial labels are possible."""
+        role = torch.arange(len(self) - 1, device=mask.device) % self.roles
+        continues = (role == _INSIDE) | (role == _END)
+        weights = missing.repeat_interleave(self.roles, dim=2)
+        # An entity is paid for once, at its first word, and a labelled one cannot be carried on.
+        weights = weights.masked_fill(continues & weights.isfinite(), 0)
+        gold = self.encode(spans, mask)[..., None]
+        weights = weights.masked_fill(continues & (gold > 0).roll(1, dims=1), -torch.inf)
+        only_gold = torch.where(gold == torch.arange(len(self), device=mask.device), 0, -torch.inf)
+        return torch.where(gold > 0, only_gold, torch.nn.functional.pad(weights, (1, 0)))
+
+    def loss(self, chain: Chain, emissions: Tensor, mask: Tensor, spans: Tensor, missing: Tensor | None) -> Tensor:
+        """The summed negative log-likelihood of `spans`, or with `missing`, of all the paths that agree with them."""
+        if missing is None:
+            return -chain.log_likelihood(emissions, self.encode(spans, mask), mask).sum()
+        agreeing = chain.log_partition(emissions + self.agreeing(spans, mask, missing), mask)
+        return (chain.log_partition(emissions, mask) - agreeing).sum()
+
     def decode(self, tags: Tensor) -> Tensor:
         """The spans (count, 4) of well-formed tags (batch, words)."""
         role = (tags - 1) % self.roles

@@ -1,7 +1,7 @@
 """Splitting raw text into words, and joining words into text. Entities start and end at word boundaries."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 
 import regex
@@ -38,6 +38,7 @@ class SplitText:
 
     text: str
     words: Sequence[tuple[int, int]]
+    document_id: str | None = field(default=None, kw_only=True)
 
 
 def split_words(text: str, rule: str = "words") -> list[tuple[int, int]]:

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from hf_ner.modeling.encoders import text_encoding
 from hf_ner.modeling.head import Head
 from hf_ner.modeling.subwords import SubwordSplitter
 from hf_ner.modeling.windows import Windowing
@@ -28,8 +29,7 @@ class InferenceModel(nn.Module):
         raise NotImplementedError
 
     def text_encoding(self) -> tuple[SubwordSplitter, Windowing]:
-        windowing = Windowing.for_tokenizer(self.tokenizer, self.config.window_size)
-        return SubwordSplitter(self.tokenizer, windowing.core, bool(self.config.case_embedding)), windowing
+        return text_encoding(self.config, self.tokenizer, self.config.window_size)
 
     def can_generate(self) -> bool:
         return False

@@ -39,6 +39,8 @@ class _WordFeatures(nn.Module):
 
 def trace(model: Any) -> ir.Model:
     """The graph of `model.word_features` for any number of rows, subwords and words."""
+    if model.config.is_bilstm:
+        raise NerError("A BiLSTM cannot be exported to ONNX. Run it as it is, with hf_ner.load or hf-ner predict.")
     try:
         with _silence(), torch.no_grad():
             program = torch.onnx.export(

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from hf_ner.modeling.head import Head
 from hf_ner.modeling.spans import Span
-from hf_ner.modeling.tagging import TaggingConfig
+from hf_ner.modeling.tagging import TaggingConfig, doubted_words
 from hf_ner.modeling.tags import TagSet, spans_by_row
 from hf_ner.shipping.stock_tags import Reading, readings, tag_columns
 
@@ -47,6 +47,9 @@ class StockHead(Head):
             found.append(torch.cat([rows[spans[:, :1]], spans[:, 1:]], dim=1))
             scores.append(probabilities)
         return spans_by_row(torch.cat(found), torch.cat(scores), len(mask))
+
+    def near_misses(self, features: Tensor, mask: Tensor, probability: float) -> list[list[Span]]:
+        return doubted_words(*self.tag_words(features, mask), mask, probability)
 
     def tag_words(self, features: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         tags, scores = torch.zeros_like(mask, dtype=torch.long), features.new_zeros(mask.shape)

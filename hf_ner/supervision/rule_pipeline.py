@@ -1,13 +1,11 @@
 """Rules behind the calling conventions of a pipeline, alone or merged with a model's entities."""
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
+from collections.abc import Callable, Mapping, Sequence, Sized
 from itertools import tee
-from operator import itemgetter
 from typing import Any
 
 from hf_ner.data.example import Entity
-from hf_ner.modeling.documents import text_of
+from hf_ner.modeling.documents import is_one_input, overlapping, text_of
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.spans import Overlap, Range, keep_compatible, outer_first
 
@@ -34,9 +32,7 @@ class RulePipeline:
 
     def __call__(self, inputs: Any, **options: Any) -> Any:
         settings = self._settings(options)
-        is_single = isinstance(inputs, str | bytes | Mapping) or not isinstance(inputs, Iterable | Sized)
-        if settings.get("is_split_into_words") and isinstance(inputs, list | tuple) and inputs:
-            is_single = isinstance(inputs[0], str)
+        is_single = is_one_input(inputs, settings.get("is_split_into_words", False))
         items = [inputs] if is_single else inputs
         if self.pipeline is None:
             results = (self._tag(item, [], settings) for item in items)
@@ -80,8 +76,7 @@ def _as_result(entity: Entity, text: str, words: Sequence[Range] | None) -> dict
     start, end = entity.start, entity.end
     result = {"entity_group": entity.label, "score": 1.0, "word": text[start:end], "start": start, "end": end}
     if words is not None:
-        result["start_word"] = bisect_right(words, start, key=itemgetter(1))
-        result["end_word"] = bisect_left(words, end, key=itemgetter(0))
+        result["start_word"], result["end_word"] = overlapping(words, start, end)
     return result
 
 

@@ -1,15 +1,14 @@
 """Dictionaries and patterns as one tagger."""
 
 import logging
-from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
-from operator import itemgetter
 from typing import Any
 
 from hf_ner.data.example import Entity, Example
 from hf_ner.data.splits import Source
+from hf_ner.modeling.documents import overlapping
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.spans import Range, keep_compatible, outer_first
 from hf_ner.modeling.words import cut_words, split_words
@@ -137,7 +136,7 @@ def _entities(matches: Iterable[Match]) -> list[Entity]:
 
 
 def _whole_words(words: Sequence[Range], start: int, end: int) -> Range:
-    first, stop = bisect_right(words, start, key=itemgetter(1)), bisect_left(words, end, key=itemgetter(0))
+    first, stop = overlapping(words, start, end)
     return (min(start, words[first][0]), max(end, words[stop - 1][1])) if first < stop else (start, end)
 
 

@@ -32,15 +32,17 @@ class NerTrainingArguments(TrainingArguments):
         "gradient_accumulation_steps", "world_size", "lr_scheduler_type", "warmup_steps", "optim", "weight_decay",
         "adam_beta1", "adam_beta2", "adam_epsilon", "max_grad_norm", "train_sampling_strategy", "layerwise_lr_decay",
         "head_lr_multiplier", "transition_lr_multiplier", "flatten", "lr_scheduler_kwargs", "metric_for_best_model",
-        "bf16", "fp16",
+        "bf16", "fp16", "labelled_share",
     )  # fmt: skip
 
     learning_rate: float | None = option(None, "For the encoder's top layer. By default 5e-5 × (768 / its width)².")
     num_train_epochs: float | None = option(None, "By default 3 to 20: enough for about 2,000 steps.")
-    per_device_train_batch_size: int = option(16, "Texts, or windows of long texts, per step and device.")
+    per_device_train_batch_size: int | None = option(
+        None, "Texts or windows per step and device: 16, or 32 for a BiLSTM."
+    )
     per_device_eval_batch_size: int = option(512, "At most this many windows per pass; fewer if they are long.")
     warmup_steps: float = option(0.1, "Steps of warm-up, or their share of all steps.")
-    weight_decay: float = option(0.01, "Never applied to biases, norms or transitions.")
+    weight_decay: float | None = option(None, "0.01, or 0.05 for a BiLSTM. Not on biases, norms or transitions.")
     train_sampling_strategy: str | None = option(
         None, "By default `random` if the encoder can pack short texts into one row, and else `group_by_length`."
     )
@@ -54,10 +56,16 @@ class NerTrainingArguments(TrainingArguments):
     use_cpu: bool = option(False, "Train on the CPU although there is a GPU.")
     logging_steps: float = option(50, "Steps between logs of the loss.")
 
-    layerwise_lr_decay: float = option(0.9, "Each encoder layer learns at this share of the rate of the one above.")
-    head_lr_multiplier: float = option(10.0, "The head learns at this multiple of learning_rate.")
-    transition_lr_multiplier: float = option(100.0, "CRF transitions learn at this multiple of learning_rate.")
-    early_stopping_patience: int = option(5, "Stop after this many evaluations below the best; 0 never stops.")
+    layerwise_lr_decay: float | None = option(None, "Each encoder layer's rate as a share of the one above: 0.9.")
+    head_lr_multiplier: float | None = option(None, "The head's multiple of learning_rate: 10, or 1 for a BiLSTM.")
+    transition_lr_multiplier: float | None = option(None, "The same for CRF transitions: 100, or 5 for a BiLSTM.")
+    early_stopping_patience: int | None = option(
+        None, "Stop after this many evaluations below the best: 5, or 10 for a BiLSTM. 0 never stops."
+    )
+    labelled_share: float | None = option(
+        None, "The share of its entities that partly labelled text has labels for. By default, estimated."
+    )
+    calibrate: bool = option(True, "Fit the entities' scores to validation data, and save that with the model.")
     flatten: Literal["outer", "inner"] | None = option(None, "Of overlapping training entities, keep only these.")
     overwrite_output_dir: bool = option(False, "Replace a model or another run's checkpoints in output_dir.")
     keep_checkpoints: bool = option(False, "Leave the checkpoints in output_dir when training has ended.")
@@ -79,6 +87,11 @@ class NerTrainingArguments(TrainingArguments):
         # Found out here, a misspelt or missing logger costs no time.
         get_reporting_integration_callbacks(self.report_to)
 
+    @property
+    def order_seed(self) -> int:
+        """The seed of what is drawn from the data."""
+        return self.seed if self.data_seed is None else self.data_seed
+
     def _check(self) -> None:
         if self.greater_is_better is False:
             raise NerError("Every metric_for_best_model is better when greater, so leave greater_is_better out.")
@@ -91,6 +104,8 @@ class NerTrainingArguments(TrainingArguments):
         for name in ("learning_rate", "layerwise_lr_decay", "head_lr_multiplier", "transition_lr_multiplier"):
             if (value := getattr(self, name)) is not None and not value >= 0:
                 raise NerError(f"{name} must not be negative, as {value} is.")
+        if self.labelled_share is not None and not 0 <= self.labelled_share < 1:
+            raise NerError(f"labelled_share must be at least 0 and below 1, not {self.labelled_share}.")
         for name, choices in _CHOICES.items():
             if (value := getattr(self, name)) is not None and value.removeprefix("eval_") not in choices:
                 raise NerError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")

@@ -1,6 +1,6 @@
 """Which rows train together, and how they become tensors."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import Sampler
 
-from hf_ner.modeling.subwords import EncodedText
 from hf_ner.modeling.windows import Windowing
+from hf_ner.training.rows import records, text_of_row
 
 # Rows are sorted within pools of this many steps, so that batches differ from epoch to epoch.
 _STEPS_PER_POOL = 50
@@ -45,22 +45,24 @@ class SimilarLengthSampler(Sampler[int]):
 class Collator:
     windowing: Windowing
     pack: bool
+    missing: Tensor  # (kinds, labels), as `Gaps` has it
+    refresh: Callable[[dict[str, Any]], dict[str, Any]] | None = None
 
     def __call__(self, rows: Sequence[dict[str, Any]]) -> dict[str, Tensor]:
-        windows = [
-            window
-            for row in rows
-            for window in self.windowing.cut(
-                EncodedText(np.asarray(row["pieces"]), np.asarray(row["bounds"])), row["start"], row["end"]
-            )
-        ]
-        lengths = torch.tensor([row["end"] - row["start"] for row in rows])
-        spans = [
-            (index, *row["spans"][first : first + 3])
-            for index, row in enumerate(rows)
-            for first in range(0, len(row["spans"]), 3)
-        ]
-        return self.windowing.stack(windows, pack=self.pack) | {
-            "word_mask": torch.arange(int(lengths.max())) < lengths[:, None],
+        rows = list(map(self.refresh, rows)) if self.refresh else rows
+        windows = [window for row in rows for window in self.windowing.cut(text_of_row(row), row["start"], row["end"])]
+        lengths: list[int] = []
+        spans, gaps = [], []
+        for row in rows:
+            spans += [(len(lengths) + text, *span) for text, *span in records(row["spans"], 4)]
+            gaps += [(len(lengths) + text, *gap) for text, *gap in records(row["gaps"], 4)]
+            lengths += row["text_lengths"]
+        batch = self.windowing.stack(windows, pack=self.pack) | {
+            "word_mask": torch.arange(max(lengths)) < torch.tensor(lengths)[:, None],
             "spans": torch.tensor(spans, dtype=torch.long).view(-1, 4),
         }
+        if gaps:
+            batch["missing"] = torch.full((len(lengths), max(lengths), self.missing.shape[1]), -torch.inf)
+            for text, start, end, kind in gaps:
+                batch["missing"][text, start:end] = self.missing[kind]
+        return batch

@@ -20,15 +20,17 @@ def has_stalled(args: Any, state: Any) -> bool:
 
 
 class Schedule(TrainerCallback):
-    """Stops early, tells the sampler the epoch, and keeps checkpoints exact."""
+    """Stops early, tells the sampler and the augmenter the epoch, and keeps checkpoints exact."""
 
     def __init__(self) -> None:
         self.sampler: Any = None
+        self.augmenter: Any = None
         self.save_is_due = False
 
     def on_epoch_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        if self.sampler is not None:
-            self.sampler.epoch = int(state.epoch or 0)
+        for listener in (self.sampler, self.augmenter):
+            if listener is not None:
+                listener.epoch = int(state.epoch or 0)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         # A checkpoint from just before the epoch's evaluation would resume just after it.

@@ -105,8 +105,10 @@ def _sizes(checkpoint: Path) -> dict[str, int]:
 
 
 def _changes(checkpoint: Path, run: Mapping[str, Any]) -> list[str]:
-    manifest = _manifest(checkpoint)
-    return [name for name in run if manifest and manifest["run"].get(name) != run[name]]
+    if (manifest := _manifest(checkpoint)) is None:
+        return []
+    # A setting that the checkpoint's version of hf-ner did not have was off.
+    return [name for name, value in run.items() if manifest["run"].get(name, value and None) != value]
 
 
 def _refusal(checkpoint: Path, run: Mapping[str, Any]) -> NerError:

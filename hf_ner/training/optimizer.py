@@ -7,12 +7,6 @@ from typing import Any
 from torch import nn
 
 _LAYER_NUMBER = re.compile(r"\.(\d+)\.")
-_WIDTH_OF_BASE, _RATE_FOR_BASE, _HIGHEST_RATE = 768, 5e-5, 1e-3
-
-
-def default_learning_rate(hidden_size: int) -> float:
-    """Narrow encoders need higher rates: 2e-4 for MiniLM, 5e-5 for a base model, 2.8e-5 for a large one."""
-    return min(_RATE_FOR_BASE * (_WIDTH_OF_BASE / hidden_size) ** 2, _HIGHEST_RATE)
 
 
 def parameter_groups(model: nn.Module, args: Any) -> list[dict[str, Any]]:

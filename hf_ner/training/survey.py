@@ -1,8 +1,8 @@
 """One look at the training data, to settle how its text is split into words and windows."""
 
 import hashlib
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,10 @@ from datasets import Dataset
 
 from hf_ner.data.example import Example
 from hf_ner.modeling.encoders import longest_window
+from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.words import WORD_RULES, split_words
+
+Kind = tuple[str, ...] | None  # an example's `complete_for`
 
 _SAMPLE_SIZE = 5000
 # A finer rule must make this share of the entities reachable for each doubling of the number of words.
@@ -24,8 +27,11 @@ _WINDOW_SIZES = (128, 256)
 
 def examples_of(dataset: Dataset) -> Iterator[Example]:
     for batch in dataset.iter(batch_size=256):
-        for values in zip(*batch.values(), strict=True):
-            yield Example.from_row(dict(zip(batch, values, strict=True)))
+        yield from examples_in(batch)
+
+
+def examples_in(batch: Mapping[str, list[Any]]) -> Iterator[Example]:
+    return (Example.from_row(dict(zip(batch, values, strict=True))) for values in zip(*batch.values(), strict=True))
 
 
 @dataclass(frozen=True)
@@ -33,39 +39,63 @@ class Contents:
     """What a split holds. The digest tells whether a run resumes on the same data."""
 
     examples: int
-    label_counts: dict[str, int]
+    # The characters, and the entities by label, in each kind of example.
+    sizes: dict[Kind, int]
+    counts: dict[Kind, Counter[str]]
     cuts_given_words: bool
+    has_documents: bool
     digest: str
+    layout_digest: str  # of the given words and the documents
+
+    @property
+    def label_counts(self) -> dict[str, int]:
+        return dict(sum(self.counts.values(), Counter[str]()))
 
     @classmethod
     def of(cls, dataset: Dataset) -> "Contents":
-        digest, counts, inside_words = hashlib.sha256(), Counter[str](), 0
+        digest, layout_digest = hashlib.sha256(), hashlib.sha256()
+        sizes, counts = Counter[Kind](), defaultdict[Kind, Counter[str]](Counter)
+        inside_words, has_documents, document = 0, False, None
         for example in examples_of(dataset):
             if cuts := {offset for word in example.words for offset in word}:
                 inside_words += sum(e.start not in cuts or e.end not in cuts for e in example.entities)
             digest.update(ascii((example.text, [(e.start, e.end, e.label) for e in example.entities])).encode())
-            counts.update(entity.label for entity in example.entities)
-        return cls(len(dataset), dict(counts), inside_words > _STRAY_SHARE * counts.total(), digest.hexdigest())
+            if example.is_partial:
+                digest.update(ascii((example.complete_for, example.unknown)).encode())
+            layout_digest.update(ascii((example.words, example.document_id)).encode())
+            sizes[example.complete_for] += len(example.text)
+            counts[example.complete_for].update(entity.label for entity in example.entities)
+            has_documents |= document is not None and example.document_id == document
+            document = example.document_id
+        cuts_words = inside_words > _STRAY_SHARE * sum(each.total() for each in counts.values())
+        digests = digest.hexdigest(), layout_digest.hexdigest()
+        return cls(len(dataset), dict(sizes), dict(counts), cuts_words, has_documents, *digests)
 
 
-def settle_text_options(model: Any, dataset: Dataset) -> None:
-    """Chooses `word_rule` and `window_size`, where they are open, from an even sample of `dataset`."""
+def settle_text_options(model: Any, dataset: Dataset, contents: Contents) -> None:
+    """Chooses the settings for reading text that are still open."""
     config = model.config
-    sample = dataset.select(range(0, len(dataset), -(-len(dataset) // _SAMPLE_SIZE)))
-    config.word_rule = config.word_rule or _word_rule(sample)
+    config.word_rule = config.word_rule or choose_word_rule(dataset)
+    if config.document_context and not contents.has_documents:
+        raise NerError(
+            "document_context needs neighbouring training examples that share a document_id. A column file marks "
+            "documents with -DOCSTART- lines."
+        )
+    if config.boundary_embedding is None:
+        config.boundary_embedding = _has_compound_words(dataset, config.word_rule)
     if config.window_size is None:
         subwords, _ = model.text_encoding()
-        texts = (example.text for example in examples_of(sample))
+        texts = (example.text for example in _sample(dataset))
         usual = np.percentile([len(subwords(text, split_words(text, config.word_rule)).pieces) for text in texts], 99)
         size = next((size for size in _WINDOW_SIZES if usual < size), _WINDOW_SIZES[-1])
         config.window_size = min(size, longest_window(model.encoder, model.tokenizer))
 
 
-def _word_rule(dataset: Dataset) -> str:
+def choose_word_rule(dataset: Dataset) -> str:
     """The coarsest rule that cuts where the entities, and the data's own words, start and end."""
     words, missed_entities, missed_words = Counter[str](), Counter[str](), Counter[str]()
     entities = 0
-    for example in examples_of(dataset):
+    for example in _sample(dataset):
         entities += len(example.entities)
         for rule in WORD_RULES:
             found = split_words(example.text, rule)
@@ -82,3 +112,16 @@ def _word_rule(dataset: Dataset) -> str:
             missed_entities[rule] / max(entities, 1) + _COST_OF_DOUBLING * words[rule] / max(words["words"], 1)
         ),
     )
+
+
+def _has_compound_words(dataset: Dataset, word_rule: str) -> bool:
+    """Whether the data's own words hold something that the rule's do not tell."""
+    given = ours = 0
+    for example in _sample(dataset):
+        if example.words:
+            given, ours = given + len(example.words), ours + len(split_words(example.text, word_rule))
+    return ours - given > _STRAY_SHARE * ours
+
+
+def _sample(dataset: Dataset) -> Iterator[Example]:
+    return examples_of(dataset.select(range(0, len(dataset), -(-len(dataset) // _SAMPLE_SIZE))))

@@ -3,53 +3,40 @@
 import copy
 import json
 import logging
-import math
-import time
-from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
-from dataclasses import replace
-from functools import reduce
-from operator import add
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from accelerate.utils import gather_object
 from datasets import Dataset
-from torch.distributed.checkpoint.state_dict import StateDictOptions, get_model_state_dict
 from transformers import PrinterCallback, ProgressCallback
-from transformers.trainer_utils import PredictionOutput, speed_metrics
 
 from hf_ner.data.atomic import atomic_write
-from hf_ner.data.dataset import as_ner_dataset
-from hf_ner.data.example import Entity, Example
 from hf_ner.modeling.cards import CARD_NAME, is_edited
-from hf_ner.modeling.encoders import can_pack
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.hub import create_repo
-from hf_ner.modeling.pipeline import NerPipeline
-from hf_ner.modeling.saving import saved_class
 from hf_ner.training.arguments import NerTrainingArguments
-from hf_ner.training.batching import Collator, SimilarLengthSampler
+from hf_ner.training.augmenting import Augmentation
+from hf_ner.training.batching import SimilarLengthSampler
 from hf_ner.training.callbacks import Progress, Schedule
 from hf_ner.training.card import write_card
 from hf_ner.training.checkpoints import describe_run, remove_checkpoints
+from hf_ner.training.defaults import fill_in_arguments
 from hf_ner.training.embeddings import training_used_rows
-from hf_ner.training.optimizer import default_learning_rate, parameter_groups
-from hf_ner.training.preparation import observe_rows, prepare_rows
-from hf_ner.training.resumable import ResumableTrainer, reporting_write_errors
-from hf_ner.training.survey import Contents, examples_of, settle_text_options
-from hf_ner.training.validation import HISTORY_NAME, THRESHOLDS, predictions, tally, tally_by_threshold
+from hf_ner.training.optimizer import parameter_groups
+from hf_ner.training.preparation import prepare_training
+from hf_ner.training.resumable import reporting_write_errors
+from hf_ner.training.scoring import ScoringTrainer, labelled
+from hf_ner.training.survey import Contents
+from hf_ner.training.validation import HISTORY_NAME
 
 logger = logging.getLogger(__name__)
 
-_TARGET_STEPS, _MIN_EPOCHS, _MAX_EPOCHS = 2000, 3, 20
 _OWN_PARTS = ("data_collator", "compute_metrics", "compute_loss_func", "model_init")
-_METRICS = ("precision", "recall", "f1", "macro_f1", "support")
 
 
-class NerTrainer(ResumableTrainer):
+class NerTrainer(ScoringTrainer):
     """Trains on raw labelled text, and leaves the best model in `output_dir`, with its tokenizer, code and card.
 
     ```python
@@ -58,10 +45,10 @@ class NerTrainer(ResumableTrainer):
     ```
 
     `test_dataset` is scored once, at the end, for the card. `scores` then holds each split's per-type figures.
+    `augment`, such as an `Augmenter`, changes each training example anew in each epoch.
     """
 
     optimizer: Any
-    control: Any
     hub_model_id: Any
 
     def __init__(
@@ -73,6 +60,7 @@ class NerTrainer(ResumableTrainer):
         eval_dataset: Dataset | None = None,
         test_dataset: Dataset | None = None,
         processing_class: Any = None,
+        augment: Augmentation | None = None,
         **kwargs: Any,
     ) -> None:
         if args is not None and not isinstance(args, NerTrainingArguments):
@@ -83,7 +71,7 @@ class NerTrainer(ResumableTrainer):
         args = copy.copy(args or NerTrainingArguments())
         model.tokenizer = processing_class or model.tokenizer
         given = {"train": train_dataset, "validation": eval_dataset, "test": test_dataset}
-        self.splits = {name: _labelled(split) for name, split in given.items() if split is not None}
+        self.splits = {name: labelled(split) for name, split in given.items() if split is not None}
         self.contents = {name: Contents.of(split) for name, split in self.splits.items()}
         self.scores: dict[str, dict[str, Any]] = {}
         if not self.splits.get("validation"):
@@ -93,32 +81,29 @@ class NerTrainer(ResumableTrainer):
             args._n_gpu = 1
 
         head = model.head
-        rows = self._prepare(model, args) if "train" in self.splits else None
+        rows = collator = None
+        if "train" in self.splits:
+            rows, collator = prepare_training(model, args, self.splits["train"], self.contents, augment)
         if model.head is not head and any(kwargs.get("optimizers", ())):
             raise NerError(
                 "The head has grown to fit the data, so your optimizer lacks it. Use optimizer_cls_and_kwargs."
             )
-        steps = len(rows or ()) / (args.train_batch_size * args.gradient_accumulation_steps * args.world_size)
-        epochs = min(max(math.ceil(_TARGET_STEPS / max(steps, 1)), _MIN_EPOCHS), _MAX_EPOCHS)
-        args.num_train_epochs = args.num_train_epochs or epochs
-        if args.learning_rate is None:
-            args.learning_rate = default_learning_rate(model.config.encoder_config.hidden_size)
-        # Batches of mixed lengths learn more steadily, and packing takes away the padding that they would cost.
-        packs = can_pack(model.encoder)
-        args.train_sampling_strategy = args.train_sampling_strategy or ("random" if packs else "group_by_length")
+        fill_in_arguments(args, model, len(rows or ()))
+        # Workers that outlive an epoch would go on augmenting as in the first.
+        args.dataloader_persistent_workers &= augment is None
         args.remove_unused_columns = False
         args.ddp_find_unused_parameters = bool(args.ddp_find_unused_parameters)
         # No buffer changes in training, and the untrained part of the embedding table is one.
         args.ddp_broadcast_buffers = bool(args.ddp_broadcast_buffers)
         digests = {name: contents.digest for name, contents in self.contents.items() if name != "test"}
-        self.run = describe_run(model, args, digests)
+        self.run = describe_run(model, args, digests) | {"augmentation": augment and _describe(augment)}
 
-        collator = Collator(model.text_encoding()[1], pack=packs)
         super().__init__(model, args, collator, rows, self.splits.get("validation"), **kwargs)
         if self.is_fsdp_enabled:
             # Its policy would cast the head's weights too. Autocast alone keeps them in fp32.
             self.accelerator.state.fsdp_plugin.mixed_precision_policy = None
         self.schedule = Schedule()
+        self.schedule.augmenter = collator and collator.refresh
         self.remove_callback(PrinterCallback if args.disable_tqdm else ProgressCallback)
         self.add_callback(self.schedule)
         self.add_callback(Progress)
@@ -127,6 +112,7 @@ class NerTrainer(ResumableTrainer):
         """Trains, or resumes this run if it was cut short. Then tunes on validation data, saves, and may push."""
         if self.train_dataset is None:
             raise NerError("There is nothing to train on. Pass a train_dataset.")
+        self._unwrapped().config.calibration = None
         # An optimizer that exists already, or a wrapper that shards weights, holds on to the whole table.
         is_plain = self.optimizer is None and not (self.is_fsdp_enabled or self.is_deepspeed_enabled)
         rows_only = training_used_rows(self.model, self.train_dataset, self.data_collator.windowing)
@@ -136,8 +122,13 @@ class NerTrainer(ResumableTrainer):
         finally:
             if is_plain:
                 self.optimizer, self.model_wrapped = None, self.model
-        self._tune_threshold()
-        self.scores = {name: self._score(split) for name, split in self.splits.items() if name != "train" and split}
+        self._unwrapped().learned_labels = list(self._unwrapped().config.labels)
+        self.scores = {}
+        if self.eval_dataset:
+            self._tune_threshold()
+            self.scores["validation"] = self._score_and_calibrate()
+        if self.splits.get("test"):
+            self.scores["test"] = self._score(self.splits["test"])
         self.create_model_card()
         with reporting_write_errors(Path(self.args.output_dir)):
             if self.args.should_save:
@@ -150,27 +141,6 @@ class NerTrainer(ResumableTrainer):
         if self.args.push_to_hub:
             self.push_to_hub()
         return output
-
-    def evaluate(self, eval_dataset: Any = None, ignore_keys: Any = None, metric_key_prefix: str = "eval") -> Any:
-        """Entity precision, recall and F1, exactly as the saved model's pipeline will get them."""
-        dataset = self.eval_dataset if eval_dataset is None else eval_dataset
-        if dataset is None:
-            raise NerError("There is nothing to evaluate on. Pass an eval_dataset.")
-        if isinstance(dataset, Mapping):
-            parts = (self.evaluate(split, None, f"{metric_key_prefix}_{name}") for name, split in dataset.items())
-            return {key: value for part in parts for key, value in part.items()}
-        start = time.time()
-        metrics = _metrics(self._score(_labelled(dataset)), metric_key_prefix)
-        metrics |= speed_metrics(metric_key_prefix, start, num_samples=len(dataset))
-        self.log(metrics)
-        self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
-        return metrics
-
-    def predict(self, test_dataset: Dataset, ignore_keys: Any = None, metric_key_prefix: str = "test") -> Any:
-        """`predictions` and `label_ids` hold the found and the gold entities of each example, in order."""
-        pairs = gather_object(list(self._predictions(_labelled(test_dataset))))
-        metrics = _metrics(tally(pairs).scores(), metric_key_prefix)
-        return PredictionOutput([found for _, found in pairs], [list(gold.entities) for gold, _ in pairs], metrics)
 
     def create_optimizer(self, model: Any = None) -> torch.optim.Optimizer:
         if self.optimizer is None:
@@ -219,22 +189,6 @@ class NerTrainer(ResumableTrainer):
         except NerError as error:
             raise NerError(f"{error}\nTo try again: hf-ner push {self.args.output_dir} {self.hub_model_id}") from error
 
-    def _prepare(self, model: Any, args: NerTrainingArguments) -> Dataset:
-        dataset, contents = self.splits["train"], self.contents["train"]
-        if not contents.label_counts:
-            raise NerError("The training data has no entities, so there is nothing to learn.")
-        if unknown := sorted(contents.label_counts.keys() - set(model.config.labels)):
-            raise NerError(
-                f"The training data has types that the model lacks: {', '.join(unknown)}. Build the model with "
-                "labels=hf_ner.entity_labels(dataset)."
-            )
-        settle_text_options(model, dataset)
-        # The other processes then find the rows in the cache.
-        with args.main_process_first(desc="preparing the data"):
-            rows = prepare_rows(model, dataset, contents.digest, args.flatten)
-        model.observe(replace(observe_rows(rows, model.config), cuts_given_words=contents.cuts_given_words))
-        return rows
-
     def _get_train_sampler(self, train_dataset: Any = None) -> Any:
         strategy = self.args.train_sampling_strategy
         if strategy == "sequential":
@@ -243,7 +197,7 @@ class NerTrainer(ResumableTrainer):
         self.schedule.sampler = SimilarLengthSampler(
             lengths if strategy == "group_by_length" else np.zeros_like(lengths),
             step_size=self.get_total_train_batch_size(self.args),
-            seed=self.args.seed if self.args.data_seed is None else self.args.data_seed,
+            seed=self.args.order_seed,
         )
         return self.schedule.sampler
 
@@ -257,41 +211,7 @@ class NerTrainer(ResumableTrainer):
         if self.args.should_save:
             self._unwrapped().save_pretrained(output_dir or self.args.output_dir, state_dict=state_dict)
 
-    def _score(self, dataset: Dataset) -> dict[str, Any]:
-        return reduce(add, gather_object([tally(self._predictions(dataset))])).scores()
 
-    def _tune_threshold(self) -> None:
-        config = self._unwrapped().config
-        if config.thresholded and self.eval_dataset:
-            own = tally_by_threshold(self._predictions(self.eval_dataset, min_score=min(THRESHOLDS)))
-            scores = [reduce(add, tallies).scores()["f1"] for tallies in zip(*gather_object([own]), strict=True)]
-            config.tuned_threshold = THRESHOLDS[scores.index(max(scores))]
-
-    def _predictions(self, dataset: Dataset, **options: Any) -> Iterator[tuple[Example, list[Entity]]]:
-        """This process's share of the examples. No example is repeated to even the shares out."""
-        model = self._whole_model()
-        ner = NerPipeline(model, device=model.device, batch_size=self.args.per_device_eval_batch_size)
-        index, count = self.args.process_index, self.args.world_size
-        share = range(len(dataset) * index // count, len(dataset) * (index + 1) // count)
-        return predictions(ner, examples_of(dataset.select(share)) if share else (), **options)
-
-    def _unwrapped(self) -> Any:
-        return self.accelerator.unwrap_model(self.model, keep_torch_compile=False)
-
-    def _whole_model(self) -> Any:
-        """A model that one process can run alone. Under FSDP that takes a copy with the shards gathered."""
-        model = self._unwrapped()
-        if not self.is_fsdp_enabled:
-            return model
-        whole = saved_class(model)(model.config)
-        whole.load_state_dict(get_model_state_dict(self.model, options=StateDictOptions(full_state_dict=True)))
-        whole.tokenizer, whole.card = model.tokenizer, model.card
-        return whole.to(self.args.device)
-
-
-def _labelled(dataset: Dataset) -> Dataset:
-    return as_ner_dataset(dataset).with_format(None)
-
-
-def _metrics(scores: Mapping[str, Any], prefix: str) -> dict[str, float]:
-    return {f"{prefix}_{name}": scores[name] for name in _METRICS}
+def _describe(augment: Augmentation) -> str:
+    """A function's `repr` has its address in it, which differs from run to run."""
+    return getattr(augment, "__qualname__", None) or repr(augment)

@@ -29,7 +29,7 @@ print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1], file=
 def conll(name: str) -> Path:
     if "HF_NER_CORPORA" not in os.environ:
         sys.exit("Set HF_NER_CORPORA to the folder that holds conll2003/.")
-    return Path(os.environ["HF_NER_CORPORA"], "conll2003", name)
+    return Path(os.environ["HF_NER_CORPORA"], "conll2003", name).absolute()
 
 
 def sentences(name: str, count: int) -> list[Example]:

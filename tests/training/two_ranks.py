@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 import hf_ner
-from hf_ner.training.preparation import RowMaker
+from hf_ner.training.rows import RowMaker
 from tests import tiny
 
 HEADLINE_HEADS = ("crf", "span", "hierarchical")

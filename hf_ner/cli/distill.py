@@ -1,0 +1,38 @@
+"""`hf-ner distill`."""
+
+import argparse
+
+from hf_ner.cli.settings import Settings
+
+_HELP = """\
+usage: hf-ner distill TEACHER [CONFIG.yaml] --unlabelled TEXT... --output_dir DIR [the settings of train]
+
+Label raw text with the model TEACHER, and train a student on that and on any labelled data. What the teacher is unsure
+of is left unknown. Run the same command again to resume a run that was cut short.
+
+  --unlabelled TEXT...     a text per line, JSONL, CSV, or any labelled data, whose labels are not used
+  --train DATA             labelled data to mix in; also --validation and --test
+  --model, --encoder       the student, as for train; --model bilstm-crf is the smallest
+  --confidence P           how sure the teacher must be of an entity, or of there being none (0.8)
+  --gold_share SHARE       repeat the labelled data, up to 20 times, until it is this share of the whole (0.2)
+  --keep_labels FILE       also save the teacher's labels here, as JSONL
+  --help_all               list every setting of train
+"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.format_help = lambda: _HELP  # type: ignore[method-assign]
+    parser.set_defaults(words=[])
+
+
+def run(args: argparse.Namespace) -> None:
+    if "--help_all" not in args.words and (not args.words or args.words[0].startswith("--")):
+        print(_HELP)
+        raise SystemExit(2)
+    from hf_ner.cli.distilling_run import distill
+    from hf_ner.cli.training_help import describe_settings
+
+    if "--help_all" in args.words:
+        print(describe_settings())
+    else:
+        distill(args.words[0], Settings(args.words[1:]))

@@ -1,0 +1,50 @@
+"""From the settings of `distill` to a trained student."""
+
+import shutil
+from dataclasses import dataclass, fields
+from itertools import chain
+from pathlib import Path
+
+from hf_ner.cli.settings import Settings, types_of
+from hf_ner.cli.training_run import NeuralRun, Run
+from hf_ner.data.atomic import atomic_path
+from hf_ner.data.options import ReadOptions
+from hf_ner.data.texts import read_texts
+from hf_ner.modeling.errors import NerError
+from hf_ner.shipping.loading import load
+from hf_ner.supervision.distillation import Teacher, mix, new_texts
+from hf_ner.training.pseudo_labels import DEFAULT_CONFIDENCE
+
+# Inside output_dir, until the student is saved.
+_LABELS_FOLDER = ".teacher-labels"
+
+
+@dataclass
+class Distilling:
+    unlabelled: list[str] | None = None
+    confidence: float = DEFAULT_CONFIDENCE
+    gold_share: float = 0.2
+    keep_labels: str | None = None
+
+
+def distill(teacher_name: str, settings: Settings) -> None:
+    own = Distilling(**settings.take(types_of(fields(Distilling))))
+    if not own.unlabelled:
+        raise NerError("--unlabelled is required.")
+    if not 0 <= own.gold_share < 1:
+        raise NerError(f"gold_share must be at least 0 and below 1, not {own.gold_share}.")
+    teacher = Teacher(teacher_name, load, own.confidence)
+    student = NeuralRun(Run.take(settings), settings)
+    folder = Path(student.args.output_dir, _LABELS_FOLDER)
+    reading = ReadOptions(**{key: student.reading.get(key) for key in ("encoding", "text_column")})
+    with student.args.main_process_first(desc="labelling the text"):
+        gold = student.read_data() if student.run.train or student.run.validation or student.run.test else {}
+        texts = chain.from_iterable(read_texts(source, reading, prefer=["train"]) for source in own.unlabelled)
+        labelled = teacher.label(new_texts(texts, gold), folder)
+        if own.keep_labels and student.args.should_save:
+            with atomic_path(Path(own.keep_labels)) as draft:
+                shutil.copyfile(labelled, draft)
+        data = mix(labelled, gold, own.gold_share, student.run.validation_share)
+    student.train(data)
+    if student.args.should_save:
+        shutil.rmtree(folder)

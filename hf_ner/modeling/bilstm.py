@@ -1,0 +1,106 @@
+"""A small encoder that needs no pretraining: a BiLSTM over words, their spelling and, in Chinese, pairs of them."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedConfig, PreTrainedModel
+from transformers import initialization as init
+from transformers.modeling_outputs import BaseModelOutput
+
+PADDING_ID, UNKNOWN_ID = 0, 1
+
+
+class BiLstmConfig(PreTrainedConfig):
+    """Ids under `num_words` are words. `hidden_size` is that of both directions together."""
+
+    model_type = "hf-ner-bilstm"
+
+    vocab_size: int = 2
+    num_words: int = 2
+    embedding_size: int = 100
+    spelling_size: int = 64
+    hidden_size: int = 256
+    num_hidden_layers: int = 1
+    dropout: float = 0.5
+
+
+class BiLstmModel(PreTrainedModel):
+    """Reads what `SpellingSplitter` makes: each word's own id, then its shape or bigram, then its characters.
+
+    Every position of the output holds the vector of the word that it belongs to.
+    """
+
+    config_class = BiLstmConfig
+    _supports_sdpa = True  # It has no attention, so any that the model around it asks for will do.
+
+    def __init__(self, config: BiLstmConfig) -> None:
+        super().__init__(config)
+        self.embeddings = nn.Embedding(config.vocab_size, config.embedding_size)
+        self.spelling = nn.Linear(3 * config.embedding_size, config.spelling_size)
+        sizes = [2 * config.embedding_size + config.spelling_size, *[config.hidden_size] * config.num_hidden_layers]
+        self.layers = nn.ModuleList(BothWays(size, config.hidden_size // 2) for size in sizes[:-1])
+        self.dropout = nn.Dropout(config.dropout)
+        # How often training reads each word as unknown: rare words often, which teaches what to do with new ones.
+        self.forgetting: Tensor
+        self.register_buffer("forgetting", torch.zeros(config.num_words))
+        self.post_init()
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor, **unused: Any) -> BaseModelOutput:
+        is_real = attention_mask.bool()
+        is_word = is_real & (input_ids < self.config.num_words)  # (rows, length)
+        lengths = is_word.sum(1)
+        mask = torch.arange(int(lengths.max()), device=lengths.device) < lengths[:, None]  # (rows, words)
+        vectors = self._word_vectors(input_ids[is_real], is_word[is_real])
+        states = [vectors.new_zeros(*mask.shape, vectors.shape[1]).index_put((mask,), self.dropout(vectors))]
+        for depth, layer in enumerate(self.layers):
+            states.append(layer(self.dropout(states[-1]) if depth else states[-1], lengths))
+        owners = is_word.cumsum(1) - 1 + mask.shape[1] * torch.arange(len(mask), device=mask.device)[:, None]
+        spread = tuple(nn.functional.embedding(owners, state.flatten(0, 1)) for state in states[1:])
+        return BaseModelOutput(last_hidden_state=spread[-1], hidden_states=spread)
+
+    def get_input_embeddings(self) -> nn.Module:
+        return self.embeddings
+
+    def set_input_embeddings(self, embeddings: Any) -> None:
+        self.embeddings = embeddings
+
+    def _word_vectors(self, ids: Tensor, is_word: Tensor) -> Tensor:
+        """(words, size), from the ids (pieces,) of all rows end to end."""
+        is_hint = is_word.roll(1)
+        words = ids[is_word]
+        if self.training:
+            words = words.masked_fill(torch.rand(len(words), device=ids.device) < self.forgetting[words], UNKNOWN_ID)
+        is_character = ~(is_word | is_hint)
+        # Beyond a word's first and last character stands the padding, so the convolution sees where it is cut.
+        line = nn.functional.pad(ids.masked_fill(~is_character, PADDING_ID), (1, 1), value=PADDING_ID)
+        trigrams = line.unfold(0, 3, 1)[is_character]  # (characters, 3)
+        looked_up = self.embeddings(torch.cat([words, ids[is_hint], trigrams.flatten()]))
+        own, hints, characters = looked_up.split([len(words), len(words), trigrams.numel()])
+        found = self.spelling(characters.view(len(trigrams), self.spelling.in_features)).to(own.dtype)
+        owners = (is_word.cumsum(0) - 1)[is_character, None].expand_as(found)
+        spelling = found.new_zeros(len(words), found.shape[1]).scatter_reduce(0, owners, found, "amax")
+        return torch.cat([own, hints, spelling], dim=1)
+
+    def _init_weights(self, module: nn.Module) -> None:
+        if isinstance(module, nn.Embedding):
+            init.normal_(module.weight, std=self.config.embedding_size**-0.5)
+        elif isinstance(module, nn.Linear | nn.LSTM):
+            for weight in module.parameters():
+                (init.xavier_uniform_ if weight.ndim > 1 else init.zeros_)(weight)
+
+
+class BothWays(nn.Module):
+    """Each row is reversed within its own length, so padding is read last. Packed sequences are far slower on CPUs."""
+
+    def __init__(self, input_size: int, size: int) -> None:
+        super().__init__()
+        self.rightward = nn.LSTM(input_size, size, batch_first=True)
+        self.leftward = nn.LSTM(input_size, size, batch_first=True)
+
+    def forward(self, words: Tensor, lengths: Tensor) -> Tensor:
+        rows, width = words.shape[:2]
+        places = torch.arange(rows * width, device=words.device).view(rows, width)
+        mirrored = places[:, :1] + (lengths[:, None] - 1 - places[:1]) % width
+        leftward = self.leftward(nn.functional.embedding(mirrored, words.flatten(0, 1)))[0]
+        return torch.cat([self.rightward(words)[0], nn.functional.embedding(mirrored, leftward.flatten(0, 1))], dim=-1)

@@ -1,0 +1,21 @@
+"""The setting of the heads that keep only the spans above some score."""
+
+from collections.abc import Iterable
+from typing import ClassVar
+
+from .configuration import NerConfig, option
+from .spans import Span
+
+
+class ThresholdedConfig(NerConfig):
+    thresholded: ClassVar = True
+
+    threshold: float | None = option(
+        None, "Keep the spans that score at least this. By default, tuned on validation data.", within=(0, 1)
+    )
+
+    def threshold_or(self, untuned: float) -> float:
+        return next(value for value in (self.threshold, self.tuned_threshold, untuned) if value is not None)
+
+    def sure_spans(self, spans: Iterable[Span], threshold: float) -> Iterable[Span]:
+        return (span for span in spans if span.score >= threshold)

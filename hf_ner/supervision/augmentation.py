@@ -1,0 +1,129 @@
+"""More examples from few: other mentions of the same type, and other letter case."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+import numpy as np
+from datasets import Dataset
+
+from hf_ner.data.dataset import as_ner_dataset
+from hf_ner.data.example import Entity, Example
+from hf_ner.modeling.errors import NerError
+from hf_ner.modeling.words import split_words
+from hf_ner.training.survey import examples_of
+
+_CASES: tuple[Callable[[str], str], ...] = (str.lower, str.upper, str.title)
+
+
+class Augmenter:
+    """Changes a training example anew in each epoch.
+
+    ```python
+    NerTrainer(model, args, train_dataset=data["train"], augment=Augmenter(data["train"], replace_mentions=0.5))
+    ```
+
+    Args:
+        dataset: The training data, whose mentions stand in for one another.
+        replace_mentions: The chance that a mention gives way to another of its type.
+        vary_case: The chance that a whole text is put in lower, upper or title case.
+        names: Further mentions, as pairs of name and type.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        replace_mentions: float = 0.0,
+        vary_case: float = 0.0,
+        names: Iterable[tuple[str, str]] = (),
+    ) -> None:
+        for name, chance in (("replace_mentions", replace_mentions), ("vary_case", vary_case)):
+            if not 0 <= chance <= 1:
+                raise NerError(f"{name} is a probability, so it must be between 0 and 1, not {chance}.")
+        self.replace_mentions = replace_mentions
+        self.vary_case = vary_case
+        mentions: dict[str, dict[str, Example]] = defaultdict(dict)
+        for example in examples_of(as_ner_dataset(dataset).with_format(None)) if replace_mentions else ():
+            for entity in _replaceable(example):
+                mention = example.slice(entity.start, entity.end)
+                mentions[entity.label].setdefault(mention.text, mention)
+        self.mentions = {label: list(found.values()) for label, found in mentions.items()}
+        self.names: dict[str, list[str]] = defaultdict(list)
+        for name, label in names:
+            self.names[label].append(name)
+        if self.names and not replace_mentions:
+            raise NerError("A dictionary of mentions is used only with replace_mentions above 0, such as 0.5.")
+        if self.names and self.names.keys().isdisjoint(self.mentions):
+            raise NerError(f"The dictionary has none of the training data's types: {', '.join(sorted(self.mentions))}.")
+
+    def __repr__(self) -> str:
+        digest = hashlib.sha256(ascii(sorted(self.names.items())).encode()).hexdigest()
+        return f"Augmenter({self.replace_mentions}, {self.vary_case}, names {digest})"
+
+    def __call__(self, example: Example, random: np.random.Generator) -> Example:
+        # From the right, so that the offsets of those still to come stay true. A new mention is not changed again.
+        untouched = len(example.text)
+        for entity in sorted(_replaceable(example), key=lambda entity: (-entity.end, entity.start)):
+            if entity.end <= untouched and entity.label in self.mentions and random.random() < self.replace_mentions:
+                example, untouched = _replaced(example, entity, self._draw(entity.label, random)), entity.start
+        if random.random() < self.vary_case:
+            changed = _CASES[random.integers(len(_CASES))](example.text)
+            # A letter such as ß becomes two, which would move every offset.
+            example = replace(example, text=changed) if len(changed) == len(example.text) else example
+        return example
+
+    def _draw(self, label: str, random: np.random.Generator) -> Example:
+        """A dictionary gives half of the mentions of its types, however long it is."""
+        if (names := self.names.get(label)) and random.random() < 0.5:
+            name = names[random.integers(len(names))]
+            return Example(name, (Entity(0, len(name), label),))
+        return self.mentions[label][random.integers(len(self.mentions[label]))]
+
+
+def _replaceable(example: Example) -> list[Entity]:
+    """The entities that cross no other and share their span with none."""
+    ordered = sorted(example.entities, key=lambda entity: (entity.start, -entity.end))
+    unfit: set[Entity] = set()
+    around: list[Entity] = []
+    for entity in ordered:
+        around = [other for other in around if other.end > entity.start]
+        for other in around:
+            if other.end < entity.end or (other.start, other.end) == (entity.start, entity.end):
+                unfit |= {entity, other}
+        around.append(entity)
+    return [entity for entity in ordered if entity not in unfit]
+
+
+def _replaced(example: Example, old: Entity, new: Example) -> Example:
+    """`example` with `new` in the place of `old`. Entities inside `old` go with it, and those round it stretch."""
+    growth = len(new.text) - (old.end - old.start)
+
+    def is_inside(start: int, end: int) -> bool:
+        return old.start <= start and end <= old.end
+
+    def moved(start: int, end: int) -> tuple[int, int]:
+        return (
+            min(start, old.start) if start < old.end else start + growth,
+            max(end, old.end) + growth if end > old.start else end,
+        )
+
+    def spliced(ranges: Iterable[tuple[int, int]], added: Iterable[tuple[int, int]]) -> tuple[tuple[int, int], ...]:
+        kept = [moved(start, end) for start, end in ranges if not is_inside(start, end)]
+        return tuple(sorted([*kept, *((old.start + start, old.start + end) for start, end in added)]))
+
+    entities = [Entity(*moved(e.start, e.end), e.label) for e in example.entities if not is_inside(e.start, e.end)]
+    entities += [Entity(old.start + e.start, old.start + e.end, e.label) for e in new.entities]
+    words_around = [
+        part
+        for start, end in example.words
+        for part in ((start, min(end, old.start)), (max(start, old.end), end))
+        if part[0] < part[1]
+    ]
+    return replace(
+        example,
+        text=example.text[: old.start] + new.text + example.text[old.end :],
+        entities=tuple(sorted(entities, key=lambda entity: (entity.start, -entity.end, entity.label))),
+        words=spliced(words_around, new.words or split_words(new.text)) if example.words else (),
+        unknown=spliced(example.unknown, new.unknown),
+    )

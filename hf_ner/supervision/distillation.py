@@ -1,0 +1,114 @@
+"""Raw text, labelled by a teacher and mixed with gold data, for a student to train on."""
+
+import hashlib
+import json
+import logging
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from datasets import Dataset, DatasetDict, concatenate_datasets
+from tqdm.auto import tqdm
+
+from hf_ner.data.dataset import entity_labels, load_ner_dataset
+from hf_ner.data.example import Example
+from hf_ner.data.writing import to_record
+from hf_ner.modeling.errors import NerError
+from hf_ner.training.pseudo_labels import pseudo_label
+
+logger = logging.getLogger(__name__)
+
+# Gold examples that came round more often than this in an epoch would only be learned by heart.
+_MAX_REPEATS = 20
+
+
+@dataclass(frozen=True)
+class Teacher:
+    """A model's folder or Hub name. `load` opens it, which a run that has all its labels never asks for."""
+
+    name: str
+    load: Callable[[str], Any]
+    confidence: float
+
+    def __post_init__(self) -> None:
+        if not 0.5 <= self.confidence < 1:
+            raise NerError(f"confidence must be at least 0.5 and below 1, not {self.confidence}.")
+
+    def label(self, texts: Iterable[Example], folder: Path) -> Path:
+        """Streams the labelled `texts` to a file in `folder`, going on from where an earlier call was cut short."""
+        folder.mkdir(parents=True, exist_ok=True)
+        path = folder / f"{self._fingerprint()}.jsonl"
+        done, left = _keep_done(path, iter(texts))
+        if (first := next(left, None)) is not None:
+            if done:
+                logger.info("Going on after the %d texts that the teacher has labelled already.", done)
+            labelled = pseudo_label(self.load(self.name), chain([first], left), self.confidence)
+            with path.open("a", encoding="utf-8", newline="\n") as file:
+                for example in tqdm(labelled, "Labelling", initial=done, unit=" texts", mininterval=5):
+                    file.write(json.dumps(to_record(example)) + "\n")
+        elif not done:
+            raise NerError("The unlabelled data has no text that the labelled data does not have already.")
+        return path
+
+    def _fingerprint(self) -> str:
+        files = sorted(file for file in Path(self.name).glob("*") if file.is_file())
+        marks = [self.name, self.confidence, [(f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in files]]
+        return hashlib.sha256(json.dumps(marks).encode()).hexdigest()[:16]
+
+
+def new_texts(examples: Iterable[Example], gold: Mapping[str, Dataset]) -> Iterator[Example]:
+    """`examples` with no labels, less those in any gold split: training on test sentences would flatter the student."""
+    known = {_key(text) for split in gold.values() for text in split["text"]}
+    for example in examples:
+        if example.text.strip() and _key(example.text) not in known:
+            yield Example(example.text, words=example.words, document_id=example.document_id)
+
+
+def mix(labelled: Path, gold: Mapping[str, Dataset], gold_share: float, validation_share: float) -> DatasetDict:
+    """The splits for the student. Gold training examples are repeated until they make up `gold_share`."""
+    taught = load_ner_dataset(labelled, validation_share=0 if "validation" in gold else validation_share)
+    data = DatasetDict({**taught, **gold})
+    if "train" in gold:
+        own_types = entity_labels(gold["train"])
+        if extra := sorted(set(entity_labels(taught["train"])) - set(own_types)):
+            logger.warning(
+                "The teacher finds %s, which the labelled data has none of. The student learns these too, and the "
+                "labelled data is taken to say nothing of them.",
+                ", ".join(extra),
+            )
+            data.update({name: _complete_only_for(split, own_types) for name, split in gold.items()})
+        wanted = gold_share / (1 - gold_share) * len(taught["train"])
+        repeats = min(max(1, round(wanted / len(gold["train"]))), _MAX_REPEATS)
+        data["train"] = concatenate_datasets([taught["train"], *[data["train"]] * repeats])
+    return data
+
+
+def _keep_done(path: Path, texts: Iterator[Example]) -> tuple[int, Iterator[Example]]:
+    """Cuts the file back to its whole lines that match `texts`. Returns their number, and the texts after them."""
+    path.touch()
+    done = size = 0
+    with path.open("rb") as file:
+        for line, example in zip(file, texts, strict=False):
+            if not line.endswith(b"\n") or json.loads(line)["text"] != example.text:
+                texts = chain([example], texts)
+                break
+            done, size = done + 1, size + len(line)
+    os.truncate(path, size)
+    return done, texts
+
+
+def _complete_only_for(split: Dataset, types: list[str]) -> Dataset:
+    types = sorted({*types, *entity_labels(split)})
+    return split.map(
+        lambda row: {"complete_for": types if row["complete_for"] is None else row["complete_for"]},
+        features=split.features,
+        keep_in_memory=True,
+    )
+
+
+def _key(text: str) -> int:
+    """A column file and raw text space the same sentence differently."""
+    return hash("".join(text.split()))

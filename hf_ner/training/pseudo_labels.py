@@ -1,0 +1,78 @@
+"""Labels that a model writes: what it is sure of, with the rest marked as unknown."""
+
+import logging
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
+from itertools import tee
+from typing import Any
+
+from datasets import Dataset
+
+from hf_ner.data.example import Entity, Example
+from hf_ner.modeling.pipeline import NerPipeline
+from hf_ner.training.survey import Contents, examples_in
+from hf_ner.training.validation import as_input
+
+logger = logging.getLogger(__name__)
+
+DEFAULT_CONFIDENCE = 0.8
+
+
+def pseudo_label(
+    ner: Any, examples: Iterable[Example], confidence: float = DEFAULT_CONFIDENCE, types: Collection[str] | None = None
+) -> Iterator[Example]:
+    """Each example, completed for `types` (by default all) by the pipeline `ner`. Its own labels stay, and win.
+
+    A place is unknown unless the model has `confidence` either in an entity there, or in there being none.
+    """
+    types = set(ner.model.config.labels if types is None else types)
+    examples, inputs = tee(examples)
+    for example, found in zip(examples, ner(map(as_input, inputs), near_misses=1 - confidence), strict=True):
+        taken = {place for entity in example.entities for place in range(entity.start, entity.end)}
+        entities, unknown = list(example.entities), list(example.unknown)
+        for entity in map(Entity.from_prediction, found):
+            if entity.label is not None and entity.label not in types:
+                continue
+            if entity.label and (entity.score or 0) >= confidence and taken.isdisjoint(range(entity.start, entity.end)):
+                entities.append(replace(entity, score=None))
+            else:
+                unknown.append((entity.start, entity.end))
+        yield replace(
+            example,
+            entities=tuple(sorted(entities, key=lambda entity: (entity.start, -entity.end, entity.label))),
+            complete_for=tuple(sorted(types.union(example.complete_for or ()))),
+            unknown=tuple(sorted(set(unknown))),
+        )
+
+
+def with_learned_types(model: Any, dataset: Dataset, contents: Contents) -> Dataset:
+    """`dataset`, with the model's own labels for the types that it has learned and that some texts say nothing of.
+
+    Left unknown, those types would get no gradient, and fade as the encoder changes.
+    """
+    unlabelled = {
+        kind: types
+        for kind, counts in contents.counts.items()
+        if kind is not None and (types := sorted(set(model.learned_labels) - set(kind) - counts.keys()))
+    }
+    if not unlabelled:
+        return dataset
+    names = ", ".join(sorted({name for types in unlabelled.values() for name in types}))
+    logger.info("The model labels %s itself where the data does not, so as not to forget them.", names)
+    ner = NerPipeline(model, device=model.device)
+
+    def complete(batch: dict[str, list[Any]]) -> dict[str, list[Any]]:
+        examples = list(examples_in(batch))
+        for kind, types in unlabelled.items():
+            places = [place for place, example in enumerate(examples_in(batch)) if example.complete_for == kind]
+            labelled = pseudo_label(ner, [examples[place] for place in places], types=types)
+            for place, example in zip(places, labelled, strict=True):
+                examples[place] = example
+        rows = [example.to_row() for example in examples]
+        return {column: [row[column] for row in rows] for column in rows[0]}
+
+    completed = dataset.map(
+        complete, batched=True, features=dataset.features, keep_in_memory=True, new_fingerprint="completed"
+    )
+    model.train()
+    return completed

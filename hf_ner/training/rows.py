@@ -1,0 +1,154 @@
+"""Labelled texts as the rows that a model trains on: about a window of subwords each, with spans in words."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+from datasets import Features, List, Value
+
+from hf_ner.data.example import Example
+from hf_ner.modeling.documents import overlapping
+from hf_ner.modeling.errors import NerError
+from hf_ner.modeling.spans import Range, keep_compatible, outer_first
+from hf_ner.modeling.subwords import EncodedText, SubwordSplitter, join_texts
+from hf_ner.modeling.windows import Windowing
+from hf_ner.modeling.words import cut_words, split_words
+
+WordSpan = tuple[int, int, int]
+
+# The kind of gap in which nothing is known. The other kinds are numbered from 0.
+UNKNOWN = -1
+# How many of a passage's entities were left out or fit no word boundary. They are counted on its first row.
+COUNTS = ("flattened", "too_wide", "inside_words")
+# A row is trained on its words `start` to `end`, which are one text or several. Any other words are context.
+FEATURES = Features(
+    pieces=List(Value("int32")),
+    bounds=List(Value("int32")),
+    start=Value("int32"),
+    end=Value("int32"),
+    length=Value("int32"),
+    text_lengths=List(Value("int32")),
+    spans=List(Value("int32")),  # text, start, end and label of each entity
+    gaps=List(Value("int32")),  # text, start, end and kind of each range where labels may be missing
+    sources=List(Value("int32")),  # example, first character and last character of each text
+    **dict.fromkeys(COUNTS, Value("int32")),
+)
+
+
+class Part(NamedTuple):
+    """An example, or some of one, in words."""
+
+    text: EncodedText
+    spans: list[WordSpan]
+    gaps: list[WordSpan]
+    source: tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class RowMaker:
+    subwords: SubwordSplitter
+    windowing: Windowing
+    word_rule: str
+    label_ids: dict[str, int]
+    flatten: str | None
+    max_width: int | None
+    gap_kinds: Mapping[Any, int]  # by `Example.complete_for`
+
+    def __call__(self, passage: Iterable[tuple[int, Example]]) -> Iterator[dict[str, Any]]:
+        """The rows of some numbered examples, which are each other's context."""
+        counts = Counter[str]()
+        parts = [part for number, example in passage for part in self.parts(number, example, counts)]
+        if not parts:
+            return
+        whole = join_texts([part.text for part in parts])
+        places = [0, *accumulate(part.text.num_words for part in parts)]
+        bounds, context = whole.bounds, self.windowing.context
+        for first, last in pairwise(self._groups(bounds[places])):
+            start, end = places[first], places[last]
+            before = whole.words(int(bounds.searchsorted(bounds[start] - context)), start)
+            after = whole.words(end, int(bounds.searchsorted(bounds[end] + context, "right")) - 1)
+            yield make_row(before, parts[first:last], after) | {name: counts.pop(name, 0) for name in COUNTS}
+
+    def parts(self, number: int, example: Example, counts: Counter[str]) -> Iterator[Part]:
+        """`example`, cut into parts of about a window if it is longer, but never through an entity."""
+        by_rule = split_words(example.text, self.word_rule)
+        words = cut_words(by_rule, (edge for entity in example.entities for edge in (entity.start, entity.end)))
+        new_cuts = {start for start, _ in words} - {start for start, _ in by_rule}
+        counts["inside_words"] += sum(entity.start in new_cuts or entity.end in new_cuts for entity in example.entities)
+        spans = self._spans(example, words, counts)
+        is_unknown = np.zeros(len(words), bool)
+        for characters in example.unknown:
+            is_unknown[slice(*overlapping(words, *characters))] = True
+        kind = self.gap_kinds.get(example.complete_for)
+        encoded = self.subwords(example.text, words, example.words)
+        for start, end in pairwise(self._cuts(encoded, spans)):
+            own = spans[bisect_left(spans, start, key=itemgetter(0)) : bisect_left(spans, end, key=itemgetter(0))]
+            gaps = [] if kind is None else [(0, end - start, kind)]
+            if example.unknown:
+                edges = np.flatnonzero(np.diff(is_unknown[start:end], prepend=False, append=False)).tolist()
+                gaps += [(left, right, UNKNOWN) for left, right in zip(edges[::2], edges[1::2], strict=True)]
+            shifted = [(left - start, right - start, label) for left, right, label in own]
+            yield Part(encoded.words(start, end), shifted, gaps, (number, words[start][0], words[end - 1][1]))
+
+    def _spans(self, example: Example, words: Sequence[Range], counts: Counter[str]) -> list[WordSpan]:
+        spans = {(*overlapping(words, e.start, e.end), self.label_ids[e.label]) for e in example.entities}
+        if any(start >= end for start, end, _ in spans):
+            beginning = example.text[:40]
+            raise NerError(f"An entity has nothing but white space in it, in the text that begins {beginning!r}.")
+        flat = self._flattened(sorted(spans, key=outer_first))
+        kept = [span for span in flat if span[1] - span[0] <= (self.max_width or len(words))]
+        counts.update(flattened=len(spans) - len(flat), too_wide=len(flat) - len(kept))
+        return kept
+
+    def _flattened(self, spans: list[WordSpan]) -> list[WordSpan]:
+        if self.flatten is None:
+            return spans
+        preferred = sorted(spans, key=lambda span: span[1] - span[0], reverse=self.flatten == "outer")
+        kept = keep_compatible((span[:2] for span in preferred), "flat")
+        return sorted((preferred[index] for index in kept), key=outer_first)
+
+    def _cuts(self, text: EncodedText, spans: Sequence[WordSpan]) -> list[int]:
+        if len(text.pieces) <= self.windowing.capacity:
+            return [0, text.num_words] if text.num_words else []
+        is_free = np.ones(text.num_words + 1, bool)
+        for start, end, _ in spans:
+            is_free[start + 1 : end] = False
+        free = np.flatnonzero(is_free)
+        return free[self._groups(text.bounds[free])].tolist()
+
+    def _groups(self, places: np.ndarray) -> list[int]:
+        """Indices into `places`, from the first to the last, that are as near to a window's core apart as can be."""
+        chosen = [0]
+        while chosen[-1] < len(places) - 1:
+            furthest = int(places.searchsorted(places[chosen[-1]] + self.windowing.core, "right")) - 1
+            chosen.append(max(chosen[-1] + 1, furthest))
+        return chosen
+
+
+def make_row(before: EncodedText, parts: Sequence[Part], after: EncodedText) -> dict[str, Any]:
+    whole = join_texts([before, *(part.text for part in parts), after])
+    return {
+        "pieces": whole.pieces,
+        "bounds": whole.bounds,
+        "start": before.num_words,
+        "end": whole.num_words - after.num_words,
+        "length": len(whole.pieces),
+        "text_lengths": [part.text.num_words for part in parts],
+        "spans": [number for text, part in enumerate(parts) for span in part.spans for number in (text, *span)],
+        "gaps": [number for text, part in enumerate(parts) for gap in part.gaps for number in (text, *gap)],
+        "sources": [number for part in parts for number in part.source],
+    }
+
+
+def text_of_row(row: Mapping[str, Any]) -> EncodedText:
+    return EncodedText(np.asarray(row["pieces"]), np.asarray(row["bounds"]))
+
+
+def records(numbers: Sequence[int], size: int) -> list[tuple[int, ...]]:
+    """A row's flat list of numbers as tuples."""
+    return list(zip(*(numbers[first::size] for first in range(size)), strict=True))

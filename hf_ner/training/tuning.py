@@ -1,0 +1,55 @@
+"""What is fitted on validation data once the weights are final: a head's threshold, and its calibration."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from scipy.optimize import minimize
+
+from hf_ner.data.example import Entity, Example
+from hf_ner.evaluation.scores import Tally
+from hf_ner.modeling.calibration import Calibration, log_odds
+from hf_ner.modeling.spans import Span
+
+THRESHOLDS = [step / 20 for step in range(2, 19)]
+_LEAST_SLOPE = 0.05
+
+
+def tally_by_threshold(config: Any, pairs: Iterable[tuple[Example, list[Entity]]]) -> list[Tally]:
+    """A tally for each of `THRESHOLDS`, from predictions made at the lowest."""
+    totals = [Tally() for _ in THRESHOLDS]
+    for example, found in pairs:
+        spans = [Span(entity.start, entity.end, place, entity.score or 0) for place, entity in enumerate(found)]
+        for threshold, total in zip(THRESHOLDS, totals, strict=True):
+            kept = [found[span.label] for span in config.sure_spans(spans, threshold)]
+            total.add(_complete(example, example.entities), _complete(example, kept))
+    return totals
+
+
+def best_threshold(scores: Sequence[float]) -> float:
+    """Each threshold is judged with its neighbours, as one alone is noisy. A tie goes to the one nearest a half."""
+    smooth = np.convolve(np.pad(scores, 1, "edge"), [1, 2, 1], "valid")
+    return max(zip(THRESHOLDS, smooth, strict=True), key=lambda pair: (round(pair[1], 9), -abs(pair[0] - 0.5)))[0]
+
+
+def outcomes(example: Example, found: Iterable[Entity]) -> list[tuple[float, bool]]:
+    """Each entity's score, and whether it is right."""
+    gold = set(example.entities)
+    return [(entity.score or 0, entity in gold) for entity in _complete(example, found)]
+
+
+def fit_calibration(results: Sequence[tuple[float, bool]]) -> Calibration:
+    """Logistic regression on the log-odds. A unit Gaussian prior on no change keeps a few results from ruling."""
+    odds = np.array([log_odds(score) for score, _ in results])
+    signs = np.array([1 if is_right else -1 for _, is_right in results])
+    unchanged = np.array(Calibration())
+
+    def loss(line: np.ndarray) -> float:
+        return np.logaddexp(0, -signs * (line[0] * odds + line[1])).sum() + ((line - unchanged) ** 2).sum() / 2
+
+    return Calibration(*minimize(loss, unchanged, bounds=[(_LEAST_SLOPE, None), (None, None)]).x.tolist())
+
+
+def _complete(example: Example, entities: Iterable[Entity]) -> list[Entity]:
+    """Where labels may be missing only right answers can be told, and counting those would flatter the model."""
+    return [entity for entity in entities if not example.may_lack(entity)]

@@ -1,0 +1,104 @@
+import json
+from pathlib import Path
+
+import pytest
+import torch
+
+import hf_ner
+from hf_ner.data.example import Entity, Example
+from hf_ner.supervision.distillation import Teacher, mix
+from hf_ner.training.pseudo_labels import pseudo_label
+from tests import tiny
+from tests.tiny import example, triples
+
+TEXTS = [example(marked)["text"] for marked in tiny.sentences("crf")]
+
+
+@pytest.fixture(autouse=True)
+def raw(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("raw.txt").write_text("\n".join(TEXTS) + "\n\n", encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("logits", "entities", "unknown"),
+    [
+        ([0, 5], (Entity(0, 4, "LOC"),), ()),
+        ([0, 0.5], (), ((0, 4),)),
+        ([0.5, 0], (), ((0, 4),)),
+        ([5, 0], (), ()),
+    ],
+)
+def test_what_the_teacher_doubts_either_way_is_unknown(encoder, logits, entities, unknown):
+    model = hf_ner.BertCrfForTokenClassification.from_encoder_pretrained(encoder, labels=["LOC"])
+    model.head.classifier.weight.data.zero_()
+    model.head.classifier.bias.data = torch.tensor([*logits, 0.0])
+    (labelled,) = pseudo_label(hf_ner.NerPipeline(model), [Example("Oslo")])
+    assert (labelled.entities, labelled.unknown, labelled.complete_for) == (entities, unknown, ("LOC",))
+
+
+@pytest.mark.parametrize("head", tiny.HEADS)
+def test_any_head_can_teach_and_given_labels_win(head, trained):
+    given = Example("Oslo and Lima", (Entity(0, 4, "PER"),))
+    (labelled,) = pseudo_label(hf_ner.load(trained(head)), [given], confidence=0.55)
+    assert labelled.entities == (Entity(0, 4, "PER"), Entity(9, 13, "LOC"))
+
+
+def test_a_student_learns_from_raw_text_alone(cli, trained):
+    flags = ["--model", "bilstm-crf", "--hidden_size", 32, "--dropout", 0.1, "--max_steps", 60, "--save_strategy", "no"]
+    status, _, errors = cli("distill", trained(), "--unlabelled", "raw.txt", "--output_dir", "student", *flags)
+    assert status == 0, errors
+    assert triples(hf_ner.load("student")("Oslo and Lima")) == [(0, 4, "LOC"), (9, 13, "LOC")]
+    assert not [path for path in Path("student").rglob("*") if path.is_dir() or path.suffix == ".jsonl"]
+
+
+def test_gold_texts_are_not_labelled_again(cli, trained, encoder):
+    tiny.dataset("We met in [Oslo|LOC]").to_json("train.jsonl")
+    tiny.dataset("[Oslo|LOC]  and [Lima|LOC]").to_json("test.jsonl")
+    flags = ["--encoder", encoder, "--train", "train.jsonl", "--test", "test.jsonl", "--max_steps", 1]
+    flags += ["--unlabelled", "raw.txt", "--output_dir", "student", "--keep_labels", "labels.jsonl"]
+    status, output, errors = cli("distill", trained(), *flags)
+    assert (status, "test split" in output, "The teacher finds DATE, ORG, PER" in errors) == (0, True, True)
+    assert [json.loads(line)["text"] for line in Path("labels.jsonl").read_text().splitlines()] == TEXTS[2:]
+
+
+def test_gold_data_is_repeated_up_to_its_share(trained):
+    labelled = Teacher(trained(), hf_ner.load, 0.8).label(map(Example, TEXTS * 4), Path("labels"))
+    tiny.dataset("[Ada|PER] [x|ORG] [x|DATE] [x|LOC]", "Ada").to_json("gold.jsonl")
+    gold = hf_ner.load_ner_dataset(train="gold.jsonl", validation="gold.jsonl")
+    assert list(mix(labelled, gold, 0.25, 0.1)["train"]["text"]).count("Ada") == 6
+
+
+def test_labelling_resumes(trained):
+    asked = []
+
+    def load(name):
+        ner = hf_ner.load(name)
+        preprocess = ner.preprocess
+        ner.preprocess = lambda item: asked.append(item.text) or preprocess(item)
+        return ner
+
+    teacher = Teacher(trained(), load, 0.8)
+    path = teacher.label(map(Example, TEXTS), Path("labels"))
+    whole = path.read_bytes()
+    path.write_bytes(whole[: len(b"".join(whole.splitlines(keepends=True)[:3])) + 9])
+    for texts, expected in ((TEXTS, TEXTS[3:]), (TEXTS, []), ([*TEXTS[:5], "Oslo"], ["Oslo"]), (TEXTS, TEXTS[5:])):
+        asked.clear()
+        teacher.label(map(Example, texts), Path("labels"))
+        assert asked == expected
+    assert path.read_bytes() == whole
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ([], "--unlabelled is required"),
+        (["--unlabelled", "absent.txt"], "absent.txt"),
+        (["--unlabelled", "raw.txt", "--confidence", 80], "confidence"),
+        (["--unlabelled", "raw.txt", "--gold_share", 1], "gold_share"),
+        (["--unlabelled", "raw.txt", "--model", "hmm"], "bilstm-crf"),
+    ],
+)
+def test_mistakes(cli, trained, flags, message):
+    status, _, errors = cli("distill", trained(), "--output_dir", "student", *flags)
+    assert (status, message in errors) == (2, True), errors

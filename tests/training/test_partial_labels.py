@@ -1,0 +1,128 @@
+import itertools
+import logging
+import math
+
+import pytest
+import torch
+from datasets import Dataset
+
+import hf_ner
+from hf_ner import NerError
+from hf_ner.modeling.head import Targets
+from hf_ner.modeling.models import MODELS
+from tests import tiny
+from tests.tiny import example, triples
+
+WORDS = 4
+
+
+def random_head(head, encoder, **options):
+    model = MODELS[head].from_encoder_pretrained(encoder, labels=["A", "B"], **options).double()
+    torch.manual_seed(0)
+    for weight in model.head.parameters():
+        weight.data = 0.3 * torch.randn_like(weight)
+    return model.head, model.head(torch.randn(1, WORDS, 32))
+
+
+def loss(head, features, spans, missing=None):
+    spans = torch.tensor([(0, *span) for span in sorted(spans, key=lambda s: (s[0], -s[1], s[2]))], dtype=torch.long)
+    return head.loss(features, torch.ones(1, WORDS, dtype=torch.bool), Targets(spans.view(-1, 4), 1.0, missing))
+
+
+def flat_labellings(start=0):
+    if start == WORDS:
+        yield []
+        return
+    yield from flat_labellings(start + 1)
+    for end, label in itertools.product(range(start + 1, WORDS + 1), range(2)):
+        yield from ([(start, end, label), *rest] for rest in flat_labellings(end))
+
+
+def chances():
+    """Of a label being missing: nothing is known of the last two words, and elsewhere only A can be missing."""
+    return torch.tensor([[[0.4, 0.0], [0.4, 0.0], [1.0, 1.0], [1.0, 1.0]]])
+
+
+@pytest.mark.parametrize("gold", [[], [(0, 1, 0)], [(1, 3, 1)]])
+@pytest.mark.parametrize(
+    ("head", "options"),
+    [("crf", {}), ("crf", {"tag_scheme": "BIOES"}), ("layered", {}), ("hierarchical", {"class_weights": "none"})],
+)
+def test_a_chain_sums_over_every_labelling_that_agrees(head, options, gold, encoder):
+    head, features = random_head(head, encoder, **options)
+    expected = sum(
+        math.exp(-loss(head, features, spans).item())
+        * math.prod(float(chances()[0, start:end, label].min()) for start, end, label in set(spans) - set(gold))
+        for spans in flat_labellings()
+        if set(gold) <= set(spans)
+    )
+    assert math.exp(-loss(head, features, gold, chances().log()).item()) == pytest.approx(expected, rel=1e-4)
+
+
+def test_the_span_head_sums_over_each_unlabelled_span(encoder):
+    head, features = random_head("span", encoder)
+    gold = [(0, 2, 1)]
+    complete = loss(head, features, gold).item()
+    expected = complete
+    for (start, end), label in itertools.product(itertools.combinations(range(WORDS + 1), 2), range(2)):
+        if (start, end, label) not in gold:
+            odds = math.exp(complete - loss(head, features, [*gold, (start, end, label)]).item())
+            expected -= math.log1p(odds * float(chances()[0, start:end, label].min()))
+    assert loss(head, features, gold, chances().log()).item() == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("head", tiny.HEADS)
+def test_complete_labels_cost_the_same_either_way_and_unknown_ones_nothing(head, encoder):
+    head, features = random_head(head, encoder)
+    nothing_missing = torch.full((1, WORDS, 2), -torch.inf)
+    complete = loss(head, features, [(1, 3, 1)], nothing_missing)
+    assert complete.item() == pytest.approx(loss(head, features, [(1, 3, 1)]).item(), rel=1e-4)
+    complete.backward()
+    assert all(weight.grad.isfinite().all() for weight in head.parameters() if weight.grad is not None)
+    assert loss(head, features, [], torch.zeros(1, WORDS, 2)).item() == pytest.approx(0, abs=1e-4)
+
+
+def marked(sentences, **marks):
+    return [example(sentence) | marks for sentence in sentences]
+
+
+@pytest.mark.parametrize("head", ["crf", "span"])
+def test_an_entity_that_is_mostly_left_unlabelled_is_still_learned(head, encoder, tmp_path):
+    sentences = ["We met in [Oslo|LOC]", *["We met in Oslo"] * 2, "Nothing here."]
+    found = {}
+    for partial in (False, True):
+        data = Dataset.from_list(marked(sentences, partial=partial))
+        run = tiny.trainer(head, encoder, tmp_path / str(partial), data, max_steps=70, save_strategy="no")
+        run.train()
+        found[partial] = [triples(entities) for entities in run.model.predict(["We met in Oslo", "Nothing here."])]
+    assert found == {False: [[], []], True: [[(10, 14, "LOC")], []]}
+
+
+def test_the_labelled_share_comes_from_the_rate_in_complete_text(encoder, tmp_path, caplog):
+    data = Dataset.from_list(marked(["We met in [Oslo|LOC]", *["We met in Oslo"] * 3], partial=True))
+    with caplog.at_level(logging.INFO, "hf_ner"):
+        tiny.trainer("crf", encoder, tmp_path, data, tiny.dataset(*["We met in [Lima|LOC]"] * 10))
+        tiny.trainer("crf", encoder, tmp_path, data)
+        tiny.trainer("crf", encoder, tmp_path, data, labelled_share=0.1)
+    assert [message.split(": ")[1] for message in caplog.messages if "shares" in message] == [
+        "LOC 25%.",
+        "LOC 50%.",
+        "LOC 10%.",
+    ]
+    with pytest.raises(NerError, match="labelled_share"):
+        tiny.trainer("crf", encoder, tmp_path, data, labelled_share=1)
+
+
+def test_corpora_with_different_types_merge(encoder, tmp_path):
+    rows = marked(["[Ada|PER] left Oslo"], complete_for=["PER"]) + marked(["Ada left [Oslo|LOC]"], complete_for=["LOC"])
+    run = tiny.trainer("crf", encoder, tmp_path, Dataset.from_list(rows), max_steps=50, save_strategy="no")
+    run.train()
+    assert triples(run.model.predict("Ada left Oslo")) == [(0, 3, "PER"), (9, 13, "LOC")]
+    assert run.evaluate(Dataset.from_list(rows))["eval_f1"] == 1
+
+
+@pytest.mark.parametrize("head", ["crf", "span"])
+def test_a_new_type_does_not_cost_the_old_ones(head, trained, tmp_path):
+    data = Dataset.from_list(marked(["We [met|ACT] in Oslo", "Oslo and Lima"], complete_for=["ACT"]))
+    tiny.trainer(head, trained(head), tmp_path, data, max_steps=80, save_strategy="no").train()
+    assert triples(hf_ner.load(tmp_path)("We met in Oslo")) == [(3, 6, "ACT"), (10, 14, "LOC")]
