@@ -5,12 +5,13 @@ import json
 import logging
 from pathlib import Path
 
-from hf_ner.cli.model_options import add_model_arguments, load_model
+from hf_ner.classic.sentences import predictions
+from hf_ner.cli.model_options import add_model_arguments, known_labels, load_model
 from hf_ner.cli.reading import add_read_arguments, read_options
 from hf_ner.cli.reporting import add_report_arguments, emit_report, training_examples
 from hf_ner.data.reading import read_examples
 from hf_ner.evaluation.report import build_report
-from hf_ner.training.validation import HISTORY_NAME, predictions
+from hf_ner.training.validation import HISTORY_NAME
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +29,8 @@ def run(args: argparse.Namespace) -> None:
     train = training_examples(args)
     ner = load_model(args)
     config = ner.model.config
-    if unknown := sorted({entity.label for example in examples for entity in example.entities} - set(config.labels)):
+    labels = {entity.label for example in examples for entity in example.entities}
+    if unknown := sorted(labels - set(known_labels(ner))):
         logger.warning("The model does not know these types, so they all count as missed: %s.", ", ".join(unknown))
     report = build_report(
         predictions(ner, examples),
@@ -39,4 +41,5 @@ def run(args: argparse.Namespace) -> None:
     history_file = Path(args.model, HISTORY_NAME)
     history = json.loads(history_file.read_text(encoding="utf-8")) if history_file.is_file() else None
     title = f"{Path(args.model).name} on {Path(args.data).name}"
-    emit_report(report, args, history=history, transitions=ner.model.head.transition_table(), title=title)
+    scorer = getattr(ner.model, "head", ner.model)  # A classic model has no head.
+    emit_report(report, args, history=history, transitions=scorer.transition_table(), title=title)

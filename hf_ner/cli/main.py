@@ -23,6 +23,8 @@ COMMANDS = {
     "push": "upload a model to the Hugging Face Hub",
     "annotate": "label raw text from dictionaries and patterns",
     "distill": "train a model on raw text that another model labels",
+    "features": "list the strongest features of a template CRF, an MEMM or an HMM",
+    "import-crfpp": "turn a CRF++ text model into a template CRF",
 }
 USER_ERROR, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
 
@@ -58,7 +60,7 @@ def _build_parser(chosen: str | None) -> argparse.ArgumentParser:
     for name, summary in COMMANDS.items():
         subparser = subparsers.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if name == chosen:
-            command = import_module(f"hf_ner.cli.{name}")
+            command = import_module(f"hf_ner.cli.{name.replace('-', '_')}")
             command.add_arguments(subparser)
             subparser.set_defaults(run=command.run)
     return parser

@@ -9,6 +9,7 @@ from contextlib import nullcontext
 from itertools import chain, islice, tee
 from typing import Any
 
+from hf_ner.classic.sentences import ColumnText
 from hf_ner.cli.model_options import add_model_arguments, load_model
 from hf_ner.cli.reading import add_read_arguments, read_options
 from hf_ner.data.atomic import atomic_write
@@ -17,11 +18,11 @@ from hf_ner.data.texts import read_texts
 from hf_ner.data.writing import to_record
 from hf_ner.evaluation.highlight import highlight
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.words import SplitText
 
 Tagged = tuple[Example, list[dict[str, Any]]]
 
 _TEXTS_PER_PROCESS = 500
+_MAX_NBEST = 1000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,6 +34,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--whole_files", action="store_true", help="each file is one text")
     parser.add_argument("--split", help="of data that has several; by default the test split")
     parser.add_argument("-o", "--output", metavar="FILE", help="write here instead of to stdout")
+    group = parser.add_argument_group("columns", "The output of crf_test, for a template CRF, an MEMM or an HMM.")
+    group.add_argument("--columns", action="store_true", help="write each word's row with its tag added, not JSONL")
+    group.add_argument("--marginals", choices=("best", "all"), help="add the probability of that tag, or of all tags")
+    group.add_argument("--nbest", type=int, metavar="N", help="write the N most probable taggings")
     add_read_arguments(parser)
 
 
@@ -41,6 +46,8 @@ def run(args: argparse.Namespace) -> None:
         raise NerError("Give either a file or --text, not both.")
     if not args.text and not args.file and sys.stdin.isatty():
         raise NerError("Give a file to tag, or --text, or pipe text in.")
+    if args.columns or args.marginals or args.nbest is not None:
+        return _write_columns(args)
     tagged = _tag_across_processes(args) if int(os.environ.get("WORLD_SIZE", 1)) > 1 else _tag(args)
     if int(os.environ.get("RANK", 0)):
         for _ in tagged:
@@ -54,6 +61,17 @@ def run(args: argparse.Namespace) -> None:
             output.write(json.dumps(record, ensure_ascii=False) + "\n")
 
 
+def _write_columns(args: argparse.Namespace) -> None:
+    if args.nbest is not None and not 1 <= args.nbest <= _MAX_NBEST:
+        raise NerError(f"--nbest must be between 1 and {_MAX_NBEST:,}, not {args.nbest}.")
+    if args.min_score is not None or int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        raise NerError("--columns tags every word, in one process. Leave out --min_score and any launcher.")
+    from hf_ner.cli.predict_columns import blocks
+
+    with atomic_write(args.output) if args.output else nullcontext(sys.stdout) as output:
+        output.writelines(blocks(load_model(args), args))
+
+
 def _examples(args: argparse.Namespace) -> Iterator[Example]:
     if args.text:
         return map(Example, args.text)
@@ -64,7 +82,7 @@ def _tag(args: argparse.Namespace) -> Iterable[Tagged]:
     examples = _examples(args)
     # A mistake in the file shows before the model takes its time to load.
     examples, inputs = tee(chain(list(islice(examples, 1)), examples))
-    return zip(examples, load_model(args)(map(_as_input, inputs)), strict=True)
+    return zip(examples, load_model(args)(map(ColumnText.from_example, inputs)), strict=True)
 
 
 def _tag_across_processes(args: argparse.Namespace) -> Iterator[Tagged]:
@@ -78,16 +96,12 @@ def _tag_across_processes(args: argparse.Namespace) -> Iterator[Tagged]:
     examples = _examples(args) if state.is_main_process else iter(())
     while True:
         batch = list(islice(examples, _TEXTS_PER_PROCESS * state.num_processes))
-        (texts,) = broadcast_object_list([[_as_input(example) for example in batch]])
+        (texts,) = broadcast_object_list([[ColumnText.from_example(example) for example in batch]])
         if not texts:
             break
         first, last = (len(texts) * (state.process_index + edge) // state.num_processes for edge in (0, 1))
         yield from zip(batch, gather_object(ner(texts[first:last])), strict=state.is_main_process)
     state.destroy_process_group()
-
-
-def _as_input(example: Example) -> SplitText:
-    return SplitText(example.text, example.words)
 
 
 def _as_record(entity: dict[str, Any]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from transformers import CONFIG_MAPPING, AutoModelForTokenClassification
 
+from hf_ner.classic.kinds import is_classic
 from hf_ner.modeling.configuration import MODEL_TYPE_PREFIX
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.loading import download_options, read_config
@@ -17,7 +18,7 @@ from hf_ner.shipping.stock_pipeline import StockPipeline
 
 
 def load(name: str | os.PathLike[str], **options: Any) -> NerPipeline:
-    """The pipeline for a model's folder or Hub name: one of ours, an ONNX export or a stock token classifier.
+    """The pipeline for a model's folder or Hub name: any of ours, an ONNX export or a stock token classifier.
 
     It never runs code that came with the model. `options` are those of the pipeline, such as `device` and
     `min_score`, and of the download, such as `revision`.
@@ -27,6 +28,12 @@ def load(name: str | os.PathLike[str], **options: Any) -> NerPipeline:
     if "dtype" in options:
         raise NerError('Pass half_precision=True to compute in fp16, or use pipeline("ner", dtype=...).')
     saved = read_config(name, **download)
+    if is_classic(saved):
+        # Imported here, so that the other models do not wait for SciPy.
+        from hf_ner.classic.loading import load_classic
+        from hf_ner.classic.pipeline import ClassicPipeline
+
+        return ClassicPipeline(load_classic(name, saved, download), **options)
     if is_export(saved):
         if (device := options.get("device")) is not None and str(device).split(":")[0] not in ("cpu", "-1"):
             raise NerError(f"{name} is an ONNX export, which runs on the CPU. On {device}, use the original model.")

@@ -1,76 +1,31 @@
-"""The model card of a training run. It holds no training text and no local path."""
+"""The model card of a neural model's training run."""
 
-import json
-import re
 from collections.abc import Mapping
-from enum import Enum
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import EvalResult, ModelCard, ModelCardData
-
-from hf_ner.modeling.cards import seal
+from hf_ner.evaluation.card import render_card
 from hf_ner.modeling.configuration import MODEL_TYPE_PREFIX
-from hf_ner.modeling.tree import path_to
-from hf_ner.version import __version__
 
 TEMPLATE = Path(__file__).with_name("card.md.jinja")
-# What Markdown, HTML or a table could take for markup. An underscore inside a word is safe.
-_MARKUP = re.compile(r"[\x00-\x1f!\"#$&'*<>@\[\\\]`{|}~:]|(?<![^\W_])_|_(?![^\W_])|^[-+]|(?<=\d)[.)](?= |$)")
 
 
 def write_card(model: Any, args: Any, contents: Mapping[str, Any], scores: Mapping[str, Mapping[str, Any]]) -> str:
     """`contents` and `scores` are by split."""
     config = model.config
-    name = args.hub_model_id or Path(args.output_dir).absolute().name
-    kind = config.model_type.removeprefix(MODEL_TYPE_PREFIX)
-    metadata = ModelCardData(
-        model_name=name,
-        library_name="transformers",
-        pipeline_tag="token-classification",
-        tags=["hf-ner", "named-entity-recognition", kind],
-        base_model=config.base_model,
-        language=args.language and [code.strip() for code in args.language.split(",")],
-        license=args.license,
-        eval_results=_results(scores, args.dataset_name or "unnamed") or None,
-    )
-    parents = config.parents()
     settings = {name: getattr(config, name) for name in config.options() if name != "hierarchy"}
-    settings |= {name: getattr(args, name) for name in args.HYPERPARAMETERS}
-    card = ModelCard.from_template(
-        metadata,
-        template_str=TEMPLATE.read_text(encoding="utf-8"),
-        text=as_text,
-        name=name,
-        quoted_name=json.dumps(name, ensure_ascii=False),
-        kind=kind,
+    return render_card(
+        TEMPLATE,
+        name=args.hub_model_id or Path(args.output_dir).absolute().name,
+        kind=config.model_type.removeprefix(MODEL_TYPE_PREFIX),
+        library="transformers",
         config=config,
-        paths=sorted(path_to(label, parents) for label in config.labels),
         contents=contents,
         scores=scores,
-        settings={name: value for name, value in settings.items() if value not in (None, -1, {})},
-        versions={"hf-ner": __version__} | {package: version(package) for package in ("transformers", "torch")},
+        settings=settings | {name: getattr(args, name) for name in args.HYPERPARAMETERS},
+        packages=("transformers", "torch"),
+        base_model=config.base_model,
+        language=args.language,
+        license=args.license,
+        dataset_name=args.dataset_name,
     )
-    return seal(str(card))
-
-
-def as_text(value: Any) -> str:
-    """`value` as Markdown that shows it literally, also in a table's cell."""
-    return _MARKUP.sub(lambda match: f"&#{ord(match[0])};", str(value.value if isinstance(value, Enum) else value))
-
-
-def _results(scores: Mapping[str, Mapping[str, Any]], dataset_name: str) -> list[EvalResult]:
-    return [
-        EvalResult(
-            task_type="token-classification",
-            task_name="Named Entity Recognition",
-            dataset_type=dataset_name,
-            dataset_name=dataset_name,
-            dataset_split=split,
-            metric_type=metric,
-            metric_value=round(figures[metric], 4),
-        )
-        for split, figures in scores.items()
-        for metric in ("f1", "precision", "recall")
-    ]

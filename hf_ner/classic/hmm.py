@@ -1,0 +1,147 @@
+"""A hidden Markov model of words, with tags as its states."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, count
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from hf_ner.classic.columns import shape
+from hf_ner.classic.configuration import ClassicConfig
+from hf_ner.classic.lattice import Lattice, by_length, mask_of
+from hf_ner.classic.model import ClassicModel
+from hf_ner.classic.sentences import Sentence
+from hf_ner.classic.storage import Contents, SavedFiles
+from hf_ner.classic.tags import PLAIN
+from hf_ner.modeling.errors import NerError
+
+Doubles = NDArray[np.float64]
+Words = Sequence[str]
+
+BATCH_WORDS = 20_000
+# A class of unknown words needs this many words that were seen once.
+_MIN_CLASS_SIZE = 3
+
+
+class Tables(NamedTuple):
+    """Probabilities, their logarithms or counts. The last axis is what a probability is of."""
+
+    start: Doubles  # (K,)
+    transitions: Doubles  # (K, K), [from, to]
+    emissions: Doubles  # (K, symbols)
+
+    def logarithms(self) -> "Tables":
+        """The log probabilities for these counts. A row with no counts becomes uniform."""
+        filled = (np.where(part.any(-1, keepdims=True), part, 1) for part in self)
+        with np.errstate(divide="ignore"):
+            return Tables(*(np.log(part / part.sum(-1, keepdims=True)) for part in filled))
+
+
+class Symbols:
+    """What states emit: each known word, and classes for the others by their shape and ending."""
+
+    def __init__(self, words: Words, classes: Words) -> None:
+        self.words, self.classes = dict(zip(words, count())), dict(zip(classes, count(len(words))))
+
+    @classmethod
+    def of(cls, sequences: Iterable[Words]) -> Self:
+        counts = Counter(chain.from_iterable(sequences))
+        sizes = Counter(name for word, seen in counts.items() if seen == 1 for name in _classes(word)[:-1])
+        return cls(sorted(counts), ["unknown", *sorted(name for name in sizes if sizes[name] >= _MIN_CLASS_SIZE)])
+
+    def __len__(self) -> int:
+        return len(self.words) + len(self.classes)
+
+    def class_of(self, word: str) -> int:
+        return next(self.classes[name] for name in _classes(word) if name in self.classes)
+
+    def numbers(self, sequences: Iterable[Words]) -> NDArray[np.int64]:
+        """One array for all the words of `sequences`."""
+        known = self.words
+        found = [known[word] if word in known else self.class_of(word) for word in chain.from_iterable(sequences)]
+        return np.array(found, np.int64)
+
+    def batches(self, sequences: Sequence[Words]) -> Iterator[tuple[list[int], torch.Tensor, torch.Tensor]]:
+        """The indices of each batch's sequences, and what `padded` gives for them."""
+        for batch in by_length([len(words) for words in sequences], BATCH_WORDS):
+            yield batch, *self.padded([sequences[index] for index in batch])
+
+    def padded(self, sequences: Sequence[Words]) -> tuple[torch.Tensor, torch.Tensor]:
+        """Symbols and a mask, both (B, L)."""
+        mask = mask_of([len(words) for words in sequences])
+        symbols = np.zeros(mask.shape, np.int64)
+        symbols[mask] = self.numbers(sequences)
+        return torch.from_numpy(symbols), torch.from_numpy(mask)
+
+
+def _classes(word: str) -> tuple[str, ...]:
+    """From fine to coarse."""
+    coarse = (f"unknown {shape(word)}", "unknown")
+    return (f"{coarse[0]} -{word[-2:].lower()}", *coarse) if len(word) > 3 and word.isalpha() else coarse
+
+
+class Hmm(ClassicModel):
+    """`tables` are log probabilities. No state ends a sequence, so probabilities sum to 1 for each length."""
+
+    kind = "hmm"
+
+    def __init__(self, config: ClassicConfig, symbols: Symbols, tables: Tables) -> None:
+        super().__init__(config)
+        self.symbols, self.tables, self.transitions = symbols, tables, tables.transitions
+        # Tagging takes float32, for the engine's compiled back end.
+        self._start, self._steps, self._emitted = (
+            torch.tensor(part, dtype=torch.float32).contiguous() for part in (*tables[:2], tables.emissions.T)
+        )
+
+    @classmethod
+    def random(cls, sequences: Iterable[Words], states: int, seed: int = 42) -> Self:
+        """A start for `baum_welch`, over the words of `sequences`."""
+        symbols, generator = Symbols.of(checked(sequences)), np.random.default_rng(seed)
+        counts = Tables(
+            *(generator.uniform(0.1, 1, size) for size in (states, (states, states), (states, len(symbols))))
+        )
+        config = ClassicConfig([f"state{state}" for state in range(states)], PLAIN, keeps_words=True)
+        return cls(config, symbols, counts.logarithms())
+
+    def lattice(self, sentences: Sequence[Sentence]) -> Lattice:
+        symbols, mask = self.symbols.padded([sentence.tokens() for sentence in sentences])
+        return Lattice(self._emitted[symbols], self._steps, mask, self._start, self.config.meaning.constraints)
+
+    def log_probability(self, sequences: Iterable[Words]) -> list[float]:
+        """Of each list of words, summed over all its sequences of states. An unknown word counts as its class."""
+        sequences = checked(sequences)
+        start, transitions, emissions = map(torch.from_numpy, self.tables)
+        result = torch.zeros(len(sequences), dtype=torch.float64)
+        for batch, symbols, mask in self.symbols.batches(sequences):
+            result[batch] = Lattice(emissions.T[symbols], transitions, mask, start).log_partition()
+        return result.tolist()
+
+    def strongest_features(self, count: int) -> dict[str, list[tuple[str, float]]]:
+        """The symbols that each tag emits most, with their probabilities."""
+        names = [*self.symbols.words, *(f"<{name}>" for name in self.symbols.classes)]
+        return {
+            tag: [(names[symbol], float(row[symbol])) for symbol in np.argsort(-row, kind="stable")[:count]]
+            for tag, row in zip(self.config.tags, np.exp(self.tables.emissions), strict=True)
+        }
+
+    def contents(self) -> Contents:
+        symbols = {"words": list(self.symbols.words), "classes": list(self.symbols.classes)}
+        return Contents(self.tables._asdict(), {"features.json": symbols})
+
+    @classmethod
+    def from_files(cls, config: ClassicConfig, files: SavedFiles) -> Self:
+        symbols, size = Symbols(**files.json("features.json")), len(config.tags)
+        shapes = {"start": (size,), "transitions": (size, size), "emissions": (size, len(symbols))}
+        return cls(config, symbols, Tables(*(files.array(name, *extents) for name, extents in shapes.items())))
+
+
+def checked(sequences: Iterable[Words]) -> list[Words]:
+    sequences = list(sequences)
+    if any(isinstance(words, str) for words in sequences):
+        raise NerError(
+            "Give a list of sequences that are each a list of words, such as [text.split()] or [list(text)]."
+        )
+    return sequences

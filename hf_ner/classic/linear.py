@@ -1,0 +1,166 @@
+"""The template CRF and the MEMM: the same features and weights, normalised over a sentence or at each word."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import compress
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from hf_ner.classic.configuration import ClassicConfig
+from hf_ner.classic.dictionary import Dictionary
+from hf_ner.classic.expansion import Expander
+from hf_ner.classic.features import Extractor, Ids, feature_matrix
+from hf_ner.classic.hashing import Index
+from hf_ner.classic.lattice import MAX_PAIRED_TAGS, Lattice, mask_of, previous_tags
+from hf_ner.classic.model import ClassicModel
+from hf_ner.classic.sentences import Sentence
+from hf_ner.classic.storage import Contents, SavedFiles
+from hf_ner.classic.templates import Template, Templates
+from hf_ner.modeling.chain import IGNORE
+from hf_ner.modeling.errors import NerError
+
+Floats = NDArray[np.float32]
+
+
+@dataclass
+class Weights:
+    """Features, and a row of weights for each: K for a unigram, K * K for a bigram."""
+
+    features: list[str]
+    values: Floats
+
+    def __post_init__(self) -> None:
+        self._index = Index(self.features)
+
+    @classmethod
+    def of(cls, features: Sequence[str], values: Floats) -> Self:
+        """Features with no weight are left out."""
+        used = values.any(1)
+        return cls(list(compress(features, used)), values[used])
+
+    def number(self, expander: Expander, template: Template) -> Ids:
+        return self._index.find(expander.keys(template))
+
+    def scores(self, ids: Ids, mask: NDArray[np.bool_]) -> Tensor:
+        """(B, L, width)."""
+        return torch.from_numpy(feature_matrix(ids, mask, len(self.values)) @ self.values).unflatten(0, mask.shape)
+
+
+class LinearModel(ClassicModel):
+    def __init__(
+        self, config: ClassicConfig, extractor: Extractor, unigrams: Weights, bigrams: Weights, transitions: Floats
+    ) -> None:
+        super().__init__(config)
+        check_tag_count(extractor.templates, len(config.tags))
+        self.extractor, self.unigrams, self.bigrams, self.transitions = extractor, unigrams, bigrams, transitions
+
+    @staticmethod
+    def loss(unary: Tensor, steps: Tensor, tags: Tensor) -> Tensor:
+        """The negative log-likelihood of `tags` (B, L), summed. The scores are as a `Lattice` takes them."""
+        raise NotImplementedError
+
+    @staticmethod
+    def normalised(unary: Tensor, steps: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        return unary, steps
+
+    def lattice(self, sentences: Sequence[Sentence]) -> Lattice:
+        mask = mask_of([len(sentence.words) for sentence in sentences])
+        unigrams, bigrams = self.extractor.ids(sentences, self.unigrams.number, self.bigrams.number)
+        steps = torch.from_numpy(self.transitions)
+        if self.extractor.templates.bigrams:
+            steps = steps + self.bigrams.scores(bigrams, mask).unflatten(2, steps.shape)
+        unary, steps = self.normalised(self.unigrams.scores(unigrams, mask), steps, torch.from_numpy(mask))
+        return Lattice(unary, steps, torch.from_numpy(mask), legal=self.config.meaning.constraints)
+
+    @property
+    def states(self) -> int:
+        return len(self.config.tags) ** (2 if self.extractor.templates.bigrams else 1)
+
+    def unbuildable_columns(self) -> list[int]:
+        return sorted(self.extractor.unbuildable)
+
+    def check(self, sentence: Sentence) -> None:
+        self.extractor.check(sentence)
+
+    def strongest_features(self, count: int) -> dict[str, list[tuple[str, float]]]:
+        tags, unigrams, bigrams = self.config.tags, self.unigrams.features, ["B", *self.bigrams.features]
+        steps = np.concatenate([self.transitions, self.bigrams.values.reshape(-1, len(tags))])
+
+        def name(row: int) -> str:
+            feature, previous = divmod(row - len(unigrams), len(tags))
+            return unigrams[row] if feature < 0 else f"{bigrams[feature]} after {tags[previous]}"
+
+        strongest = {}
+        for index, tag in enumerate(tags):
+            weights = np.concatenate([self.unigrams.values[:, index], steps[:, index]])
+            best = np.argsort(-weights, kind="stable")[:count]
+            strongest[tag] = [(name(row), float(weights[row])) for row in best if weights[row] > 0]
+        return strongest
+
+    def contents(self) -> Contents:
+        arrays = {"unigrams": self.unigrams.values, "bigrams": self.bigrams.values, "transitions": self.transitions}
+        features = {
+            "unigrams": self.unigrams.features,
+            "bigrams": self.bigrams.features,
+            "dictionary": self.extractor.dictionary.types,
+        }
+        return Contents(arrays, {"features.json": features, "template.txt": str(self.extractor.templates)})
+
+    @classmethod
+    def from_files(cls, config: ClassicConfig, files: SavedFiles) -> Self:
+        features, size = files.json("features.json"), len(config.tags)
+        text = files.path("template.txt").read_text(encoding="utf-8-sig")
+        templates = Templates.from_text(text, f"{files.name}/template.txt")
+        unigrams, bigrams = (
+            Weights(features[name], files.array(name, len(features[name]), width))
+            for name, width in (("unigrams", size), ("bigrams", size * size))
+        )
+        extractor = Extractor(templates, config.column_names, Dictionary(features["dictionary"]))
+        return cls(config, extractor, unigrams, bigrams, files.array("transitions", size, size))
+
+
+class TemplateCrf(LinearModel):
+    kind = "template-crf"
+
+    @staticmethod
+    def loss(unary: Tensor, steps: Tensor, tags: Tensor) -> Tensor:
+        return -Lattice(unary, steps, tags != IGNORE).log_likelihood(tags).double().sum()
+
+
+class Memm(LinearModel):
+    """A classifier of each tag, given the text and the tag before it."""
+
+    kind = "memm"
+
+    @staticmethod
+    def loss(unary: Tensor, steps: Tensor, tags: Tensor) -> Tensor:
+        previous = previous_tags(tags)
+        if steps.dim() == 2:
+            after = functional.embedding(previous, steps)  # (B, L, K)
+        else:
+            after = steps.take_along_dim(previous[:, :, None, None], dim=2)[:, :, 0]
+        logits = unary + functional.pad(after[:, 1:], (0, 0, 1, 0))
+        return functional.cross_entropy(logits.flatten(0, 1), tags.flatten(), reduction="none").double().sum()
+
+    @staticmethod
+    def normalised(unary: Tensor, steps: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """A word's normaliser depends on the tag before it alone, so it comes off that tag's emission."""
+        if steps.dim() == 2:
+            totals = (unary.double().softmax(2) @ steps.double().exp().T).log().float()
+            unary = unary.log_softmax(2)
+        else:
+            totals = (unary[:, :, None] + steps).logsumexp(3)  # (B, L, K), by the previous tag
+        return unary - functional.pad((totals * mask[..., None])[:, 1:], (0, 0, 0, 1)), steps
+
+
+def check_tag_count(templates: Templates, tags: int) -> None:
+    if templates.bigrams and tags > MAX_PAIRED_TAGS:
+        raise NerError(
+            f"{templates.bigrams[0].where}: a B template that reads the text allows {MAX_PAIRED_TAGS} tags, and "
+            f"there are {tags}. Make it a U template, or use fewer tags with --tag_scheme iob2."
+        )
