@@ -23,19 +23,24 @@ def run_probabilities(
     given = packing.pack(tags)  # (L, B)
     tags = given.clamp(0, len(transitions) - 1)
     known = tags == given  # (L, B)
-    # following[t]: the log probability of each tag at step t, given tags[t - 1]. Step 0 is never read.
-    following = (packing.pack(posterior.log_ahead()) + transitions[tags.roll(1, 0)]).log_softmax(2)  # (L, B, K)
-    following = following.nan_to_num_(nan=_IMPOSSIBLE).clamp_(min=_IMPOSSIBLE)
-    links = torch.where(known, following.gather(2, tags[..., None])[..., 0], _IMPOSSIBLE)  # (L, B)
-    openings = packing.pack(posterior.marginals.gather(2, packing.unpack(tags)[..., None])[..., 0]) * known  # (L, B)
+    own, previous = packing.unpack(tags)[..., None], packing.unpack(tags.roll(1, 0))  # (B, L, 1), (B, L)
+    # The log probability of each tag, given the one before. It stays unpacked, since few of its entries are read.
+    following = (posterior.log_ahead() + functional.embedding(previous, transitions)).log_softmax(2)  # (B, L, K)
+    links = torch.where(known, _finite(packing.pack(following.gather(2, own)[..., 0])), _IMPOSSIBLE)  # (L, B)
+    openings = packing.pack(posterior.marginals.gather(2, own)[..., 0]) * known  # (L, B)
 
     rows = runs[:, 0]
     seen = functional.pad(mask.cumsum(1), (1, 0))  # (B, L + 1): the packed step of each position
     first, after = seen[rows, runs[:, 1]], seen[rows, runs[:, 2]]  # (N,)
-    barred = following[after.clamp(max=len(tags) - 1), rows, not_followed_by.clamp(min=0)]  # (N,)
+    next_positions = packing.order[rows, after.clamp(max=len(tags) - 1)]  # (N,)
+    barred = _finite(following[rows, next_positions, not_followed_by.clamp(min=0)])  # (N,)
     closing = torch.where((not_followed_by >= 0) & (after < packing.lengths[rows]), -barred.expm1(), 1)  # (N,)
 
     # On the CPU, where there is always float64 and the order of addition is fixed.
     sums = links.cpu().double().cumsum(0)  # (L, B)
     inside = (sums[after.cpu() - 1, rows.cpu()] - sums[first.cpu(), rows.cpu()]).exp()  # (N,)
     return openings[first, rows] * inside.to(openings.dtype).to(openings.device) * closing
+
+
+def _finite(log_probabilities: Tensor) -> Tensor:
+    return log_probabilities.nan_to_num(nan=_IMPOSSIBLE).clamp_(min=_IMPOSSIBLE)
