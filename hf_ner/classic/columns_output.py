@@ -1,6 +1,7 @@
 """Tagged sentences in the layout of `crf_test`, with its -v1, -v2 and -n."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import torch
 
@@ -11,34 +12,37 @@ from hf_ner.classic.sentences import Sentence
 from hf_ner.modeling.batching import buffers
 
 
+class Rows(NamedTuple):
+    """A sentence, and the cells to write before each word's tag."""
+
+    sentence: Sentence
+    cells: Sequence[Sequence[str]]
+
+
 def tagged_blocks(
-    model: ClassicModel, sentences: Iterable[Sentence], marginals: str | None = None, nbest: int | None = None
+    model: ClassicModel, sentences: Iterable[Rows], marginals: str | None = None, nbest: int | None = None
 ) -> Iterator[str]:
     """For each sentence, its rows with a tag added, and an empty line.
 
     `marginals` is "best" for the probability of each tag that is chosen, or "all" for that of every tag too.
     """
-    for buffer in buffers(sentences, lambda sentence: len(sentence.words) + 1, 5 * BATCH_WORDS):
+    for buffer in buffers(sentences, lambda rows: len(rows.cells) + 1, 5 * BATCH_WORDS):
         blocks = ["\n"] * len(buffer)
-        for batch in by_length([len(sentence.words) for sentence in buffer], BATCH_WORDS // (nbest or 1)):
+        for batch in by_length([len(rows.cells) for rows in buffer], BATCH_WORDS // (nbest or 1)):
             for index, block in zip(batch, _blocks(model, [buffer[i] for i in batch], marginals, nbest), strict=True):
                 blocks[index] = block
         yield from blocks
 
 
-def _blocks(
-    model: ClassicModel, sentences: Sequence[Sentence], marginals: str | None, nbest: int | None
-) -> Iterator[str]:
-    lattice, names = model.lattice(sentences), model.config.tags
+def _blocks(model: ClassicModel, batch: Sequence[Rows], marginals: str | None, nbest: int | None) -> Iterator[str]:
+    lattice, names = model.lattice([rows.sentence for rows in batch]), model.config.tags
     if nbest:
         paths, log_probabilities = lattice.nbest(nbest)
     else:
         best = lattice.viterbi()
         paths, log_probabilities = best[:, None], lattice.log_likelihood(best)[:, None]
     shares = lattice.marginals() if marginals else None
-    for row, sentence in enumerate(sentences):
-        tokens = sentence.tokens()
-        cells = [(token, *rest) for token, rest in zip(tokens, sentence.features or [()] * len(tokens), strict=True)]
+    for row, (_, cells) in enumerate(batch):
         own = [] if shares is None else shares[row].tolist()
         lines = []
         for rank, (path, log_probability) in enumerate(zip(paths[row].tolist(), log_probabilities[row], strict=True)):

@@ -5,6 +5,7 @@ from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Self
 
 from hf_ner.classic.configuration import ClassicConfig
@@ -50,6 +51,7 @@ class Corpus:
             totals["flattened"] += len(spans) - len(flat)
             totals["overlapping"] += sum(depth > 0 for depth in depths([span[:2] for span in flat]))
             totals["inside_given"] += _misfits(example.entities, example.words) if example.words else 0
+            totals["merged"] += scheme == "io" and sum(a[1:] == (b[0], b[2]) for a, b in pairwise(flat))
             labels.update(label for *_, label in flat)
             sentences.append(sentence)
             tags.append(encode(flat, len(sentence.words), scheme))
@@ -117,5 +119,7 @@ def _report(totals: Counter[str], labels: Counter[str]) -> None:
         logger.warning(
             "Flattening leaves %d entities out of training. They still count in scores.", totals["flattened"]
         )
+    if totals["merged"]:
+        logger.warning("IO tags join %d training entities to their neighbours. Other schemes do not.", totals["merged"])
     if totals["blank"]:
         logger.warning("%d training entities cover no word, and are left out.", totals["blank"])

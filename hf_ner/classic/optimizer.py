@@ -23,7 +23,7 @@ _MEMORY = 6
 _PATIENCE = 3
 _SECONDS_BETWEEN_LINES = 2
 # A guess at the loss's curvature along a weight, for each time that its feature occurs.
-_CURVATURE = 0.002
+_CURVATURE = 0.0005
 
 
 def fit(objective: Objective, options: TemplateOptions) -> tuple[Doubles, list[float]]:

@@ -12,7 +12,7 @@ from hf_ner.modeling.errors import NerError
 
 @dataclass(kw_only=True)
 class ClassicOptions:
-    tag_scheme: str | None = option(None, "The tags to learn, such as iob2. By default the file's own, or else bioes.")
+    tag_scheme: str | None = option(None, "The tags to learn, such as iob2. By default the file's own, or bioes.")
     word_rule: Literal["words", "shapes", "characters", "jieba"] | None = option(
         None, "How text is split into words. By default, as the training data needs."
     )

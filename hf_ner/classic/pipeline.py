@@ -64,7 +64,7 @@ class ClassicPipeline(NerPipeline):
     def preprocess(self, item: Any, is_split_into_words: bool = False, delimiter: str | None = None) -> Any:
         text, given = text_of(item, is_split_into_words, delimiter)
         sentence = self.model.split(item if isinstance(item, ColumnText) else ColumnText(text, given or ()))
-        return _Input(sentence, Document(text, list(sentence.words), given))
+        return _Input(sentence, Document(text, sentence.words, given))
 
     def _forward(self, inputs: Sequence[Any], batch_size: int | None = None) -> Any:
         step = max(MAX_SCORES // self.model.states, 2 * MARGIN_WORDS)
@@ -118,8 +118,10 @@ class ClassicPipeline(NerPipeline):
         return doubted_words(inside, lattice.marginals().gather(2, tags[..., None])[..., 0], lattice.mask, probability)
 
     def _entities(self, document: Document, spans: list[Span]) -> Result:
-        trimmed = (_trimmed(span, document) for span in spans)
-        return document.entities([span for span in trimmed if span.start < span.end], self.model.config)
+        if document.given_words:
+            trimmed = (_trimmed(span, document) for span in spans)
+            spans = [span for span in trimmed if span.start < span.end]
+        return document.entities(spans, self.model.config)
 
     def _rows(self, document: Document, words: list[Span]) -> Result:
         # A document takes tag 0 to be O, which a model may have elsewhere or not at all.

@@ -10,11 +10,11 @@ import regex
 
 from hf_ner.data.example import Entity, Example
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.words import MAX_TEXT_LENGTH, STANDS_ALONE, SplitText, cut_words, join_words, split_words
-
-Offsets = Sequence[tuple[int, int]]
+from hf_ner.modeling.words import STANDS_ALONE, SplitText, cut_words, join_words, split_words
 
 _NO_WORD_ALONE = regex.compile(r"[\s\p{M}]")
+# Shared by short texts: finding and storing their characters one by one would take a third of the time of tagging.
+_EACH_CHARACTER = list(pairwise(range(4097)))
 
 
 @dataclass(frozen=True)
@@ -43,12 +43,14 @@ def predictions(ner: Any, examples: Iterable[Example]) -> Iterator[tuple[Example
 
 class Sentence(NamedTuple):
     text: str
-    words: Offsets
+    words: list[tuple[int, int]]
     features: Sequence[Sequence[str]] = ()
     origin: str = ""
 
     def tokens(self) -> list[str]:
         text = self.text
+        if len(self.words) == len(text) and self.words == _EACH_CHARACTER[: len(text)]:
+            return list(text)
         return [text[start:end] for start, end in self.words]
 
     def part(self, start: int, stop: int) -> "Sentence":
@@ -93,7 +95,6 @@ def _words_by_rule(text: str, rule: str) -> list[tuple[int, int]]:
     if rule == "jieba":
         edges = pairwise(accumulate(map(len, jieba().cut(text)), initial=0))
         return [(start, end) for start, end in edges if not text[start:end].isspace()]
-    # Matching character by character would take a third of the time of tagging.
-    if rule == "characters" and len(text) <= MAX_TEXT_LENGTH and not _NO_WORD_ALONE.search(text):
-        return list(pairwise(range(len(text) + 1)))
+    if rule == "characters" and len(text) <= len(_EACH_CHARACTER) and not _NO_WORD_ALONE.search(text):
+        return _EACH_CHARACTER[: len(text)]
     return split_words(text, rule)

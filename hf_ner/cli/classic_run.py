@@ -64,7 +64,9 @@ def train(name: str, run: Any, reading: Mapping[str, Any], settings: Settings) -
 
     read_options = ReadOptions(**reading)
     data, scheme = read_splits(run, read_options)
-    options.tag_scheme = options.tag_scheme or scheme
+    # Tags that do not mark every entity's start are harder to learn, and only a CRF++ user may count on them.
+    if scheme not in ("io", "iob1", "ioe2") or given.get("template"):
+        options.tag_scheme = options.tag_scheme or scheme
     model, losses = _fit(name, data.get("train", []), options, read_options)
     # Saved at once, so that a fault in the test data cannot cost the model.
     model.save_pretrained(folder)

@@ -1,0 +1,125 @@
+"""The template CRF beside python-crfsuite on the resume corpus, then the other classic models and any saved ones.
+
+    python scripts/benchmarks/classic.py [MODEL ...]
+
+Both CRFs have the features of CRF++'s `seg` template and the same L2 penalty, and stop by their own default rules.
+Times include feature extraction. Ours also include finding entities and their probabilities; crfsuite gives only tags.
+"""
+
+import argparse
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pycrfsuite
+import torch
+from common import print_table
+
+import hf_ner
+from hf_ner.classic.linear import Memm, TemplateCrf
+from hf_ner.classic.options import HmmOptions, TemplateOptions
+from hf_ner.classic.training import train_hmm, train_linear
+from hf_ner.data.example import Entity, Example
+from hf_ner.data.reading import read_examples
+from hf_ner.data.report import Report
+from hf_ner.data.schemes import SCHEMES, Tagging
+from hf_ner.training.validation import predictions, tally
+
+BMES = SCHEMES["bmes"]
+ROUNDS = 5
+
+
+def seg_features(text: str) -> list[list[str]]:
+    """The `seg` template, written out by hand for speed."""
+    edged = ["_B-2", "_B-1", *text, "_B+1", "_B+2"]
+    return [
+        [
+            f"0{a}",
+            f"1{b}",
+            f"2{c}",
+            f"3{d}",
+            f"4{e}",
+            f"5{a}{b}{c}",
+            f"6{b}{c}{d}",
+            f"7{c}{d}{e}",
+            f"8{b}{c}",
+            f"9{c}{d}",
+        ]
+        for a, b, c, d, e in zip(*(edged[shift:] for shift in range(5)), strict=False)
+    ]
+
+
+def train_crfsuite(examples: Sequence[Example], path: Path) -> None:
+    trainer = pycrfsuite.Trainer(params={"c2": 1 / (2 * TemplateOptions.cost)}, verbose=False)
+    for example in examples:
+        spans = [(entity.start, entity.end, entity.label) for entity in example.entities]
+        trainer.append(seg_features(example.text), BMES.encode(spans, len(example.text)))
+    trainer.train(str(path))
+
+
+def megabytes(path: Path) -> float:
+    return sum(file.stat().st_size for file in ([path] if path.is_file() else path.iterdir()) if file.is_file()) / 1e6
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("models", nargs="*", type=Path, metavar="MODEL", help="folders of models trained on resume")
+    parser.add_argument("--threads", type=int, default=1, help="for ours; crfsuite has only one (1)")
+    parser.add_argument("--cpu_time", action="store_true", help="count processor time, for a busy machine")
+    args = parser.parse_args()
+    if "HF_NER_CORPORA" not in os.environ:
+        sys.exit("Set HF_NER_CORPORA to the folder that holds resume/ and crfpp/.")
+    corpora, clock = Path(os.environ["HF_NER_CORPORA"]), time.process_time if args.cpu_time else time.perf_counter
+    torch.set_num_threads(args.threads)
+    train, test = (list(read_examples(corpora / "resume", split=split)) for split in ("train", "test"))
+    texts = [example.text for example in test]
+
+    def timed(work: Callable[[], Any]) -> tuple[float, Any]:
+        start, result = clock(), work()
+        return clock() - start, result
+
+    def row(name: str, pairs: Any, training: float | None, tag: Callable[[], Any], path: Path) -> list[str]:
+        f1 = 100 * tally(pairs).scores()["f1"]
+        times = [timed(tag)[0]]
+        times += [timed(tag)[0] for _ in range(ROUNDS - 1) if times[0] < 2]
+        speed = sum(map(len, texts)) / min(times)
+        return [name, f"{f1:.2f}", f"{training:.1f}" if training else "", f"{speed:,.0f}", f"{megabytes(path):.1f}"]
+
+    def saved_row(name: str, folder: Path, training: float | None = None) -> list[str]:
+        ner = hf_ner.load(folder, device="cpu")
+        return row(name, predictions(ner, test), training, partial(ner, texts), folder)
+
+    default = TemplateOptions(tag_scheme="bmes")
+    seg = TemplateOptions(tag_scheme="bmes", template=str(corpora / "crfpp/seg/template"))
+    runs = {
+        "template-crf, `seg` template": partial(train_linear, TemplateCrf, options=seg),
+        "template-crf": partial(train_linear, TemplateCrf, options=default),
+        "memm": partial(train_linear, Memm, options=default),
+        "hmm": partial(train_hmm, options=HmmOptions(tag_scheme="bmes")),
+    }
+    train_linear(TemplateCrf, train[:20], seg)  # Loads the compiled kernels.
+    with tempfile.TemporaryDirectory() as folder:
+        path, tagger = Path(folder, "crfsuite"), pycrfsuite.Tagger()
+        training, _ = timed(partial(train_crfsuite, train, path))
+        tagger.open(str(path))
+
+        def tag() -> list[list[str]]:
+            return [tagger.tag(seg_features(text)) for text in texts]
+
+        found = ([Entity(*span) for span in Tagging(BMES).decode(tags, str, Report())] for tags in tag())
+        rows = [row("python-crfsuite, `seg` template", zip(test, found, strict=True), training, tag, path)]
+        for number, (name, run) in enumerate(runs.items()):
+            training, (model, _) = timed(partial(run, train))
+            model.save_pretrained(path := Path(folder, str(number)))
+            rows.append(saved_row(name, path, training))
+    rows += [saved_row(folder.name, folder) for folder in args.models]
+    print_table(["model", "test F1", "training, s", "words/s", "size, MB"], rows)
+
+
+if __name__ == "__main__":
+    main()
