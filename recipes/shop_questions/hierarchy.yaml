@@ -1,0 +1,2 @@
+product: [brand, category, model]
+capacity: [storage, memory]
