@@ -6,5 +6,5 @@ replace_mentions: 0.5
 num_train_epochs: 12
 per_device_train_batch_size: 8
 language: en
-dataset_name: financial notices (a model-labelled sample)
+dataset_name: model-labelled-financial-notices
 output_dir: outputs/financial_notices

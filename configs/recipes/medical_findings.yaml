@@ -10,5 +10,5 @@ per_device_train_batch_size: 8
 eval_strategy: no
 save_strategy: no
 language: zh
-dataset_name: medical findings (a model-labelled sample)
+dataset_name: model-labelled-medical-findings
 output_dir: outputs/medical_findings

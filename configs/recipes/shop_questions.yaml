@@ -13,5 +13,5 @@ per_device_train_batch_size: 8
 eval_strategy: no
 save_strategy: no
 language: zh
-dataset_name: shop questions (a model-labelled sample)
+dataset_name: model-labelled-shop-questions
 output_dir: outputs/shop_questions
