@@ -85,5 +85,6 @@ def _jieba_rows(sentence: Sentence) -> list[tuple[str, str, str]]:
     for start, end in sentence.words:
         index = min(bisect_right(edges, start), len(tagged)) - 1
         opens, closes = start == edges[index], end >= edges[index + 1]
-        rows.append((*tagged[index], "MBES"[opens + 2 * closes]))
+        word, part_of_speech = tagged[index]
+        rows.append((word, part_of_speech, "MBES"[opens + 2 * closes]))
     return rows

@@ -26,7 +26,7 @@ def tagged_blocks(
 
     `marginals` is "best" for the probability of each tag that is chosen, or "all" for that of every tag too.
     """
-    for buffer in buffers(sentences, lambda rows: len(rows.cells) + 1, 5 * BATCH_WORDS):
+    for buffer in buffers(sentences, lambda rows: len(rows.cells) + 1, 3 * BATCH_WORDS):
         blocks = ["\n"] * len(buffer)
         for batch in by_length([len(rows.cells) for rows in buffer], BATCH_WORDS // (nbest or 1)):
             for index, block in zip(batch, _blocks(model, [buffer[i] for i in batch], marginals, nbest), strict=True):

@@ -21,7 +21,7 @@ def smoothing_counts(config: ClassicConfig, symbols: Symbols, smoothing: float) 
     """`smoothing` for everything that the tag scheme allows."""
     legal = config.meaning.constraints
     emissions = np.full((len(config.tags), len(symbols)), smoothing, np.float64)
-    return Tables(float(smoothing) * legal.start, float(smoothing) * legal.transitions, emissions)
+    return Tables(np.where(legal.start, smoothing, 0.0), np.where(legal.transitions, smoothing, 0.0), emissions)
 
 
 def add_labelled_counts(

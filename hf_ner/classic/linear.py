@@ -40,7 +40,7 @@ class Weights:
     @classmethod
     def of(cls, features: Sequence[str], values: Floats) -> Self:
         """Features with no weight are left out."""
-        used = values.any(1)
+        used = np.asarray(values.any(1))
         return cls(list(compress(features, used)), values[used])
 
     def number(self, expander: Expander, template: Template) -> Ids:

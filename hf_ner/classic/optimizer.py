@@ -42,8 +42,8 @@ def fit(objective: Objective, options: TemplateOptions) -> tuple[Doubles, list[f
         loss, gradient = objective(weights, pool)
         if is_l1:
             slopes = np.tile(scale / options.cost, 2)
-            return loss + slopes @ point, slopes + np.concatenate([scale * gradient, -scale * gradient])
-        return loss + weights @ weights / (2 * options.cost), scale * (gradient + weights / options.cost)
+            return loss + float(slopes @ point), slopes + np.concatenate([scale * gradient, -scale * gradient])
+        return loss + float(weights @ weights) / (2 * options.cost), scale * (gradient + weights / options.cost)
 
     with _threads(options.threads or torch.get_num_threads()) as pool:
         result = minimize(

@@ -14,7 +14,7 @@ from hf_ner.modeling.spans import Span
 from hf_ner.modeling.tagging import doubted_words
 from hf_ner.modeling.tags import OUTSIDE, spans_by_row
 
-BATCH_WORDS = 4096
+BATCH_WORDS = 8192
 # A text with more scores than this is decoded in stretches, which bounds the memory.
 MAX_SCORES = 30_000_000
 MARGIN_WORDS = 1000

@@ -27,7 +27,7 @@ def save_folder(directory: str | os.PathLike[str], config: Mapping[str, Any], co
     """The config goes first and comes back last, so that old and new files are never loaded together."""
     directory = Path(directory)
     directory.mkdir(parents=True, exist_ok=True)
-    tensors = {}
+    tensors: dict[str, NDArray[Any]] = {}
     for name, array in contents.arrays.items():
         # Most weights of a large model are 0, and take a bit each.
         tensors |= {f"{name}.nonzero": np.packbits(array != 0), f"{name}.values": array[array != 0]}

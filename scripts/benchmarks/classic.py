@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pycrfsuite
 import torch
@@ -31,7 +31,24 @@ from hf_ner.data.schemes import SCHEMES, Tagging
 from hf_ner.training.validation import predictions, tally
 
 BMES = SCHEMES["bmes"]
-ROUNDS = 5
+ROUNDS, SECONDS_PER_MODEL = 15, 3
+
+
+class Entry(NamedTuple):
+    name: str
+    f1: float
+    training: float | None
+    megabytes: float
+    tag: Callable[[], Any]
+    times: list[float]
+
+    def row(self, words: int) -> list[str]:
+        training = f"{self.training:.1f}" if self.training else ""
+        return [self.name, f"{self.f1:.2f}", training, f"{words / min(self.times):,.0f}", f"{self.megabytes:.1f}"]
+
+
+def f1(pairs: Any) -> float:
+    return 100 * tally(pairs).scores()["f1"]
 
 
 def seg_features(text: str) -> list[list[str]]:
@@ -83,16 +100,9 @@ def main() -> None:
         start, result = clock(), work()
         return clock() - start, result
 
-    def row(name: str, pairs: Any, training: float | None, tag: Callable[[], Any], path: Path) -> list[str]:
-        f1 = 100 * tally(pairs).scores()["f1"]
-        times = [timed(tag)[0]]
-        times += [timed(tag)[0] for _ in range(ROUNDS - 1) if times[0] < 2]
-        speed = sum(map(len, texts)) / min(times)
-        return [name, f"{f1:.2f}", f"{training:.1f}" if training else "", f"{speed:,.0f}", f"{megabytes(path):.1f}"]
-
-    def saved_row(name: str, folder: Path, training: float | None = None) -> list[str]:
+    def saved(name: str, folder: Path, training: float | None = None) -> Entry:
         ner = hf_ner.load(folder, device="cpu")
-        return row(name, predictions(ner, test), training, partial(ner, texts), folder)
+        return Entry(name, f1(predictions(ner, test)), training, megabytes(folder), partial(ner, texts), [])
 
     default = TemplateOptions(tag_scheme="bmes")
     seg = TemplateOptions(tag_scheme="bmes", template=str(corpora / "crfpp/seg/template"))
@@ -112,13 +122,19 @@ def main() -> None:
             return [tagger.tag(seg_features(text)) for text in texts]
 
         found = ([Entity(*span) for span in Tagging(BMES).decode(tags, str, Report())] for tags in tag())
-        rows = [row("python-crfsuite, `seg` template", zip(test, found, strict=True), training, tag, path)]
+        score = f1(zip(test, found, strict=True))
+        entries = [Entry("python-crfsuite, `seg` template", score, training, megabytes(path), tag, [])]
         for number, (name, run) in enumerate(runs.items()):
             training, (model, _) = timed(partial(run, train))
             model.save_pretrained(path := Path(folder, str(number)))
-            rows.append(saved_row(name, path, training))
-    rows += [saved_row(folder.name, folder) for folder in args.models]
-    print_table(["model", "test F1", "training, s", "words/s", "size, MB"], rows)
+            entries.append(saved(name, path, training))
+    entries += [saved(folder.name, folder) for folder in args.models]
+    # The models take turns, so that a busy moment of the machine does not fall on one of them.
+    for entry in entries * ROUNDS:
+        if sum(entry.times) < SECONDS_PER_MODEL:
+            entry.times.append(timed(entry.tag)[0])
+    words = sum(map(len, texts))
+    print_table(["model", "test F1", "training, s", "words/s", "size, MB"], (entry.row(words) for entry in entries))
 
 
 if __name__ == "__main__":
