@@ -12,6 +12,7 @@ from hf_ner.version import __version__
 if TYPE_CHECKING:
     from hf_ner.data.dataset import entity_labels, load_ner_dataset
     from hf_ner.data.sample import sample_path
+    from hf_ner.data.tagging import ColumnText
     from hf_ner.evaluation.highlight import highlight
     from hf_ner.evaluation.metric import SpanMetric
     from hf_ner.modeling.crf import CRF
@@ -40,6 +41,7 @@ _MODULES = {
     "BertSoftmaxForTokenClassification": "modeling.model_softmax",
     "BertSpanForNestedNER": "modeling.model_span",
     "CRF": "modeling.crf",
+    "ColumnText": "data.tagging",
     "NerError": "modeling.errors",
     "NerPipeline": "modeling.pipeline",
     "NerTrainer": "training.trainer",

@@ -5,6 +5,7 @@ from typing import Any
 from transformers import AutoConfig, AutoModelForTokenClassification, TokenClassificationPipeline
 from transformers.pipelines import PIPELINE_REGISTRY
 
+from hf_ner.classic.kinds import register_refusals
 from hf_ner.modeling.configuration import is_ner_config
 from hf_ner.modeling.models import MODELS
 from hf_ner.modeling.pipeline import NerPipeline
@@ -20,6 +21,7 @@ class PipelineForModel(TokenClassificationPipeline):
 for model_class in MODELS.values():
     AutoConfig.register(model_class.config_class.model_type, model_class.config_class, exist_ok=True)
     AutoModelForTokenClassification.register(model_class.config_class, model_class, exist_ok=True)
+register_refusals()
 
 # `register_pipeline` would drop the task's default model, and warn every user that the task was overwritten.
 PIPELINE_REGISTRY.supported_tasks["token-classification"]["impl"] = PipelineForModel

@@ -20,7 +20,7 @@ from tests import tiny
 from tests.shipping.conftest import hub  # noqa: F401
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +59,7 @@ def run_command(line, cli, monkeypatch):
             Path(target).write_text(output)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 @pytest.mark.usefixtures("workspace", "hub")
 def test_examples_run_and_links_lead_somewhere(page, encoder, stock, cli, monkeypatch):
     text = page.read_text(encoding="utf-8")

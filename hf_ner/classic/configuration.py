@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 from hf_ner.classic.tags import Tags
 from hf_ner.modeling.configuration import Observed
@@ -17,6 +17,7 @@ class ClassicConfig:
     """Its methods are those of `NerConfig` that documents and reports call."""
 
     tags: list[str]
+    document_context: ClassVar = False
     # The scheme whose illegal sequences are never decoded. None allows all, as CRF++ does.
     scheme: str | None = None
     word_rule: str = "words"

@@ -10,10 +10,11 @@ from typing import Self
 
 from hf_ner.classic.configuration import ClassicConfig
 from hf_ner.classic.options import ClassicOptions
-from hf_ner.classic.sentences import ColumnText, Sentence, rule_for_words, split_sentence
+from hf_ner.classic.sentences import Sentence, rule_for_words, split_sentence
 from hf_ner.classic.tags import encode
 from hf_ner.data.example import Entity, Example
 from hf_ner.data.schemes import WordSpan
+from hf_ner.data.tagging import ColumnText
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.spans import depths, keep_compatible, outer_first
 from hf_ner.modeling.words import WORD_RULES, split_words

@@ -10,11 +10,12 @@ from typing import Any, ClassVar, Self
 from hf_ner.classic.card import renamed, write_card
 from hf_ner.classic.configuration import FORMAT_VERSION, ClassicConfig
 from hf_ner.classic.lattice import Lattice
-from hf_ner.classic.sentences import ColumnText, Sentence, split_sentence
+from hf_ner.classic.sentences import Sentence, split_sentence
 from hf_ner.classic.storage import Contents, SavedFiles, save_folder
+from hf_ner.data.tagging import ColumnText
 from hf_ner.modeling.configuration import MODEL_TYPE_PREFIX
 from hf_ner.modeling.hub import create_repo, push_model
-from hf_ner.modeling.saving import _save_card
+from hf_ner.modeling.saving import save_card
 
 
 class ClassicModel:
@@ -72,7 +73,7 @@ class ClassicModel:
 
     def save_card(self, directory: str | os.PathLike[str]) -> None:
         """Beside a card that has been edited, if there is one."""
-        _save_card(self.card, Path(directory), Path(directory))
+        save_card(self.card, Path(directory), Path(directory))
 
     def push_to_hub(self, repo_id: str, *, private: bool | None = None, token: Any = None, **options: Any) -> str:
         """Uploads the model and its card, to a repo that is private if it is new. Returns the commit's URL."""

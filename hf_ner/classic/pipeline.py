@@ -1,13 +1,14 @@
 """The pipeline of a classic model. It takes and returns what `NerPipeline` does."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 
 from hf_ner.classic.lattice import Lattice, by_length
 from hf_ner.classic.model import ClassicModel
-from hf_ner.classic.sentences import ColumnText, Sentence
+from hf_ner.classic.sentences import Sentence
+from hf_ner.data.tagging import ColumnText
 from hf_ner.modeling.documents import Document, text_of
 from hf_ner.modeling.pipeline import NerPipeline, Result
 from hf_ner.modeling.spans import Span
@@ -57,9 +58,6 @@ class ClassicPipeline(NerPipeline):
     def __call__(self, inputs: Any, *, document_ids: Any = None, **options: Any) -> Any:
         """Each text is read alone, so `document_ids` change nothing."""
         return super().__call__(inputs, **options)
-
-    def _passages(self, inputs: Iterable[Any]) -> Iterator[list[Any]]:
-        return ([one] for one in inputs)
 
     def preprocess(self, item: Any, is_split_into_words: bool = False, delimiter: str | None = None) -> Any:
         text, given = text_of(item, is_split_into_words, delimiter)

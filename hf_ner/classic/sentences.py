@@ -1,44 +1,19 @@
 """A text as the rows that a classic model tags."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import accumulate, chain, pairwise, tee
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterable, Sequence
+from itertools import accumulate, chain, pairwise
+from typing import Any, NamedTuple
 
 import regex
 
-from hf_ner.data.example import Entity, Example
+from hf_ner.data.tagging import ColumnText
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.words import STANDS_ALONE, SplitText, cut_words, join_words, split_words
+from hf_ner.modeling.words import STANDS_ALONE, cut_words, split_words
 
 _NO_WORD_ALONE = regex.compile(r"[\s\p{M}]")
 # Shared by short texts: finding and storing their characters one by one would take a third of the time of tagging.
 _EACH_CHARACTER = list(pairwise(range(4097)))
-
-
-@dataclass(frozen=True)
-class ColumnText(SplitText):
-    """An input for the pipeline whose words have further columns, such as parts of speech."""
-
-    features: Sequence[Sequence[str]] = ()
-    origin: str = ""
-
-    @classmethod
-    def from_rows(cls, rows: Sequence[Sequence[str]], origin: str = "") -> Self:
-        """From one row a word, with the word first."""
-        return cls(*join_words([row[0] for row in rows]), [row[1:] for row in rows], origin)
-
-    @classmethod
-    def from_example(cls, example: Example) -> Self:
-        return cls(example.text, example.words, example.features, example.origin, document_id=example.document_id)
-
-
-def predictions(ner: Any, examples: Iterable[Example]) -> Iterator[tuple[Example, list[Entity]]]:
-    """Each example with the entities that any pipeline `ner` finds in it, given its words and their columns."""
-    examples, inputs = tee(examples)
-    for example, found in zip(examples, ner(map(ColumnText.from_example, inputs)), strict=True):
-        yield example, [Entity.from_prediction(entity) for entity in found]
 
 
 class Sentence(NamedTuple):

@@ -16,10 +16,11 @@ from hf_ner.classic.model import ClassicModel
 from hf_ner.classic.objective import Objective
 from hf_ner.classic.optimizer import fit
 from hf_ner.classic.options import ClassicOptions, HmmOptions, TemplateOptions, parse_column_names
-from hf_ner.classic.sentences import ColumnText, split_sentence
+from hf_ner.classic.sentences import split_sentence
 from hf_ner.classic.tags import PLAIN
 from hf_ner.classic.templates import Templates
 from hf_ner.data.example import Example
+from hf_ner.data.tagging import ColumnText
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.words import STANDS_ALONE
 

@@ -14,13 +14,13 @@ from hf_ner.classic.card import write_card
 from hf_ner.classic.linear import Memm, TemplateCrf
 from hf_ner.classic.options import HmmOptions, TemplateOptions
 from hf_ner.classic.pipeline import ClassicPipeline
-from hf_ner.classic.sentences import predictions
 from hf_ner.classic.training import Trained, train_hmm, train_linear
 from hf_ner.cli.classic_data import read_splits
 from hf_ner.cli.settings import Settings, types_of
 from hf_ner.data.atomic import atomic_write
 from hf_ner.data.example import Example
 from hf_ner.data.options import ReadOptions
+from hf_ner.data.tagging import predictions
 from hf_ner.data.texts import read_texts
 from hf_ner.evaluation.tables import format_table, type_table
 from hf_ner.modeling.configuration import option

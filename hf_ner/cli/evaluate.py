@@ -5,11 +5,11 @@ import json
 import logging
 from pathlib import Path
 
-from hf_ner.classic.sentences import predictions
 from hf_ner.cli.model_options import add_model_arguments, known_labels, load_model
 from hf_ner.cli.reading import add_read_arguments, read_options
 from hf_ner.cli.reporting import add_report_arguments, emit_report, training_examples
 from hf_ner.data.reading import read_examples
+from hf_ner.data.tagging import predictions
 from hf_ner.evaluation.report import build_report
 from hf_ner.training.validation import HISTORY_NAME
 

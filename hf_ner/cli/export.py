@@ -4,7 +4,6 @@ import argparse
 
 from hf_ner.cli.reading import add_read_arguments, read_options
 from hf_ner.data.reading import read_examples
-from hf_ner.modeling.errors import NerError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,12 +23,8 @@ def run(args: argparse.Namespace) -> None:
     examples = None
     if args.validation:
         examples = list(read_examples(args.validation, read_options(args), args.split, prefer=("validation", "test")))
-    from hf_ner.classic.kinds import is_classic
-    from hf_ner.modeling.loading import read_config
     from hf_ner.shipping.export import export_onnx
 
-    if is_classic(read_config(args.model)):
-        raise NerError(f"{args.model} has no neural network to export, and is fast on a CPU already. Use it as it is.")
     comparison = export_onnx(
         args.model,
         args.out,

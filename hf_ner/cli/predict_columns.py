@@ -8,7 +8,7 @@ from typing import Any
 
 from hf_ner.classic.columns_output import Rows, tagged_blocks
 from hf_ner.classic.pipeline import ClassicPipeline
-from hf_ner.classic.sentences import ColumnText, Sentence
+from hf_ner.classic.sentences import Sentence
 from hf_ner.cli.reading import read_options
 from hf_ner.data.example import Example
 from hf_ner.data.files import TextFile
@@ -19,6 +19,7 @@ from hf_ner.data.formats.rows import Grid, find_separator, text_grid
 from hf_ner.data.options import ReadOptions
 from hf_ner.data.reading import open_file
 from hf_ner.data.report import UnlabelledError
+from hf_ner.data.tagging import ColumnText
 from hf_ner.data.texts import read_texts
 from hf_ner.modeling.errors import NerError
 

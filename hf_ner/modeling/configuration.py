@@ -65,6 +65,8 @@ class NerConfig(PreTrainedConfig):
     nested: ClassVar[bool] = False
     # Whether the head keeps the spans above some score, which training then sets as `tuned_threshold`.
     thresholded: ClassVar[bool] = False
+    # What suits the head, for the shared settings that the user leaves open.
+    usual: ClassVar[dict[str, Any]] = {"pooling": "first", "word_dropout": 0.0}
 
     encoder_config: Any = None
     labels: list[str] = field(default_factory=list)
@@ -75,7 +77,9 @@ class NerConfig(PreTrainedConfig):
     # The slope and intercept of a `Calibration`, which training fits on validation data.
     calibration: list[float] | None = None
 
-    pooling: Literal["first", "mean", "last"] = option("first", "Which of a word's subwords make its vector.")
+    pooling: Literal["first", "mean", "last"] | None = option(
+        None, "Which of a word's subwords make its vector. By default first, or mean for span and hierarchical."
+    )
     mixed_layers: int = option(1, "Learn a mix of this many of the encoder's last layers.", within=(1, 1000))
     case_embedding: bool | None = option(
         None, "Tell the encoder each word's letter case. By default, if its tokenizer lower-cases."
@@ -85,7 +89,9 @@ class NerConfig(PreTrainedConfig):
     )
     document_context: bool | None = option(None, "Read each text with its neighbours of the same document_id.")
     dropout: float = option(0.1, "Dropout on word vectors.", within=(0, 1))
-    word_dropout: float = option(0.0, "The share of subwords that training masks.", within=(0, 0.5))
+    word_dropout: float | None = option(
+        None, "The share of subwords that training masks. By default none, or 0.1 for span.", within=(0, 0.5)
+    )
     word_rule: Literal["words", "shapes", "characters"] | None = option(
         None, "How text is split into words. By default, as the training data needs."
     )
@@ -101,6 +107,9 @@ class NerConfig(PreTrainedConfig):
         self.labels = entity_types(self.labels)
         if len(self.labels) > MAX_LABELS:
             raise NerError(f"{len(self.labels):,} entity types are over the limit of {MAX_LABELS:,}.")
+        for name, value in self.usual.items():
+            if getattr(self, name) is None:
+                setattr(self, name, value)
         self._check_options()
         if (self.case_embedding or self.boundary_embedding) and self.is_bilstm:
             raise NerError("case_embedding and boundary_embedding apply only to pretrained encoders.")
@@ -168,8 +177,8 @@ class NerConfig(PreTrainedConfig):
                 f"{kwargs.get('name_or_path', 'This model')} has format version {version}, and this hf-ner reads "
                 f"up to version {FORMAT_VERSION}. Upgrade hf-ner."
             )
-        # Version 2 only added settings, which are off where they are missing.
-        return super().from_dict(config_dict | {"format_version": FORMAT_VERSION}, **kwargs)
+        # Version 1 lacks settings that were then off.
+        return super().from_dict({"word_dropout": 0.0} | config_dict | {"format_version": FORMAT_VERSION}, **kwargs)
 
     def to_diff_dict(self) -> dict[str, Any]:
         entry = {"impl": "pipeline.NerPipeline", "pt": ["AutoModelForTokenClassification"]}

@@ -193,11 +193,9 @@ class NerModel(PreTrainedModel):
         return self.encoder.resize_token_embeddings(*args, **kwargs)
 
     def _embed(self, input_ids: Tensor) -> dict[str, Tensor]:
-        if self.training and self.config.word_dropout:
-            masked = input_ids - input_ids % CASE_STRIDE + self.tokenizer.mask_token_id
-            input_ids = torch.where(
-                torch.rand_like(input_ids, dtype=torch.float) < self.config.word_dropout, masked, input_ids
-            )
+        if self.training and self.config.word_dropout and (mask_id := self.tokenizer.mask_token_id) is not None:
+            is_masked = torch.rand_like(input_ids, dtype=torch.float) < self.config.word_dropout
+            input_ids = torch.where(is_masked, input_ids - input_ids % CASE_STRIDE + mask_id, input_ids)
         if self.case_vectors is None and self.boundary_vectors is None:
             return {"input_ids": input_ids}
         boundaries = input_ids // BOUNDARY_STRIDE  # (rows, length)

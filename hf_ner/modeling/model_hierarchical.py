@@ -1,7 +1,7 @@
 """Many types in a tree: a small CRF finds the spans, and each span is then typed down the tree."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -27,10 +27,12 @@ class BertHierarchicalConfig(ImbalanceOptions, ChainOptions, SizeOptions, Thresh
     """`labels` lists every node of the tree, parents included."""
 
     model_type = "hf-ner-hierarchical"
+    untuned_threshold: ClassVar = 0.0
+    usual: ClassVar = {"pooling": "mean", "word_dropout": 0.0}
 
     hierarchy: dict[str, Any] | None = option(None, "Parent → children. By default, read from the labels' names.")
     class_weights: ClassWeighting = option("effective", "Weigh types by effective number, inverse frequency or not.")
-    coarse_to_fine: float = option(0.1, "The share of training over which each finer level fades in.", within=(0, 1))
+    coarse_to_fine: float = option(0.05, "The share of training over which each finer level fades in.", within=(0, 1))
 
     def __post_init__(self, **kwargs: Any) -> None:
         super().__post_init__(**kwargs)
@@ -98,7 +100,7 @@ class HierarchicalHead(Head):
                 path = [{"label": self.config.labels[node], "score": score} for node, score in sure]
                 rows[row].append(Span(start, end, *sure[-1], {"path": path}))
         # With `min_score`, a span of unsure type backs off to a coarser one instead.
-        threshold = 0 if min_score else self.config.threshold_or(0)
+        threshold = 0 if min_score else self.config.threshold_in_use()
         return [list(self.config.sure_spans(row, threshold)) for row in rows]
 
     def rescored(self, span: Span, rescore: Callable[[float], float]) -> Span:

@@ -1,7 +1,7 @@
 """Nested entities by scoring every span."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -28,6 +28,8 @@ _CPU_BAND_CELLS = 2048
 
 class BertSpanConfig(ImbalanceOptions, ThresholdedConfig, WidthLimitedConfig):
     model_type = "hf-ner-span"
+    untuned_threshold: ClassVar = 0.5
+    usual: ClassVar = {"pooling": "mean", "word_dropout": 0.1}
 
     inner_threshold_share: float = option(
         0.6, "A span inside one that is kept needs only this share of the threshold.", within=(0.1, 1)
@@ -83,7 +85,7 @@ class SpanHead(Head):
         return (losses * torch.where(is_gold, weights, inside[..., None])).sum()
 
     def decode(self, features: Tensor, mask: Tensor, min_score: float | None = None) -> list[list[Span]]:
-        threshold = min_score or max(self.config.threshold_or(0.5), _LOWEST_THRESHOLD)
+        threshold = min_score or max(self.config.threshold_in_use(), _LOWEST_THRESHOLD)
         lowest = min_score or threshold * self.config.inner_threshold_share
         width = self._width(mask)
         step = max(width, _CELL_BUDGET // (len(mask) * width))

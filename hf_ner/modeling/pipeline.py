@@ -77,7 +77,8 @@ class NerPipeline(Pipeline):
         if batch_size is not None and batch_size < 1:
             raise NerError(f"batch_size must be at least 1, not {batch_size}.")
         is_single = is_one_input(inputs, reading.get("is_split_into_words", False))
-        documents = (self.preprocess(item, **reading) for item in ([inputs] if is_single else inputs))
+        items = [inputs] if is_single else inputs
+        documents: Iterator[Document] = (self.preprocess(item, **reading) for item in items)
         if document_ids is not None:
             documents = _with_ids(documents, document_ids)
         results = (

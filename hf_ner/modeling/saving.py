@@ -42,7 +42,7 @@ def save_whole(model: Any, save: Callable[..., None], directory: str | os.PathLi
         for file in staging.glob("*.py"):
             file.write_bytes(_CODE_MARK + file.read_bytes().removeprefix(_CODE_MARK))
         save_tokenizer(model.tokenizer, staging)
-        _save_card(model.card, staging, directory)
+        save_card(model.card, staging, directory)
         # Without its config a folder is not a model, so old and new files are never loaded together.
         (directory / CONFIG_NAME).unlink(missing_ok=True)
         for stale in [file for file in directory.iterdir() if _WEIGHTS.fullmatch(file.name)]:
@@ -82,7 +82,7 @@ def save_tokenizer(tokenizer: Any, folder: Path) -> None:
     path.write_text(json.dumps(settings, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
 
 
-def _save_card(card: str | None, staging: Path, directory: Path) -> None:
+def save_card(card: str | None, staging: Path, directory: Path) -> None:
     existing = directory / CARD_NAME
     present = existing.read_text(encoding="utf-8", errors="replace") if existing.exists() else None
     if card is None or card == present:

@@ -9,13 +9,15 @@ from .spans import Span
 
 class ThresholdedConfig(NerConfig):
     thresholded: ClassVar = True
+    untuned_threshold: ClassVar[float]
 
     threshold: float | None = option(
         None, "Keep the spans that score at least this. By default, tuned on validation data.", within=(0, 1)
     )
 
-    def threshold_or(self, untuned: float) -> float:
-        return next(value for value in (self.threshold, self.tuned_threshold, untuned) if value is not None)
+    def threshold_in_use(self) -> float:
+        choices = self.threshold, self.tuned_threshold, self.untuned_threshold
+        return next(value for value in choices if value is not None)
 
     def sure_spans(self, spans: Iterable[Span], threshold: float) -> Iterable[Span]:
         return (span for span in spans if span.score >= threshold)

@@ -8,9 +8,11 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from hf_ner.classic.kinds import is_classic
 from hf_ner.data.atomic import atomic_path
 from hf_ner.data.example import Entity, Example
 from hf_ner.data.reading import read_examples
+from hf_ner.data.tagging import predictions
 from hf_ner.evaluation.scores import Tally
 from hf_ner.modeling.cards import CARD_NAME, seal
 from hf_ner.modeling.errors import NerError
@@ -18,7 +20,7 @@ from hf_ner.modeling.loading import read_config
 from hf_ner.shipping.loading import load
 from hf_ner.shipping.onnx_model import is_export, save_around_graph
 from hf_ner.shipping.onnx_session import require
-from hf_ner.training.validation import predictions, tally
+from hf_ner.training.validation import tally
 
 logger = logging.getLogger(__name__)
 
@@ -65,7 +67,9 @@ def export_onnx(
         raise NerError("int8 can ruin a model without a sign, so it needs labelled text to check: add --validation.")
     if not max_f1_loss >= 0:
         raise NerError(f"max_f1_loss is in F1 points, and must be 0 or more, not {max_f1_loss}.")
-    if is_export(read_config(model)):
+    if is_classic(saved := read_config(model)):
+        raise NerError(f"{model} has no neural network to export, and is fast on a CPU already. Use it as it is.")
+    if is_export(saved):
         raise NerError(f"{model} is already an ONNX export. Export from the original model.")
     examples = None if validation is None else _examples(validation)
 

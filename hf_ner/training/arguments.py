@@ -56,7 +56,7 @@ class NerTrainingArguments(TrainingArguments):
     use_cpu: bool = option(False, "Train on the CPU although there is a GPU.")
     logging_steps: float = option(50, "Steps between logs of the loss.")
 
-    layerwise_lr_decay: float | None = option(None, "Each encoder layer's rate as a share of the one above: 0.9.")
+    layerwise_lr_decay: float | None = option(None, "Each layer's rate against the next: 0.9, or 1 up to six layers.")
     head_lr_multiplier: float | None = option(None, "The head's multiple of learning_rate: 10, or 1 for a BiLSTM.")
     transition_lr_multiplier: float | None = option(None, "The same for CRF transitions: 100, or 5 for a BiLSTM.")
     early_stopping_patience: int | None = option(

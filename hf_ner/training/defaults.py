@@ -7,6 +7,8 @@ from typing import Any
 from hf_ner.modeling.encoders import can_pack
 
 _WIDTH_OF_BASE, _RATE_FOR_BASE, _HIGHEST_RATE = 768, 5e-5, 1e-3
+# An encoder of up to this many layers has too few to spare the lower ones.
+_SHALLOW = 6
 
 
 @dataclass(frozen=True)
@@ -16,7 +18,6 @@ class Recipe:
     learning_rate: float | None
     per_device_train_batch_size: int
     weight_decay: float
-    layerwise_lr_decay: float
     head_lr_multiplier: float
     transition_lr_multiplier: float
     early_stopping_patience: int
@@ -25,8 +26,8 @@ class Recipe:
     most_epochs: int
 
 
-PRETRAINED = Recipe(None, 16, 0.01, 0.9, 10.0, 100.0, 5, steps=2000, fewest_epochs=3, most_epochs=20)
-FROM_SCRATCH = Recipe(4e-3, 32, 0.05, 1.0, 1.0, 5.0, 10, steps=8000, fewest_epochs=5, most_epochs=40)
+PRETRAINED = Recipe(None, 16, 0.01, 10.0, 100.0, 5, steps=2000, fewest_epochs=3, most_epochs=20)
+FROM_SCRATCH = Recipe(4e-3, 32, 0.05, 1.0, 5.0, 10, steps=8000, fewest_epochs=5, most_epochs=40)
 
 
 def fill_in_arguments(args: Any, model: Any, rows: int) -> None:
@@ -36,6 +37,8 @@ def fill_in_arguments(args: Any, model: Any, rows: int) -> None:
             setattr(args, name, value)
     if args.learning_rate is None:
         args.learning_rate = _fine_tuning_rate(model.config.encoder_config.hidden_size)
+    if args.layerwise_lr_decay is None:
+        args.layerwise_lr_decay = 0.9 if model.config.encoder_config.num_hidden_layers > _SHALLOW else 1.0
     if args.num_train_epochs is None:
         steps = rows / (args.train_batch_size * args.gradient_accumulation_steps * args.world_size)
         epochs = math.ceil(recipe.steps / max(steps, 1))

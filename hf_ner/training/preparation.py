@@ -46,13 +46,14 @@ def prepare_training(
     gaps = Gaps.of(config, contents, [splits["validation"]] if "validation" in splits else [], args.labelled_share)
     label_ids = {label: index for index, label in enumerate(config.labels)}
     max_width = getattr(config, "max_span_width", None)
-    row_maker = RowMaker(*model.text_encoding(), config.word_rule, label_ids, args.flatten, max_width, gaps.kinds)
+    subwords, windowing = model.text_encoding()
+    row_maker = RowMaker(subwords, windowing, config.word_rule, label_ids, args.flatten, max_width, gaps.kinds)
     # The other processes then find the rows in the cache.
     with args.main_process_first(desc="preparing the data"):
         rows = _cached_rows(model, dataset, contents, row_maker)
     model.observe(replace(_observe(rows, config), cuts_given_words=contents.cuts_given_words))
-    augmenter = augment and RowAugmenter(augment, dataset, row_maker, config, args.order_seed)
-    return rows, Collator(row_maker.windowing, can_pack(model.encoder), gaps.missing, augmenter)
+    augmenter = RowAugmenter(augment, dataset, row_maker, config, args.order_seed) if augment else None
+    return rows, Collator(windowing, can_pack(model.encoder), gaps.missing, augmenter)
 
 
 def _cached_rows(model: Any, dataset: Dataset, contents: Contents, row_maker: RowMaker) -> Dataset:

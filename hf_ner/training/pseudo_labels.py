@@ -3,15 +3,14 @@
 import logging
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
-from itertools import tee
 from typing import Any
 
 from datasets import Dataset
 
-from hf_ner.data.example import Entity, Example
+from hf_ner.data.example import Example
+from hf_ner.data.tagging import predictions
 from hf_ner.modeling.pipeline import NerPipeline
 from hf_ner.training.survey import Contents, examples_in
-from hf_ner.training.validation import as_input
 
 logger = logging.getLogger(__name__)
 
@@ -26,11 +25,10 @@ def pseudo_label(
     A place is unknown unless the model has `confidence` either in an entity there, or in there being none.
     """
     types = set(ner.model.config.labels if types is None else types)
-    examples, inputs = tee(examples)
-    for example, found in zip(examples, ner(map(as_input, inputs), near_misses=1 - confidence), strict=True):
+    for example, found in predictions(ner, examples, near_misses=1 - confidence):
         taken = {place for entity in example.entities for place in range(entity.start, entity.end)}
         entities, unknown = list(example.entities), list(example.unknown)
-        for entity in map(Entity.from_prediction, found):
+        for entity in found:
             if entity.label is not None and entity.label not in types:
                 continue
             if entity.label and (entity.score or 0) >= confidence and taken.isdisjoint(range(entity.start, entity.end)):

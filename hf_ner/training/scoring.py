@@ -1,5 +1,6 @@
 """The part of the trainer that runs the model as its users will, across processes."""
 
+import logging
 import time
 from collections.abc import Iterator, Mapping
 from functools import reduce
@@ -13,6 +14,7 @@ from transformers.trainer_utils import PredictionOutput, speed_metrics
 
 from hf_ner.data.dataset import as_ner_dataset
 from hf_ner.data.example import Entity, Example
+from hf_ner.data.tagging import predictions, share_of
 from hf_ner.evaluation.scores import Tally
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.pipeline import NerPipeline
@@ -20,7 +22,9 @@ from hf_ner.modeling.saving import saved_class
 from hf_ner.training.resumable import ResumableTrainer
 from hf_ner.training.survey import examples_of
 from hf_ner.training.tuning import THRESHOLDS, best_threshold, fit_calibration, outcomes, tally_by_threshold
-from hf_ner.training.validation import predictions, share_of, tally
+from hf_ner.training.validation import tally
+
+logger = logging.getLogger(__name__)
 
 _METRICS = ("precision", "recall", "f1", "macro_f1", "support")
 
@@ -58,8 +62,9 @@ class ScoringTrainer(ResumableTrainer):
             return
         before, config.tuned_threshold = config.tuned_threshold, min(THRESHOLDS)
         own = tally_by_threshold(config, self._predictions(self.eval_dataset))
-        scores = [reduce(add, tallies).scores() for tallies in zip(*gather_object([own]), strict=True)]
-        config.tuned_threshold = best_threshold([each["f1"] for each in scores]) if scores[0]["support"] else before
+        totals = [reduce(add, tallies) for tallies in zip(*gather_object([own]), strict=True)]
+        config.tuned_threshold = best_threshold(totals, config.untuned_threshold) if totals[0].gold else before
+        logger.info("Keeping the spans that score at least %g.", config.threshold_in_use())
 
     def _score_and_calibrate(self) -> dict[str, Any]:
         """The validation scores. Calibration changes no entity, so one pass serves both."""
@@ -75,7 +80,8 @@ class ScoringTrainer(ResumableTrainer):
         """This process's share of the examples. No example is repeated to even the shares out."""
         model = self._whole_model()
         ner = NerPipeline(model, device=model.device, batch_size=self.args.per_device_eval_batch_size)
-        share = share_of(dataset["document_id"], self.args.process_index, self.args.world_size)
+        process = self.args.process_index, self.args.world_size
+        share = share_of(dataset["document_id"], *process, whole_documents=bool(model.config.document_context))
         return predictions(ner, examples_of(dataset.select(share)) if share else ())
 
     def _unwrapped(self) -> Any:

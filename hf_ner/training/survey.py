@@ -21,6 +21,8 @@ _SAMPLE_SIZE = 5000
 _COST_OF_DOUBLING = 0.02
 # Up to this share of entities may be at odds with the data's own words by mistake.
 _STRAY_SHARE = 0.005
+# With fewer of its words inside the data's own, a model gains too little from being told of those.
+_COMPOUND_SHARE = 0.05
 # Windows as long as the training texts keep a long input close to what the model knows.
 _WINDOW_SIZES = (128, 256)
 
@@ -120,7 +122,7 @@ def _has_compound_words(dataset: Dataset, word_rule: str) -> bool:
     for example in _sample(dataset):
         if example.words:
             given, ours = given + len(example.words), ours + len(split_words(example.text, word_rule))
-    return ours - given > _STRAY_SHARE * ours
+    return ours - given > _COMPOUND_SHARE * ours
 
 
 def _sample(dataset: Dataset) -> Iterator[Example]:

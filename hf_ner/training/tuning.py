@@ -12,6 +12,8 @@ from hf_ner.modeling.calibration import Calibration, log_odds
 from hf_ner.modeling.spans import Span
 
 THRESHOLDS = [step / 20 for step in range(2, 19)]
+# In validation entities per squared distance: a threshold of 0.8 must get about two more of them right than 0.5.
+_COST_OF_STRAYING = 20
 _LEAST_SLOPE = 0.05
 
 
@@ -26,10 +28,11 @@ def tally_by_threshold(config: Any, pairs: Iterable[tuple[Example, list[Entity]]
     return totals
 
 
-def best_threshold(scores: Sequence[float]) -> float:
-    """Each threshold is judged with its neighbours, as one alone is noisy. A tie goes to the one nearest a half."""
-    smooth = np.convolve(np.pad(scores, 1, "edge"), [1, 2, 1], "valid")
-    return max(zip(THRESHOLDS, smooth, strict=True), key=lambda pair: (round(pair[1], 9), -abs(pair[0] - 0.5)))[0]
+def best_threshold(totals: Sequence[Tally], untuned: float) -> float:
+    """Validation data is noisy, so each threshold is judged with its neighbours, and pays for straying."""
+    scores = np.convolve(np.pad([total.scores()["f1"] for total in totals], 1, "edge"), [0.25, 0.5, 0.25], "valid")
+    costs = _COST_OF_STRAYING * (np.array(THRESHOLDS) - untuned) ** 2 / totals[0].gold.total()
+    return THRESHOLDS[int(np.argmax(scores - costs))]
 
 
 def outcomes(example: Example, found: Iterable[Entity]) -> list[tuple[float, bool]]:

@@ -28,7 +28,8 @@ from hf_ner.data.example import Entity, Example
 from hf_ner.data.reading import read_examples
 from hf_ner.data.report import Report
 from hf_ner.data.schemes import SCHEMES, Tagging
-from hf_ner.training.validation import predictions, tally
+from hf_ner.data.tagging import predictions
+from hf_ner.training.validation import tally
 
 BMES = SCHEMES["bmes"]
 ROUNDS, SECONDS_PER_MODEL = 15, 3

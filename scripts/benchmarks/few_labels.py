@@ -1,12 +1,12 @@
 """Learning from partial labels, few labels and a teacher, on conll2003.
 
-python scripts/benchmarks/few_labels.py partial|new_type|self_training|distilling [--split validation] [--seeds N...]
+python scripts/benchmarks/few_labels.py partial|new_type|self_training|distilling [--seeds N...]
 """
 
 import argparse
 import json
 import random
-import statistics
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import chdir, redirect_stdout
@@ -15,23 +15,26 @@ from io import StringIO
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from common import MINILM, conll, print_table
 
 import hf_ner
 from hf_ner.cli.main import main
 from hf_ner.data.example import Example
 from hf_ner.data.reading import read_examples
+from hf_ner.data.tagging import predictions
 from hf_ner.data.texts import read_texts
 from hf_ner.data.writing import to_record
 from hf_ner.evaluation.scores import Tally
-from hf_ner.training.validation import predictions
 
 OLD_TYPES = ("LOC", "ORG", "PER")
+TYPES = (*OLD_TYPES, "MISC")
 TEACHER_STEPS, STUDENT_STEPS = 200, 500
 AUGMENTATION = ("--replace_mentions", 0.5, "--vary_case", 0.1)
 OTHER_ENGLISH = {"kaggle-gmb": 3000, "uner": 2000, "fewnerd": 10_000}
 
-Scores = Iterator[tuple[str, float]]
+# A name for each row of the table, its model, and the types that it is scored on.
+Models = Iterator[tuple[str, str, Sequence[str]]]
 
 
 def write(name: str, examples: Iterable[Example]) -> str:
@@ -48,7 +51,7 @@ def run(*words: Any) -> str:
     return folder
 
 
-def f1(model: str, examples: Sequence[Example], types: Sequence[str] = (*OLD_TYPES, "MISC")) -> float:
+def f1(model: str, examples: Sequence[Example], types: Sequence[str]) -> float:
     tally = Tally()
     for example, found in predictions(hf_ner.load(model), examples):
         tally.add(*([entity for entity in side if entity.label in types] for side in (example.entities, found)))
@@ -65,7 +68,7 @@ def shuffled(name: str, seed: int) -> list[Example]:
     return random.Random(seed).sample(examples, len(examples))
 
 
-def partial(seed: int, held_out: Sequence[Example], args: Any) -> Scores:
+def partial(seed: int, args: Any) -> Models:
     """Half of the entities of 3,000 sentences are removed. 300 validation sentences keep all of theirs."""
     coin = random.Random(seed)
     thinned = (
@@ -75,36 +78,36 @@ def partial(seed: int, held_out: Sequence[Example], args: Any) -> Scores:
     flags = ["--encoder", MINILM, "--model", args.model, "--num_train_epochs", 3, "--seed", seed]
     flags += ["--train", write("thinned.jsonl", thinned)]
     flags += ["--validation", write("validation.jsonl", shuffled("eng.testa", seed)[:300])]
-    yield "--partial", f1(run("train", *flags, "--partial"), held_out)
-    yield "as outside", f1(run("train", *flags), held_out)
+    yield "--partial", run("train", *flags, "--partial"), TYPES
+    yield "as outside", run("train", *flags), TYPES
 
 
-def new_type(seed: int, held_out: Sequence[Example], args: Any) -> Scores:
+def new_type(seed: int, args: Any) -> Models:
     """3,000 sentences teach three types, and 3,000 others have labels for MISC alone."""
     examples = shuffled("eng.train.gz", seed)
     flags = ["--model", args.model, "--num_train_epochs", 2, "--validation_share", 0, "--seed", seed]
     old = run("train", "--encoder", MINILM, "--train", write("old.jsonl", only(OLD_TYPES, examples[:3000])), *flags)
-    yield "old types, before", f1(old, held_out, OLD_TYPES)
+    yield "old types, before", old, OLD_TYPES
     misc = write("misc.jsonl", only(["MISC"], examples[3000:6000]))
     new = run("train", "--encoder", old, "--train", misc, "--complete_for", "MISC", *flags)
-    yield "old types, after", f1(new, held_out, OLD_TYPES)
-    yield "MISC", f1(new, held_out, ["MISC"])
+    yield "old types, after", new, OLD_TYPES
+    yield "MISC", new, ["MISC"]
 
 
-def self_training(seed: int, held_out: Sequence[Example], args: Any) -> Scores:
+def self_training(seed: int, args: Any) -> Models:
     """200 sentences keep their labels, with no validation data. The rest of the training file is raw text."""
     examples = shuffled("eng.train.gz", seed)
     flags = ["--encoder", MINILM, "--train", write("few.jsonl", examples[:200]), "--validation_share", 0]
     flags += ["--model", args.model, "--seed", seed, "--save_strategy", "no"]
     teacher = run("train", *flags, *AUGMENTATION, "--max_steps", TEACHER_STEPS)
-    yield "augmentation", f1(teacher, held_out)
+    yield "augmentation", teacher, TYPES
     raw = write("raw.jsonl", only([], examples[200:]))
     student = run("distill", teacher, "--unlabelled", raw, *flags, *AUGMENTATION, "--max_steps", STUDENT_STEPS)
-    yield "augmentation and self-training", f1(student, held_out)
-    yield "plain", f1(run("train", *flags, "--max_steps", TEACHER_STEPS + STUDENT_STEPS), held_out)
+    yield "augmentation and self-training", student, TYPES
+    yield "plain", run("train", *flags, "--max_steps", TEACHER_STEPS + STUDENT_STEPS), TYPES
 
 
-def distilling(seed: int, held_out: Sequence[Example], args: Any) -> Scores:
+def distilling(seed: int, args: Any) -> Models:
     """A BiLSTM-CRF on all the gold data, and on sentences of other corpora that the teacher labels."""
     raw = []
     for name, count in OTHER_ENGLISH.items():
@@ -113,23 +116,23 @@ def distilling(seed: int, held_out: Sequence[Example], args: Any) -> Scores:
         raw += random.Random(seed).sample(texts, count)
     flags = ["--model", "bilstm-crf", "--train", conll("eng.train.gz"), "--validation", conll("eng.testa")]
     flags += ["--seed", seed]
-    yield "distilled", f1(run("distill", args.teacher, "--unlabelled", write("raw.jsonl", raw), *flags), held_out)
+    yield "distilled", run("distill", args.teacher, "--unlabelled", write("raw.jsonl", raw), *flags), TYPES
 
 
 if __name__ == "__main__":
     studies = {study.__name__: study for study in (partial, new_type, self_training, distilling)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=studies)
-    parser.add_argument("--split", choices=["validation", "test"], default="test")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1])
     parser.add_argument("--model", default="crf")
     parser.add_argument("--teacher", default="dslim/bert-base-NER", help="a Hub name or an absolute path")
     args = parser.parse_args()
-    held_out = list(read_examples(conll("eng.testb" if args.split == "test" else "eng.testa")))
-    results: dict[str, list[float]] = {}
+    splits = [list(read_examples(conll(name))) for name in ("eng.testa", "eng.testb")]
+    results: dict[str, list[list[float]]] = {}
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         for seed in args.seeds:
-            for name, score in studies[args.study](seed, held_out, args):
-                print(f"seed {seed}, {name}: {score:.2f}", flush=True)
-                results.setdefault(name, []).append(score)
-    print_table(["", f"mean {args.split} F1"], ([name, f"{statistics.mean(f1s):.2f}"] for name, f1s in results.items()))
+            for name, model, types in studies[args.study](seed, args):
+                results.setdefault(name, []).append([f1(model, split, types) for split in splits])
+                print(f"Seed {seed}, {name}: validation F1 {results[name][-1][0]:.2f}", file=sys.stderr)
+    means = ([name, *(f"{mean:.2f}" for mean in np.mean(runs, axis=0))] for name, runs in results.items())
+    print_table(["", "validation", "test"], means)

@@ -8,7 +8,6 @@ from transformers import pipeline
 import hf_ner
 from hf_ner import NerError
 from hf_ner.classic import pipeline as classic_pipeline
-from hf_ner.classic.kinds import register_refusals
 from tests.classic.samples import MARKED, MODELS, PAIRED, record, triples
 
 RECORDS = [record(marked) for marked in MARKED]
@@ -67,7 +66,6 @@ def test_a_long_text_is_the_same_whole_and_in_stretches(ner, monkeypatch):
 
 
 def test_transformers_and_export_say_what_to_do(classic, cli, tmp_path):
-    register_refusals()
     with pytest.raises(NerError, match=r"hf_ner\.load\("):
         pipeline("ner", model=str(classic("hmm")))
     status, _, errors = cli("export", classic("memm"), tmp_path / "out")

@@ -4,7 +4,7 @@ import pytest
 
 import hf_ner
 from hf_ner import NerError
-from hf_ner.classic.sentences import ColumnText
+from hf_ner.data.tagging import ColumnText
 from tests.classic.samples import WORD, triples, write, write_columns, write_jsonl
 
 ROWS = ["宁夏/ns/0/isloc/notend/B 很/d/0/no/end/O", "他/r/0/no/notend/O 去/v/0/no/notend/O 西安/ns/1/isloc/end/B"]

@@ -59,3 +59,15 @@ def test_mistakes(cli, trained, words, message):
     status, output, errors = cli("predict", *(trained() if word == "MODEL" else word for word in words))
     assert (status, output) == (2, "")
     assert message in errors
+
+
+def test_the_least_confident_texts_come_first(cli, trained):
+    texts = ["We met in Oslo", "Nothing here.", "Lovelace in york Qq", "left Ada new", "Lovelace in york Qq"]
+    flags = [word for text in texts for word in ("--text", text)]
+    everything = [
+        json.loads(line) for line in cli("predict", trained(), *flags, "--least_confident", 9)[1].splitlines()
+    ]
+    assert sorted(record["text"] for record in everything) == sorted(set(texts))
+    assert [record["confidence"] for record in everything] == sorted(record["confidence"] for record in everything)
+    assert all(entity["label"] for record in everything for entity in record["entities"])
+    assert json.loads(cli("predict", trained(), *flags, "--least_confident", 1)[1]) == everything[0]

@@ -5,7 +5,7 @@ from datasets import Dataset
 
 import hf_ner
 from hf_ner import NerError
-from hf_ner.training.validation import share_of
+from hf_ner.data.tagging import share_of
 from tests import tiny
 from tests.tiny import example, triples
 
@@ -74,7 +74,7 @@ def test_context_needs_documents(encoder, tmp_path):
 
 def test_processes_share_out_whole_documents():
     ids = ["a", "a", "a", "a", None, None, "b", "b"]
-    assert [share_of(ids, index, 3) for index in range(3)] == [range(4), range(4, 5), range(5, 8)]
+    assert [share_of(ids, index, 3, True) for index in range(3)] == [range(4), range(4, 5), range(5, 8)]
 
 
 def test_given_word_boundaries_tell_apart_what_the_subwords_do_not(encoder, tmp_path):

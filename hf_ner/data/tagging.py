@@ -1,0 +1,51 @@
+"""Handing examples to a pipeline, with all that their file says of them except the labels."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import tee
+from typing import Any, Self
+
+from hf_ner.modeling.words import SplitText, join_words
+
+from .example import Entity, Example
+
+
+@dataclass(frozen=True)
+class ColumnText(SplitText):
+    """An input for the pipeline whose words have further columns, such as parts of speech."""
+
+    features: Sequence[Sequence[str]] = ()
+    origin: str = ""
+
+    @classmethod
+    def from_rows(cls, rows: Sequence[Sequence[str]], origin: str = "") -> Self:
+        """From one row a word, with the word first."""
+        return cls(*join_words([row[0] for row in rows]), [row[1:] for row in rows], origin)
+
+    @classmethod
+    def from_example(cls, example: Example) -> Self:
+        return cls(example.text, example.words, example.features, example.origin, document_id=example.document_id)
+
+
+def tagged(ner: Any, examples: Iterable[Example], **options: Any) -> Iterator[tuple[Example, list[dict[str, Any]]]]:
+    """Each example with what the pipeline `ner` returns for it."""
+    examples, inputs = tee(examples)
+    return zip(examples, ner(map(ColumnText.from_example, inputs), **options), strict=True)
+
+
+def predictions(ner: Any, examples: Iterable[Example], **options: Any) -> Iterator[tuple[Example, list[Entity]]]:
+    return ((example, list(map(Entity.from_prediction, found))) for example, found in tagged(ner, examples, **options))
+
+
+def share_of(document_ids: Sequence[str | None], index: int, count: int, whole_documents: bool) -> range:
+    """The texts for one of `count` processes."""
+
+    def edge(share: int) -> int:
+        place = len(document_ids) * share // count
+        while whole_documents and 0 < place < len(document_ids):
+            if document_ids[place] is None or document_ids[place] != document_ids[place - 1]:
+                break
+            place += 1
+        return place
+
+    return range(edge(index), edge(index + 1))
