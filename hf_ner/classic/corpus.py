@@ -1,7 +1,6 @@
 """Labelled examples as sentences with a tag for each word."""
 
 import logging
-from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,10 +12,12 @@ from hf_ner.classic.options import ClassicOptions
 from hf_ner.classic.sentences import Sentence, rule_for_words, split_sentence
 from hf_ner.classic.tags import encode
 from hf_ner.data.example import Entity, Example
+from hf_ner.data.flattening import flattened, report_overlaps
 from hf_ner.data.schemes import WordSpan
 from hf_ner.data.tagging import ColumnText
+from hf_ner.modeling.documents import overlapping
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.spans import depths, keep_compatible, outer_first
+from hf_ner.modeling.spans import depths, outer_first
 from hf_ner.modeling.words import WORD_RULES, split_words
 
 logger = logging.getLogger(__name__)
@@ -47,7 +48,7 @@ class Corpus:
             edges = [edge for entity in example.entities for edge in (entity.start, entity.end)]
             sentence = split_sentence(ColumnText.from_example(example), rule, keeps_words, edges)
             spans = _word_spans(example.entities, sentence)
-            flat = _flattened(spans, options.flatten)
+            flat = flattened(spans, options.flatten)
             totals["blank"] += len(example.entities) - len(spans)
             totals["flattened"] += len(spans) - len(flat)
             totals["overlapping"] += sum(depth > 0 for depth in depths([span[:2] for span in flat]))
@@ -96,30 +97,14 @@ def _misfits(entities: Sequence[Entity], words: Sequence[tuple[int, int]]) -> in
 
 
 def _word_spans(entities: Sequence[Entity], sentence: Sentence) -> list[WordSpan]:
-    starts, ends = [start for start, _ in sentence.words], [end for _, end in sentence.words]
-    spans = ((bisect_left(starts, entity.start), bisect_right(ends, entity.end), entity.label) for entity in entities)
+    spans = ((*overlapping(sentence.words, entity.start, entity.end), entity.label) for entity in entities)
     return sorted((span for span in spans if span[0] < span[1]), key=outer_first)
 
 
-def _flattened(spans: list[WordSpan], flatten: str | None) -> list[WordSpan]:
-    if flatten is None:
-        return spans
-    preferred = sorted(spans, key=lambda span: span[1] - span[0], reverse=flatten == "outer")
-    return sorted(preferred[index] for index in keep_compatible((span[:2] for span in preferred), "flat"))
-
-
 def _report(totals: Counter[str], labels: Counter[str]) -> None:
-    if totals["overlapping"]:
-        raise NerError(
-            f"{totals['overlapping']:,} training entities overlap another, and this model finds only flat ones. Use "
-            "--model span to learn them all, or --flatten outer or --flatten inner to keep one layer."
-        )
+    report_overlaps(totals["overlapping"], totals["flattened"])
     if not labels:
         raise NerError("The training data has no entities, so there is nothing to learn.")
-    if totals["flattened"]:
-        logger.warning(
-            "Flattening leaves %d entities out of training. They still count in scores.", totals["flattened"]
-        )
     if totals["merged"]:
         logger.warning("IO tags join %d training entities to their neighbours. Other schemes do not.", totals["merged"])
     if totals["blank"]:

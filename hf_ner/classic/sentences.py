@@ -9,9 +9,10 @@ import regex
 
 from hf_ner.data.tagging import ColumnText
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.words import STANDS_ALONE, cut_words, split_words
+from hf_ner.modeling.words import cut_words, split_words
 
 _NO_WORD_ALONE = regex.compile(r"[\s\p{M}]")
+_HAN, _KANA = regex.compile(r"\p{Han}"), regex.compile(r"[\p{Hiragana}\p{Katakana}]")
 # Shared by short texts: finding and storing their characters one by one would take a third of the time of tagging.
 _EACH_CHARACTER = list(pairwise(range(4097)))
 
@@ -55,7 +56,8 @@ def rule_for_words(tokens: Sequence[str]) -> str:
     longer = [token for token in tokens if len(token) > 1]
     if not longer:
         return "characters"
-    return "jieba" if 10 * sum(bool(STANDS_ALONE.match(token)) for token in longer) > len(tokens) else "words"
+    han, kana = (sum(bool(script.match(token)) for token in longer) for script in (_HAN, _KANA))
+    return "jieba" if 10 * han > len(tokens) and 10 * kana < han else "words"
 
 
 def jieba() -> Any:

@@ -27,7 +27,6 @@ from hf_ner.modeling.configuration import option
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.hub import create_repo
 from hf_ner.supervision.dictionary_files import read_dictionary
-from hf_ner.training.arguments import NerTrainingArguments
 from hf_ner.training.checkpoints import refuse_to_overwrite
 from hf_ner.training.validation import HISTORY_NAME, tally
 
@@ -51,10 +50,11 @@ def setting_fields() -> dict[str, Sequence[Field[Any]]]:
     return {name: fields(HmmOptions if name == "hmm" else TemplateOptions) for name in MODELS}
 
 
-def train(name: str, run: Any, reading: Mapping[str, Any], settings: Settings) -> None:
+def train(name: str, run: Any, reading: Mapping[str, Any], settings: Settings, owners: Mapping[str, str]) -> None:
+    """`owners` says which runs each setting is for."""
     output = Output(**settings.take(types_of(fields(Output))))
     given = settings.take(types_of(setting_fields()[name]))
-    settings.refuse_the_rest(_elsewhere())
+    settings.refuse_the_rest(owners)
     options = HmmOptions(**given) if name == "hmm" else TemplateOptions(**given)
     _check(name, run, output, options)
     folder = Path(output.output_dir or "")
@@ -113,15 +113,6 @@ def _check(name: str, run: Any, output: Output, options: HmmOptions | TemplateOp
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
         raise NerError(f"--model {name} trains in one process. Run `hf-ner train` without a launcher.")
     refuse_to_overwrite(output)
-
-
-def _elsewhere() -> dict[str, str]:
-    owners: dict[str, list[str]] = {}
-    for name, own in setting_fields().items():
-        for field in own:
-            owners.setdefault(field.name, []).append(name)
-    neural = {field.name: "the neural models" for field in fields(NerTrainingArguments)}
-    return neural | {setting: f"--model {', '.join(names)}" for setting, names in owners.items()}
 
 
 def _counts(examples: Sequence[Example]) -> SimpleNamespace:

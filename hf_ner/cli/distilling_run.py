@@ -6,11 +6,12 @@ from itertools import chain
 from pathlib import Path
 
 from hf_ner.cli.settings import Settings, types_of
-from hf_ner.cli.training_run import NeuralRun, Run
+from hf_ner.cli.training_run import BILSTM, NeuralRun, Run
 from hf_ner.data.atomic import atomic_path
 from hf_ner.data.options import ReadOptions
 from hf_ner.data.texts import read_texts
 from hf_ner.modeling.errors import NerError
+from hf_ner.modeling.loading import read_config
 from hf_ner.shipping.loading import load
 from hf_ner.supervision.distillation import Teacher, mix, new_texts
 from hf_ner.training.pseudo_labels import DEFAULT_CONFIDENCE
@@ -35,6 +36,12 @@ def distill(teacher_name: str, settings: Settings) -> None:
         raise NerError(f"gold_share must be at least 0 and below 1, not {own.gold_share}.")
     teacher = Teacher(teacher_name, load, own.confidence)
     student = NeuralRun(Run.take(settings), settings)
+    if own.keep_labels and (kept := Path(own.keep_labels)).exists():
+        inputs = filter(None, [*own.unlabelled, student.run.train, student.run.validation, student.run.test])
+        if any(kept.resolve().is_relative_to(Path(source).resolve()) for source in inputs):
+            raise NerError(f"{kept} is one of the inputs. Name another file with --keep_labels.")
+    if student.run.encoder not in (None, BILSTM):
+        read_config(student.run.encoder)  # A misspelt name shows before the teacher takes its time.
     folder = Path(student.args.output_dir, _LABELS_FOLDER)
     reading = ReadOptions(**{key: student.reading.get(key) for key in ("encoding", "text_column")})
     with student.args.main_process_first(desc="labelling the text"):
@@ -44,7 +51,7 @@ def distill(teacher_name: str, settings: Settings) -> None:
         if own.keep_labels and student.args.should_save:
             with atomic_path(Path(own.keep_labels)) as draft:
                 shutil.copyfile(labelled, draft)
-        data = mix(labelled, gold, own.gold_share, student.run.validation_share)
+        data = mix(labelled, gold, own.gold_share)
     student.train(data)
     if student.args.should_save:
         shutil.rmtree(folder)

@@ -20,7 +20,7 @@ from hf_ner.modeling.configuration import option
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.model import DEFAULT_ENCODER
 from hf_ner.modeling.models import MODELS
-from hf_ner.supervision.augmentation import Augmenter
+from hf_ner.supervision.augmentation import Augmenter, check_chances
 from hf_ner.supervision.dictionary_files import read_dictionary
 from hf_ner.training.arguments import NerTrainingArguments
 from hf_ner.training.bilstm import bilstm_model
@@ -74,6 +74,9 @@ class Augmenting:
     vary_case: float = option(0.0, "The chance that a training text is put in lower, upper or title case.")
     mention_dictionary: list[str] | None = option(None, "Further mentions, in files as for `annotate --dictionary`.")
 
+    def __post_init__(self) -> None:
+        check_chances(replace_mentions=self.replace_mentions, vary_case=self.vary_case)
+
     def augmenter(self, dataset: Dataset) -> Augmenter | None:
         if self == Augmenting():
             return None
@@ -82,7 +85,7 @@ class Augmenting:
 
 
 class NeuralRun:
-    """Every setting is checked when this is made, before any time is spent."""
+    """A neural model's settings, taken and checked before any data is read."""
 
     def __init__(self, run: Run, settings: Settings) -> None:
         if run.model not in MODELS:
@@ -139,7 +142,7 @@ class NeuralRun:
 def train(settings: Settings) -> None:
     run = Run.take(settings)
     if run.model in classic_run.MODELS:
-        return classic_run.train(run.model, run, settings.take(READ_TYPES), settings)
+        return classic_run.train(run.model, run, settings.take(READ_TYPES), settings, owners_of_settings())
     neural = NeuralRun(run, settings)
     if run.train is None:
         raise NerError("--train is required.")
@@ -155,5 +158,6 @@ def owners_of_settings() -> dict[str, str]:
     for name, own in (by_model | classic_run.setting_fields()).items():
         for field in own:
             models.setdefault(field.name, []).append(name)
-    owners = {setting: f"--model {', '.join(names)}" for setting, names in models.items()}
+    owners = {field.name: "the neural models" for field in (*fields(NerTrainingArguments), *fields(Augmenting))}
+    owners |= {setting: f"--model {', '.join(names)}" for setting, names in models.items()}
     return owners | {field.name: f"--model {BILSTM_CRF} or --encoder {BILSTM}" for field in fields(BiLstm)}

@@ -24,7 +24,7 @@ from .formats import arrow, brat
 from .options import ReadOptions
 from .reading import read_parts
 from .report import Problem, Report, UnlabelledError
-from .splits import WHOLE, Part, Source, choose_split, find_splits
+from .splits import Part, Source, named_splits
 
 logger = logging.getLogger(__name__)
 
@@ -76,26 +76,14 @@ def load_ner_dataset(
     if not 0 <= validation_share < 1:
         raise NerError(f"validation_share must be at least 0 and below 1, not {validation_share}.")
     options = ReadOptions(**read_options)
-    named = {"train": train, "validation": validation, "test": test}
-    main = named.pop("train") if path is None else path
-    splits = {} if main is None else find_splits(main, options)
-    if WHOLE in splits and named.get("train") is not None:
-        raise NerError(f"Both {path} and {train} would be the training data. Give only one of them.")
-    if len(splits) == 1 and named.get("train") is None:
-        splits = {"train": next(iter(splits.values()))}
-    for name, source in named.items():
-        if source is not None:
-            found = find_splits(source, options)
-            splits[name] = choose_split(found, source, name if len(found) > 1 else None)
+    splits = named_splits(path, train, validation, test, options)
     if not splits:
         raise NerError("No data was named. Give a file, a folder or a Hub dataset as `path` or `train`.")
-    if main is not None and "train" not in splits:
-        raise NerError(f"{main} has no train split, only {', '.join(splits)}. Name the file to train on.")
 
     data: dict[str, Dataset] = {}
-    for name in filter(splits.__contains__, ("train", "validation", "test")):
+    for name, parts in splits.items():
         try:
-            data[name] = _cached(splits[name], options if name == "train" else options.unmarked())
+            data[name] = _cached(parts, options if name == "train" else options.unmarked())
         except UnlabelledError as error:  # Shared tasks keep their test labels to themselves.
             if name != "test" or test is not None:
                 raise

@@ -186,3 +186,23 @@ def _say_left_out(files: Sequence[Path], reason: str) -> None:
 def _some(files: Iterable[Path]) -> str:
     names = [path.name for path in files]
     return ", ".join(names[:4]) + ", ..." * (len(names) > 4)
+
+
+def named_splits(
+    path: Source | None, train: Source | None, validation: Source | None, test: Source | None, options: ReadOptions
+) -> dict[str, list[Part]]:
+    """The splits that `path`, or else `train`, brings along, each replaced by any source of its name."""
+    named = {"train": train, "validation": validation, "test": test}
+    main = named.pop("train") if path is None else path
+    splits = {} if main is None else find_splits(main, options)
+    if WHOLE in splits and named.get("train") is not None:
+        raise NerError(f"Both {path} and {train} would be the training data. Give only one of them.")
+    if len(splits) == 1 and named.get("train") is None:
+        splits = {"train": next(iter(splits.values()))}
+    for name, source in named.items():
+        if source is not None:
+            found = find_splits(source, options)
+            splits[name] = choose_split(found, source, name if len(found) > 1 else None)
+    if main is not None and "train" not in splits:
+        raise NerError(f"{main} has no train split, only {', '.join(splits)}. Name the file to train on.")
+    return {name: splits[name] for name in ("train", "validation", "test") if name in splits}

@@ -40,6 +40,12 @@ def log_unlabelled(logits: Tensor, missing: Tensor | None) -> Tensor:
     return logsigmoid(-logits) - logsigmoid(-logits - missing)
 
 
+def pooled_missing(missing: Tensor, config: Any, labels: list[int]) -> Tensor:
+    """`missing` (batch, words) for an entity that may have any of `labels`, each as likely as in the training data."""
+    counts = missing.new_tensor(config.label_counts())[labels].clamp(min=1)
+    return (missing[..., labels] + (counts / counts.sum()).log()).logsumexp(-1).clamp(max=0)
+
+
 def class_weights(config: Any) -> Tensor:
     """A weight for each of the config's labels, scaled so that the average training entity weighs 1."""
     sizes = torch.tensor(config.label_counts(), dtype=torch.float64).clamp(min=1)

@@ -202,7 +202,9 @@ class NerModel(PreTrainedModel):
         cases = input_ids // CASE_STRIDE - boundaries * len(CASES)
         vectors = self.get_input_embeddings()(input_ids - cases * CASE_STRIDE - boundaries * BOUNDARY_STRIDE)
         if self.case_vectors is not None:
-            marks = nn.functional.embedding(self._drop_rows(cases, _CASE_DROPOUT), self.case_vectors)
+            marks = nn.functional.embedding(
+                self._drop_rows(cases, _CASE_DROPOUT if self.config.dropout else 0), self.case_vectors
+            )
             vectors = vectors + marks.to(vectors.dtype)
         if self.boundary_vectors is not None:
             marks = nn.functional.embedding(self._drop_rows(boundaries, _BOUNDARY_DROPOUT), self.boundary_vectors, 0)
@@ -210,7 +212,7 @@ class NerModel(PreTrainedModel):
         return {"inputs_embeds": vectors}
 
     def _drop_rows(self, marks: Tensor, share: float) -> Tensor:
-        if not (self.training and self.config.dropout):
+        if not (self.training and share):
             return marks
         return marks * (torch.rand(len(marks), 1, device=marks.device) >= share)
 

@@ -10,11 +10,11 @@ from .configuration import SizeOptions, option
 from .crf import CRF
 from .errors import NerError
 from .head import Head, Targets
-from .losses import ClassWeighting, ImbalanceOptions, class_weights, focal_loss
+from .losses import ClassWeighting, ImbalanceOptions, class_weights, focal_loss, pooled_missing
 from .model import NerModel
 from .span_vectors import SpanVectors
 from .spans import Span
-from .tagging import ChainOptions, transition_table
+from .tagging import ChainOptions, best_tags, doubted_words, transition_table
 from .tags import TagSet
 from .thresholds import ThresholdedConfig
 from .tree import parents_from_names, parents_in, path_to
@@ -103,6 +103,10 @@ class HierarchicalHead(Head):
         threshold = 0 if min_score else self.config.threshold_in_use()
         return [list(self.config.sure_spans(row, threshold)) for row in rows]
 
+    def near_misses(self, features: Tensor, mask: Tensor, probability: float) -> list[list[Span]]:
+        words = doubted_words(*best_tags(self.crf.chain(), features[..., : len(self.tags)], mask), mask, probability)
+        return [spans + others for spans, others in zip(self.decode(features, mask, probability), words, strict=True)]
+
     def rescored(self, span: Span, rescore: Callable[[float], float]) -> Span:
         path = [step | {"score": rescore(step["score"])} for step in span.details["path"]]
         return span._replace(score=path[-1]["score"], details={"path": path})
@@ -136,13 +140,11 @@ class HierarchicalHead(Head):
         return [self.tops.index(path[0]) if self.typed_chain else 0 for path in self.paths]
 
     def _chain_missing(self, missing: Tensor | None) -> Tensor | None:
-        """A type of the chain can be missing if any leaf under it can."""
         if missing is None:
             return None
-        leaves = missing[..., self.leaves]
-        owners = torch.tensor(self._chain_labels(), device=missing.device)[self.leaves].expand_as(leaves)
-        blank = missing.new_full((*missing.shape[:2], len(self.tags) // self.tags.roles), -torch.inf)
-        return blank.scatter_reduce(2, owners, leaves, "amax")
+        owners = self._chain_labels()
+        families = ([leaf for leaf in self.leaves if owners[leaf] == owner] for owner in range(max(owners) + 1))
+        return torch.stack([pooled_missing(missing, self.config, leaves) for leaves in families], dim=2)
 
     def _level_weights(self, progress: float) -> Tensor:
         """The top level counts from the start. Each level below fades in once the one above it has."""

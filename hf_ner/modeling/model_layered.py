@@ -12,7 +12,7 @@ from .head import Head, Targets
 from .model import NerModel
 from .nesting import NestedConfig
 from .spans import Span, depths
-from .tagging import ChainOptions, transition_table
+from .tagging import ChainOptions, best_tags, doubted_words, transition_table
 from .tags import TagSet, spans_by_row
 
 
@@ -65,6 +65,10 @@ class LayeredHead(Head):
         layers = [self.tags.best_spans(crf.chain(), scores, mask) for _, crf, scores in self._emissions(features, mask)]
         spans, scores = (torch.cat(part) for part in zip(*layers, strict=True))
         return [self.config.resolve(row) for row in spans_by_row(spans, scores, len(mask))]
+
+    def near_misses(self, features: Tensor, mask: Tensor, probability: float) -> list[list[Span]]:
+        *_, (_, outermost, emissions) = self._emissions(features, mask)
+        return doubted_words(*best_tags(outermost.chain(), emissions, mask), mask, probability)
 
     def transition_table(self) -> tuple[list[str], list[list[float | None]]]:
         return transition_table(self.tags, self._layer(0).crf.chain())

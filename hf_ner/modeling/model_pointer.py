@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn.functional import gelu, logsigmoid
 
 from .head import Head, Targets
-from .losses import log_unlabelled
+from .losses import log_unlabelled, pooled_missing
 from .model import NerModel
 from .nesting import WidthLimitedConfig
 from .span_vectors import SpanVectors
@@ -73,7 +73,10 @@ class PointerHead(Head):
         begun = torch.zeros_like(mask, dtype=torch.long).index_put_((rows, starts), rows.new_ones(()), accumulate=True)
         passed = (word_rows, begun.cumsum(1)[mask])
         leaving = self._stop_logits(keys[mask], words, states[passed], history[passed])
-        left = log_unlabelled(leaving, None if targets.missing is None else targets.missing[mask].amax(1))
+        missing = targets.missing
+        if missing is not None:
+            missing = pooled_missing(missing, self.config, list(range(missing.shape[2])))[mask]
+        left = log_unlabelled(leaving, missing)
         left = left[(history[passed][:, 0] != words) | ~self._exhausts_start(history[passed])]
 
         state, previous = states[rows, turns], history[rows, turns]

@@ -49,9 +49,13 @@ class TaggingHead(Head):
         return doubted_words(*self.tag_words(features, mask), mask, probability)
 
     def tag_words(self, features: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        chain = self.chain()
-        tags = chain.viterbi(features, mask).clamp(min=0)
-        return tags, chain.marginals(features, mask).gather(2, tags[..., None])[..., 0]
+        return best_tags(self.chain(), features, mask)
+
+
+def best_tags(chain: Chain, emissions: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    """The best path, and the marginal probability of each of its tags, both (batch, words)."""
+    tags = chain.viterbi(emissions, mask).clamp(min=0)
+    return tags, chain.marginals(emissions, mask).gather(2, tags[..., None])[..., 0]
 
 
 def doubted_words(tags: Tensor, scores: Tensor, mask: Tensor, probability: float) -> list[list[Span]]:

@@ -38,9 +38,7 @@ class Augmenter:
         vary_case: float = 0.0,
         names: Iterable[tuple[str, str]] = (),
     ) -> None:
-        for name, chance in (("replace_mentions", replace_mentions), ("vary_case", vary_case)):
-            if not 0 <= chance <= 1:
-                raise NerError(f"{name} is a probability, so it must be between 0 and 1, not {chance}.")
+        check_chances(replace_mentions=replace_mentions, vary_case=vary_case)
         self.replace_mentions = replace_mentions
         self.vary_case = vary_case
         mentions: dict[str, dict[str, Example]] = defaultdict(dict)
@@ -79,6 +77,12 @@ class Augmenter:
             name = names[random.integers(len(names))]
             return Example(name, (Entity(0, len(name), label),))
         return self.mentions[label][random.integers(len(self.mentions[label]))]
+
+
+def check_chances(**chances: float) -> None:
+    for name, chance in chances.items():
+        if not 0 <= chance <= 1:
+            raise NerError(f"{name} is a probability, so it must be between 0 and 1, not {chance}.")
 
 
 def _replaceable(example: Example) -> list[Entity]:

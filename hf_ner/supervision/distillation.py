@@ -5,7 +5,7 @@ import json
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -64,26 +64,28 @@ def new_texts(examples: Iterable[Example], gold: Mapping[str, Dataset]) -> Itera
     known = {_key(text) for split in gold.values() for text in split["text"]}
     for example in examples:
         if example.text.strip() and _key(example.text) not in known:
-            yield Example(example.text, words=example.words, document_id=example.document_id)
+            yield replace(example, entities=(), fields={})
 
 
-def mix(labelled: Path, gold: Mapping[str, Dataset], gold_share: float, validation_share: float) -> DatasetDict:
-    """The splits for the student. Gold training examples are repeated until they make up `gold_share`."""
-    taught = load_ner_dataset(labelled, validation_share=0 if "validation" in gold else validation_share)
-    data = DatasetDict({**taught, **gold})
+def mix(labelled: Path, gold: Mapping[str, Dataset], gold_share: float) -> DatasetDict:
+    """The splits for the student. Gold training examples are repeated until they make up `gold_share`.
+
+    None of the teacher's labels is held out: a score on those would pass off agreement as accuracy.
+    """
+    taught = load_ner_dataset(labelled, validation_share=0)["train"]
+    own_types = sorted({label for split in gold.values() for label in entity_labels(split)})
+    if gold and (extra := sorted(set(entity_labels(taught)) - set(own_types))):
+        logger.warning(
+            "The teacher finds %s, which the labelled data has none of. The student learns these too, and the "
+            "labelled data is taken to say nothing of them.",
+            ", ".join(extra),
+        )
+        gold = {name: _complete_only_for(split, own_types) for name, split in gold.items()}
     if "train" in gold:
-        own_types = entity_labels(gold["train"])
-        if extra := sorted(set(entity_labels(taught["train"])) - set(own_types)):
-            logger.warning(
-                "The teacher finds %s, which the labelled data has none of. The student learns these too, and the "
-                "labelled data is taken to say nothing of them.",
-                ", ".join(extra),
-            )
-            data.update({name: _complete_only_for(split, own_types) for name, split in gold.items()})
-        wanted = gold_share / (1 - gold_share) * len(taught["train"])
+        wanted = gold_share / (1 - gold_share) * len(taught)
         repeats = min(max(1, round(wanted / len(gold["train"]))), _MAX_REPEATS)
-        data["train"] = concatenate_datasets([taught["train"], *[data["train"]] * repeats])
-    return data
+        taught = concatenate_datasets([taught, *[gold["train"]] * repeats])
+    return DatasetDict({**gold, "train": taught})
 
 
 def _keep_done(path: Path, texts: Iterator[Example]) -> tuple[int, Iterator[Example]]:
@@ -101,7 +103,6 @@ def _keep_done(path: Path, texts: Iterator[Example]) -> tuple[int, Iterator[Exam
 
 
 def _complete_only_for(split: Dataset, types: list[str]) -> Dataset:
-    types = sorted({*types, *entity_labels(split)})
     return split.map(
         lambda row: {"complete_for": types if row["complete_for"] is None else row["complete_for"]},
         features=split.features,

@@ -88,7 +88,7 @@ def bilstm_model(
     with seeded(seed):
         config = model_class.config_class(encoder_config=encoder_config, labels=labels, **options)
         model = model_class(config, BiLstmModel(encoder_config))
-    model.encoder.forgetting.copy_(torch.tensor([1 / (1 + words[name]) for name in word_names]))
+    model.encoder.forgetting.copy_(torch.tensor([1 / (1 + max(words[name], 1)) for name in word_names]))
     if pretrained:
         _start_from(model.get_input_embeddings().weight, vocabulary, pretrained)
     model.tokenizer = _tokenizer(vocabulary)

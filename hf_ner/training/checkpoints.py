@@ -14,6 +14,7 @@ from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.saving import STAGING_PREFIX, refuse_to_replace_code
 
 MANIFEST_NAME = "run.json"
+_NOT_FLAGS = ("train data", "validation data", "encoder", "model", "augmentation", "world_size")
 
 
 def describe_run(model: Any, args: Any, digests: Mapping[str, str]) -> dict[str, Any]:
@@ -114,7 +115,15 @@ def _changes(checkpoint: Path, run: Mapping[str, Any]) -> list[str]:
 def _refusal(checkpoint: Path, run: Mapping[str, Any]) -> NerError:
     changes = _changes(checkpoint, run)
     origin = f"a run with other {', '.join(changes)}" if changes else "an earlier run"
+    then = (_manifest(checkpoint) or {"run": {}})["run"]
+    # Defaults can change from one release to the next, so the same command is not always enough.
+    flags = [
+        f"--{name} {then.get(name, type(run[name])())}"
+        for name in changes
+        if isinstance(then.get(name, run[name]), str | float | int) and name not in _NOT_FLAGS
+    ]
+    settings = f", with {' '.join(flags)}" if flags else ""
     return NerError(
-        f"{checkpoint} is from {origin}. To resume that run, give the same command and data as before. To start "
-        "afresh, choose another --output_dir or add --overwrite_output_dir."
+        f"{checkpoint} is from {origin}. To resume that run, give the same command and data as before{settings}. To "
+        "start afresh, choose another --output_dir or add --overwrite_output_dir."
     )

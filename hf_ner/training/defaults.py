@@ -1,8 +1,7 @@
 """The settings that a run leaves open, chosen for its encoder and its data."""
 
 import math
-from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from hf_ner.modeling.encoders import can_pack
 
@@ -11,28 +10,45 @@ _WIDTH_OF_BASE, _RATE_FOR_BASE, _HIGHEST_RATE = 768, 5e-5, 1e-3
 _SHALLOW = 6
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """Each field but the last three is an argument's default. Epochs aim at `steps`, within their bounds."""
+class Recipe(NamedTuple):
+    """Defaults for arguments. Epochs aim at a number of `steps`, within their bounds."""
 
-    learning_rate: float | None
-    per_device_train_batch_size: int
-    weight_decay: float
-    head_lr_multiplier: float
-    transition_lr_multiplier: float
-    early_stopping_patience: int
+    arguments: dict[str, float]
     steps: int
     fewest_epochs: int
     most_epochs: int
 
 
-PRETRAINED = Recipe(None, 16, 0.01, 10.0, 100.0, 5, steps=2000, fewest_epochs=3, most_epochs=20)
-FROM_SCRATCH = Recipe(4e-3, 32, 0.05, 1.0, 5.0, 10, steps=8000, fewest_epochs=5, most_epochs=40)
+_PRETRAINED = Recipe(
+    {
+        "per_device_train_batch_size": 16,
+        "weight_decay": 0.01,
+        "head_lr_multiplier": 10.0,
+        "transition_lr_multiplier": 100.0,
+        "early_stopping_patience": 5,
+    },
+    steps=2000,
+    fewest_epochs=3,
+    most_epochs=20,
+)
+_FROM_SCRATCH = Recipe(
+    {
+        "learning_rate": 4e-3,
+        "per_device_train_batch_size": 32,
+        "weight_decay": 0.05,
+        "head_lr_multiplier": 1.0,
+        "transition_lr_multiplier": 5.0,
+        "early_stopping_patience": 10,
+    },
+    steps=8000,
+    fewest_epochs=5,
+    most_epochs=40,
+)
 
 
 def fill_in_arguments(args: Any, model: Any, rows: int) -> None:
-    recipe = FROM_SCRATCH if model.config.is_bilstm else PRETRAINED
-    for name, value in list(asdict(recipe).items())[:-3]:
+    recipe = _FROM_SCRATCH if model.config.is_bilstm else _PRETRAINED
+    for name, value in recipe.arguments.items():
         if getattr(args, name) is None:
             setattr(args, name, value)
     if args.learning_rate is None:

@@ -12,6 +12,7 @@ from datasets import Dataset
 from datasets.exceptions import DatasetGenerationError
 from datasets.fingerprint import Hasher
 
+from hf_ner.data.flattening import report_overlaps
 from hf_ner.modeling.batching import passages
 from hf_ner.modeling.configuration import Observed
 from hf_ner.modeling.encoders import can_pack
@@ -40,7 +41,7 @@ def prepare_training(
             f"The training data has types that the model lacks: {', '.join(unknown)}. Build the model with "
             "labels=hf_ner.entity_labels(dataset)."
         )
-    if (completed := with_learned_types(model, dataset, contents)) is not dataset:
+    if (completed := with_learned_types(model, dataset, contents, args.device)) is not dataset:
         dataset, contents = completed, Contents.of(completed)
     settle_text_options(model, dataset, contents)
     gaps = Gaps.of(config, contents, [splits["validation"]] if "validation" in splits else [], args.labelled_share)
@@ -99,15 +100,7 @@ def _observe(rows: Dataset, config: Any) -> Observed:
 
 
 def _report(totals: Counter[str], config: Any) -> None:
-    if totals["overlapping"] and not config.nested:
-        raise NerError(
-            f"{totals['overlapping']:,} training entities overlap another, and this model finds only flat ones. Use "
-            "--model span to learn them all, or --flatten outer or --flatten inner to keep one layer."
-        )
-    if totals["flattened"]:
-        logger.warning(
-            "Flattening leaves %d entities out of training. They still count in scores.", totals["flattened"]
-        )
+    report_overlaps(0 if config.nested else totals["overlapping"], totals["flattened"])
     if totals["too_wide"]:
         logger.warning("%d training entities are wider than max_span_width and are left out.", totals["too_wide"])
     if totals["inside_words"]:

@@ -24,7 +24,7 @@ def pseudo_label(
 
     A place is unknown unless the model has `confidence` either in an entity there, or in there being none.
     """
-    types = set(ner.model.config.labels if types is None else types)
+    types = _leaves(ner.model.config, ner.model.config.labels if types is None else types)
     for example, found in predictions(ner, examples, near_misses=1 - confidence):
         taken = {place for entity in example.entities for place in range(entity.start, entity.end)}
         entities, unknown = list(example.entities), list(example.unknown)
@@ -43,21 +43,23 @@ def pseudo_label(
         )
 
 
-def with_learned_types(model: Any, dataset: Dataset, contents: Contents) -> Dataset:
+def with_learned_types(model: Any, dataset: Dataset, contents: Contents, device: Any) -> Dataset:
     """`dataset`, with the model's own labels for the types that it has learned and that some texts say nothing of.
 
     Left unknown, those types would get no gradient, and fade as the encoder changes.
     """
+    learned = _leaves(model.config, model.learned_labels)
+    # Text that is complete for no type is there to teach the types that it has labels for.
     unlabelled = {
         kind: types
         for kind, counts in contents.counts.items()
-        if kind is not None and (types := sorted(set(model.learned_labels) - set(kind) - counts.keys()))
+        if kind is not None and (types := learned.difference(kind or counts))
     }
     if not unlabelled:
         return dataset
     names = ", ".join(sorted({name for types in unlabelled.values() for name in types}))
     logger.info("The model labels %s itself where the data does not, so as not to forget them.", names)
-    ner = NerPipeline(model, device=model.device)
+    ner = NerPipeline(model, device=device)
 
     def complete(batch: dict[str, list[Any]]) -> dict[str, list[Any]]:
         examples = list(examples_in(batch))
@@ -74,3 +76,8 @@ def with_learned_types(model: Any, dataset: Dataset, contents: Contents) -> Data
     )
     model.train()
     return completed
+
+
+def _leaves(config: Any, labels: Iterable[str]) -> set[str]:
+    """Labels that are complete for a parent type would be so for all that is under it."""
+    return set(labels) - set(config.parents().values())

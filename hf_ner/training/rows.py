@@ -12,9 +12,10 @@ import numpy as np
 from datasets import Features, List, Value
 
 from hf_ner.data.example import Example
+from hf_ner.data.flattening import flattened
 from hf_ner.modeling.documents import overlapping
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.spans import Range, keep_compatible, outer_first
+from hf_ner.modeling.spans import Range, outer_first
 from hf_ner.modeling.subwords import EncodedText, SubwordSplitter, join_texts
 from hf_ner.modeling.windows import Windowing
 from hf_ner.modeling.words import cut_words, split_words
@@ -100,17 +101,10 @@ class RowMaker:
         if any(start >= end for start, end, _ in spans):
             beginning = example.text[:40]
             raise NerError(f"An entity has nothing but white space in it, in the text that begins {beginning!r}.")
-        flat = self._flattened(sorted(spans, key=outer_first))
+        flat = flattened(sorted(spans, key=outer_first), self.flatten)
         kept = [span for span in flat if span[1] - span[0] <= (self.max_width or len(words))]
         counts.update(flattened=len(spans) - len(flat), too_wide=len(flat) - len(kept))
         return kept
-
-    def _flattened(self, spans: list[WordSpan]) -> list[WordSpan]:
-        if self.flatten is None:
-            return spans
-        preferred = sorted(spans, key=lambda span: span[1] - span[0], reverse=self.flatten == "outer")
-        kept = keep_compatible((span[:2] for span in preferred), "flat")
-        return sorted((preferred[index] for index in kept), key=outer_first)
 
     def _cuts(self, text: EncodedText, spans: Sequence[WordSpan]) -> list[int]:
         if len(text.pieces) <= self.windowing.capacity:

@@ -21,7 +21,7 @@ from hf_ner.modeling.pipeline import NerPipeline
 from hf_ner.modeling.saving import saved_class
 from hf_ner.training.resumable import ResumableTrainer
 from hf_ner.training.survey import examples_of
-from hf_ner.training.tuning import THRESHOLDS, best_threshold, fit_calibration, outcomes, tally_by_threshold
+from hf_ner.training.tuning import best_threshold, fit_calibration, outcomes, tally_by_threshold, thresholds_for
 from hf_ner.training.validation import tally
 
 logger = logging.getLogger(__name__)
@@ -60,10 +60,10 @@ class ScoringTrainer(ResumableTrainer):
         config = self._unwrapped().config
         if not config.thresholded or config.threshold is not None:
             return
-        before, config.tuned_threshold = config.tuned_threshold, min(THRESHOLDS)
+        before, config.tuned_threshold = config.tuned_threshold, min(thresholds_for(config))
         own = tally_by_threshold(config, self._predictions(self.eval_dataset))
         totals = [reduce(add, tallies) for tallies in zip(*gather_object([own]), strict=True)]
-        config.tuned_threshold = best_threshold(totals, config.untuned_threshold) if totals[0].gold else before
+        config.tuned_threshold = best_threshold(config, totals) if totals[0].gold else before
         logger.info("Keeping the spans that score at least %g.", config.threshold_in_use())
 
     def _score_and_calibrate(self) -> dict[str, Any]:

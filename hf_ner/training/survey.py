@@ -12,7 +12,7 @@ from datasets import Dataset
 from hf_ner.data.example import Example
 from hf_ner.modeling.encoders import longest_window
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.words import WORD_RULES, split_words
+from hf_ner.modeling.words import STANDS_ALONE, WORD_RULES, split_words
 
 Kind = tuple[str, ...] | None  # an example's `complete_for`
 
@@ -78,7 +78,7 @@ def settle_text_options(model: Any, dataset: Dataset, contents: Contents) -> Non
     """Chooses the settings for reading text that are still open."""
     config = model.config
     config.word_rule = config.word_rule or choose_word_rule(dataset)
-    if config.document_context and not contents.has_documents:
+    if config.document_context and not (contents.has_documents or model.learned_labels):
         raise NerError(
             "document_context needs neighbouring training examples that share a document_id. A column file marks "
             "documents with -DOCSTART- lines."
@@ -117,12 +117,17 @@ def choose_word_rule(dataset: Dataset) -> str:
 
 
 def _has_compound_words(dataset: Dataset, word_rule: str) -> bool:
-    """Whether the data's own words hold something that the rule's do not tell."""
-    given = ours = 0
+    """Whether the data's own words hold something that the rule's do not tell.
+
+    Segmented Chinese does not count: its words give the entities away, and the text that users tag has none.
+    """
+    inside = total = 0
     for example in _sample(dataset):
-        if example.words:
-            given, ours = given + len(example.words), ours + len(split_words(example.text, word_rule))
-    return ours - given > _COMPOUND_SHARE * ours
+        if not STANDS_ALONE.search(example.text) and (starts := {start for start, _ in example.words}):
+            words = split_words(example.text, word_rule)
+            total += len(words)
+            inside += sum(start not in starts for start, _ in words)
+    return inside > _COMPOUND_SHARE * total
 
 
 def _sample(dataset: Dataset) -> Iterator[Example]:

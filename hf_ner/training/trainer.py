@@ -127,6 +127,9 @@ class NerTrainer(ScoringTrainer):
         if self.eval_dataset:
             self._tune_threshold()
             self.scores["validation"] = self._score_and_calibrate()
+            if self._unwrapped().config.boundary_embedding:
+                raw = self._score(self.eval_dataset.remove_columns(["word_starts", "word_ends"]))
+                logger.info("On raw text, without the file's own words, validation F1 is %.2f.", 100 * raw["f1"])
         if self.splits.get("test"):
             self.scores["test"] = self._score(self.splits["test"])
         self.create_model_card()

@@ -11,28 +11,34 @@ from hf_ner.evaluation.scores import Tally
 from hf_ner.modeling.calibration import Calibration, log_odds
 from hf_ner.modeling.spans import Span
 
-THRESHOLDS = [step / 20 for step in range(2, 19)]
 # In validation entities per squared distance: a threshold of 0.8 must get about two more of them right than 0.5.
 _COST_OF_STRAYING = 20
 _LEAST_SLOPE = 0.05
 
 
+def thresholds_for(config: Any) -> list[float]:
+    """Under 0.1, a head that scores every span would have too many to go through."""
+    return [step / 20 for step in range(19) if step / 20 >= min(0.1, config.untuned_threshold)]
+
+
 def tally_by_threshold(config: Any, pairs: Iterable[tuple[Example, list[Entity]]]) -> list[Tally]:
-    """A tally for each of `THRESHOLDS`, from predictions made at the lowest."""
-    totals = [Tally() for _ in THRESHOLDS]
+    """A tally for each threshold, from predictions made at the lowest."""
+    thresholds = thresholds_for(config)
+    totals = [Tally() for _ in thresholds]
     for example, found in pairs:
         spans = [Span(entity.start, entity.end, place, entity.score or 0) for place, entity in enumerate(found)]
-        for threshold, total in zip(THRESHOLDS, totals, strict=True):
+        for threshold, total in zip(thresholds, totals, strict=True):
             kept = [found[span.label] for span in config.sure_spans(spans, threshold)]
             total.add(_complete(example, example.entities), _complete(example, kept))
     return totals
 
 
-def best_threshold(totals: Sequence[Tally], untuned: float) -> float:
+def best_threshold(config: Any, totals: Sequence[Tally]) -> float:
     """Validation data is noisy, so each threshold is judged with its neighbours, and pays for straying."""
+    thresholds = thresholds_for(config)
     scores = np.convolve(np.pad([total.scores()["f1"] for total in totals], 1, "edge"), [0.25, 0.5, 0.25], "valid")
-    costs = _COST_OF_STRAYING * (np.array(THRESHOLDS) - untuned) ** 2 / totals[0].gold.total()
-    return THRESHOLDS[int(np.argmax(scores - costs))]
+    costs = _COST_OF_STRAYING * (np.array(thresholds) - config.untuned_threshold) ** 2 / totals[0].gold.total()
+    return thresholds[int(np.argmax(scores - costs))]
 
 
 def outcomes(example: Example, found: Iterable[Entity]) -> list[tuple[float, bool]]:

@@ -66,7 +66,7 @@ def test_gold_data_is_repeated_up_to_its_share(trained):
     labelled = Teacher(trained(), hf_ner.load, 0.8).label(map(Example, TEXTS * 4), Path("labels"))
     tiny.dataset("[Ada|PER] [x|ORG] [x|DATE] [x|LOC]", "Ada").to_json("gold.jsonl")
     gold = hf_ner.load_ner_dataset(train="gold.jsonl", validation="gold.jsonl")
-    assert list(mix(labelled, gold, 0.25, 0.1)["train"]["text"]).count("Ada") == 6
+    assert list(mix(labelled, gold, 0.25)["train"]["text"]).count("Ada") == 6
 
 
 def test_labelling_resumes(trained):
@@ -96,9 +96,20 @@ def test_labelling_resumes(trained):
         (["--unlabelled", "absent.txt"], "absent.txt"),
         (["--unlabelled", "raw.txt", "--confidence", 80], "confidence"),
         (["--unlabelled", "raw.txt", "--gold_share", 1], "gold_share"),
+        (["--unlabelled", "raw.txt", "--keep_labels", "./raw.txt"], "one of the inputs"),
+        (["--unlabelled", "raw.txt", "--vary_case", 2], "vary_case"),
+        (["--unlabelled", "raw.txt", "--encoder", "./absent"], "absent"),
         (["--unlabelled", "raw.txt", "--model", "hmm"], "bilstm-crf"),
     ],
 )
 def test_mistakes(cli, trained, flags, message):
-    status, _, errors = cli("distill", trained(), "--output_dir", "student", *flags)
+    status, _, errors = cli("distill", trained(), "--encoder", trained(), "--output_dir", "student", *flags)
+    assert not list(Path().glob("student/.teacher-labels/*.jsonl")) or "absent.txt" in flags
     assert (status, message in errors) == (2, True), errors
+
+
+@pytest.mark.parametrize("head", [head for head in tiny.HEADS if head != "generative"])
+def test_words_that_were_passed_over_are_near_misses(head, trained):
+    misses = hf_ner.load(trained(head))("Nothing here", near_misses=1e-9 if head != "span" else 1e-6)
+    assert {"Nothing", "here"} <= {miss["word"] for miss in misses}
+    assert {miss["entity_group"] for miss in misses} == {None}

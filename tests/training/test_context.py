@@ -87,3 +87,18 @@ def test_given_word_boundaries_tell_apart_what_the_subwords_do_not(encoder, tmp_
     ner = hf_ner.load(tmp_path)
     assert [len(found) for found in ner([row["tokens"] for row in rows], is_split_into_words=True)] == [1, 0, 1]
     assert triples(ner("in Lima")) == [(3, 7, "LOC")]
+
+
+def test_segmented_chinese_does_not_give_its_words_away(encoder, tmp_path):
+    data = Dataset.from_list([{"tokens": ["我住在", "北京市"], "ner_tags": ["O", "B-LOC"]}])
+    assert tiny.trainer("crf", encoder, tmp_path, data).model.config.boundary_embedding is False
+
+
+def test_subwords_are_masked_only_in_training(encoder, tmp_path):
+    run = tiny.trainer("span", encoder, tmp_path, options={"word_dropout": 0.5})
+    batch, seen = run.data_collator(list(run.train_dataset)), []
+    run.model.get_input_embeddings().register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    for training in (True, False):
+        run.model.train(training)(**batch)
+    shares = [(ids == run.model.tokenizer.mask_token_id).float().mean().item() for ids in seen]
+    assert shares == [pytest.approx(0.5, abs=0.25), 0]

@@ -113,11 +113,17 @@ def test_the_labelled_share_comes_from_the_rate_in_complete_text(encoder, tmp_pa
         tiny.trainer("crf", encoder, tmp_path, data, labelled_share=1)
 
 
-def test_corpora_with_different_types_merge(encoder, tmp_path):
-    rows = marked(["[Ada|PER] left Oslo"], complete_for=["PER"]) + marked(["Ada left [Oslo|LOC]"], complete_for=["LOC"])
-    run = tiny.trainer("crf", encoder, tmp_path, Dataset.from_list(rows), max_steps=50, save_strategy="no")
+@pytest.mark.parametrize("head", tiny.HEADS)
+def test_corpora_with_different_types_merge(head, encoder, tmp_path):
+    rows = marked(["[Ada|PER] left x x in Oslo", "Nothing here"], complete_for=["PER"])
+    rows += marked(["Ada left x x in [Oslo|LOC]", "Nothing here"], complete_for=["LOC"])
+    options = {"hierarchy": {"name": ["PER", "LOC"]}} if head == "hierarchical" else None
+    run = tiny.trainer(
+        head, encoder, tmp_path, Dataset.from_list(rows), None, options, max_steps=80, save_strategy="no"
+    )
     run.train()
-    assert triples(run.model.predict("Ada left Oslo")) == [(0, 3, "PER"), (9, 13, "LOC")]
+    assert triples(run.model.predict("Ada left x x in Oslo")) == [(0, 3, "PER"), (16, 20, "LOC")]
+    assert run.model.predict("Nothing here") == []
     assert run.evaluate(Dataset.from_list(rows))["eval_f1"] == 1
 
 
@@ -126,3 +132,20 @@ def test_a_new_type_does_not_cost_the_old_ones(head, trained, tmp_path):
     data = Dataset.from_list(marked(["We [met|ACT] in Oslo", "Oslo and Lima"], complete_for=["ACT"]))
     tiny.trainer(head, trained(head), tmp_path, data, max_steps=80, save_strategy="no").train()
     assert triples(hf_ner.load(tmp_path)("We met in Oslo")) == [(3, 6, "ACT"), (10, 14, "LOC")]
+
+
+def test_a_stray_label_of_an_old_type_does_not_erase_it(trained, tmp_path):
+    data = Dataset.from_list(marked(["We [met|ACT] in Oslo", "in [Lima|LOC]"], complete_for=["ACT"]))
+    run = tiny.trainer("crf", trained(), tmp_path, data)
+    assert run.train_dataset[0]["spans"][4:7] == [0, 3, 4]
+
+
+def test_partial_labels_stay_partial_under_a_trained_tree(encoder, tmp_path):
+    options = {"hierarchy": {"name": ["PER", "LOC"]}}
+    tiny.trainer(
+        "hierarchical", encoder, tmp_path / "a", tiny.dataset("[Oslo|LOC]"), None, options, max_steps=1
+    ).train()
+    data = Dataset.from_list(marked(["[Lima|LOC] and Oslo"], partial=True))
+    run = tiny.trainer("hierarchical", tmp_path / "a", tmp_path / "b", data)
+    missing = run.data_collator(list(run.train_dataset))["missing"]
+    assert missing[0, 2, run.model.config.label2id["LOC"]].exp() == pytest.approx(0.5)

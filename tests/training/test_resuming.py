@@ -1,8 +1,10 @@
 import errno
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
+from safetensors.torch import load_file
 from transformers import TrainerCallback
 
 import hf_ner
@@ -163,3 +165,14 @@ def test_a_full_disk_stops_and_keeps_the_best_checkpoint(encoder, tmp_path, unin
     monkeypatch.undo()
     assert [path.name for path in tmp_path.iterdir()] == ["checkpoint-3"]
     assert finish(encoder, tmp_path) == (uninterrupted, 6)
+
+
+def test_a_released_checkpoint_resumes_with_the_settings_that_it_names(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(Path(__file__).parents[1] / "fixtures/checkpoint-1", tmp_path / "run"))
+    status, _, errors = cli("train", "run.yaml")
+    assert (status, "with --layerwise_lr_decay 0.9." in errors) == (2, True)
+    status, _, errors = cli("train", "run.yaml", "--layerwise_lr_decay", 0.9)
+    assert (status, "Resuming from out/checkpoint-3" in errors) == (0, True)
+    then, now = load_file("uninterrupted.safetensors"), load_file("out/model.safetensors")
+    assert now.keys() == then.keys()
+    assert all(torch.allclose(now[name], then[name], atol=2e-3) for name in then)
