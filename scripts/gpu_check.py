@@ -165,7 +165,7 @@ def new_model(head: str) -> NerModel:
     with tempfile.TemporaryDirectory() as folder:
         transformers.BertTokenizer(vocab={token: index for index, token in enumerate(tokens)}).save_pretrained(folder)
         transformers.BertModel(config).save_pretrained(folder)
-        model = MODELS[head].from_encoder_pretrained(folder, labels=LABELS, dropout=0.0)
+        model = MODELS[head].from_encoder_pretrained(folder, labels=LABELS, dropout=0.0, word_dropout=0.0)
     flat = Observed(dict.fromkeys(LABELS, 1), words=4, longest_entity=2)
     model.observe(replace(flat, depth=2, overlap="nested") if model.config.nested else flat)
     return placed(model, "cpu", "torch")

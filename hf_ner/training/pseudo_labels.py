@@ -46,7 +46,8 @@ def pseudo_label(
 def with_learned_types(model: Any, dataset: Dataset, contents: Contents, device: Any) -> Dataset:
     """`dataset`, with the model's own labels for the types that it has learned and that some texts say nothing of.
 
-    Left unknown, those types would get no gradient, and fade as the encoder changes.
+    Left unknown, those types would get no gradient, and fade as the encoder changes. That goes for the model's
+    doubtful decisions too, so it stands by all of them.
     """
     learned = _leaves(model.config, model.learned_labels)
     # Text that is complete for no type is there to teach the types that it has labels for.
@@ -65,7 +66,7 @@ def with_learned_types(model: Any, dataset: Dataset, contents: Contents, device:
         examples = list(examples_in(batch))
         for kind, types in unlabelled.items():
             places = [place for place, example in enumerate(examples_in(batch)) if example.complete_for == kind]
-            labelled = pseudo_label(ner, [examples[place] for place in places], types=types)
+            labelled = pseudo_label(ner, [examples[place] for place in places], 0, types)
             for place, example in zip(places, labelled, strict=True):
                 examples[place] = example
         rows = [example.to_row() for example in examples]

@@ -29,8 +29,8 @@ from hf_ner.evaluation.scores import Tally
 
 OLD_TYPES = ("LOC", "ORG", "PER")
 TYPES = (*OLD_TYPES, "MISC")
-TEACHER_STEPS, STUDENT_STEPS = 200, 500
-AUGMENTATION = ("--replace_mentions", 0.5, "--vary_case", 0.1)
+TEACHER_STEPS, STUDENT_STEPS, ROUNDS = 150, 300, 3
+AUGMENTATION = ("--word_dropout", 0.2, "--replace_mentions", 0.3)
 OTHER_ENGLISH = {"kaggle-gmb": 3000, "uner": 2000, "fewnerd": 10_000}
 
 # A name for each row of the table, its model, and the types that it is scored on.
@@ -95,16 +95,17 @@ def new_type(seed: int, args: Any) -> Models:
 
 
 def self_training(seed: int, args: Any) -> Models:
-    """200 sentences keep their labels, with no validation data. The rest of the training file is raw text."""
+    """200 sentences keep their labels, with no validation data. Each round labels a third of the other sentences."""
     examples = shuffled("eng.train.gz", seed)
     flags = ["--encoder", MINILM, "--train", write("few.jsonl", examples[:200]), "--validation_share", 0]
     flags += ["--model", args.model, "--seed", seed, "--save_strategy", "no"]
-    teacher = run("train", *flags, *AUGMENTATION, "--max_steps", TEACHER_STEPS)
-    yield "augmentation", teacher, TYPES
-    raw = write("raw.jsonl", only([], examples[200:]))
-    student = run("distill", teacher, "--unlabelled", raw, *flags, *AUGMENTATION, "--max_steps", STUDENT_STEPS)
-    yield "augmentation and self-training", student, TYPES
-    yield "plain", run("train", *flags, "--max_steps", TEACHER_STEPS + STUDENT_STEPS), TYPES
+    model = run("train", *flags, *AUGMENTATION, "--max_steps", TEACHER_STEPS)
+    yield "augmentation", model, TYPES
+    for first in range(200, 200 + ROUNDS):
+        raw = write("raw.jsonl", only([], examples[first::ROUNDS]))
+        model = run("distill", model, "--unlabelled", raw, *flags, *AUGMENTATION, "--max_steps", STUDENT_STEPS)
+    yield "augmentation and self-training", model, TYPES
+    yield "plain", run("train", *flags, "--max_steps", TEACHER_STEPS + ROUNDS * STUDENT_STEPS), TYPES
 
 
 def distilling(seed: int, args: Any) -> Models:

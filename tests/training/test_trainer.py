@@ -23,7 +23,14 @@ def steady_encoder(tmp_path_factory):
 def test_accumulation_gives_the_gradient_of_the_whole_batch(head, steady_encoder, tmp_path):
     def gradients(size, steps):
         arguments = {"per_device_train_batch_size": size, "gradient_accumulation_steps": steps, "max_grad_norm": 0}
-        run = tiny.trainer(head, steady_encoder, tmp_path / str(size), options={"dropout": 0}, max_steps=1, **arguments)
+        run = tiny.trainer(
+            head,
+            steady_encoder,
+            tmp_path / str(size),
+            options={"dropout": 0, "word_dropout": 0},
+            max_steps=1,
+            **arguments,
+        )
         run.add_callback(recorder := tiny.Gradients())
         run.train()
         return recorder.values

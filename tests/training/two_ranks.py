@@ -19,7 +19,9 @@ def one_step(head, encoder, folder, processes):
     data = hf_ner.load_ner_dataset(train=folder / "train.jsonl", validation=folder / "validation.jsonl")
     arguments = {"per_device_train_batch_size": 4 // processes, "train_sampling_strategy": "sequential"}
     output_dir = folder / f"{head}-{processes}"
-    run = tiny.trainer(head, encoder, output_dir, *data.values(), {"dropout": 0}, max_steps=1, **arguments)
+    run = tiny.trainer(
+        head, encoder, output_dir, *data.values(), {"dropout": 0, "word_dropout": 0}, max_steps=1, **arguments
+    )
     run.add_callback(gradients := tiny.Gradients())
     run.train()
     return {"gradients": gradients.values, "scores": run.scores, "gold": len(run.predict(data["validation"]).label_ids)}

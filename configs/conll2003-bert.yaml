@@ -1,0 +1,13 @@
+# Flat English news at full size, with each sentence read in its document. A row holds about four sentences.
+model: crf
+encoder: google-bert/bert-base-cased
+train: ${HF_NER_CORPORA}/conll2003/eng.train.gz
+validation: ${HF_NER_CORPORA}/conll2003/eng.testa
+test: ${HF_NER_CORPORA}/conll2003/eng.testb
+document_context: true
+per_device_train_batch_size: 4
+num_train_epochs: 3
+bf16: true
+language: en
+dataset_name: conll2003
+output_dir: outputs/conll2003-bert
