@@ -65,7 +65,7 @@ def test_examples_run_and_links_lead_somewhere(page, encoder, stock, cli, monkey
     text = page.read_text(encoding="utf-8")
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", text):
         assert (page.parent / target).exists(), target
-    text = text.replace("google-bert/bert-base-cased", encoder).replace("dslim/bert-base-NER", stock)
+    text = re.sub("google-bert/bert-base-(cased|chinese)", encoder, text).replace("dslim/bert-base-NER", stock)
     names = {}
     for language, code in re.findall(r"^```(python|bash)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
         if language == "python":

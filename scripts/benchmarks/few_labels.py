@@ -31,7 +31,7 @@ OLD_TYPES = ("LOC", "ORG", "PER")
 TYPES = (*OLD_TYPES, "MISC")
 TEACHER_STEPS, STUDENT_STEPS, ROUNDS = 150, 300, 3
 AUGMENTATION = ("--word_dropout", 0.2, "--replace_mentions", 0.3)
-OTHER_ENGLISH = {"kaggle-gmb": 3000, "uner": 2000, "fewnerd": 10_000}
+OTHER_ENGLISH = ("kaggle-gmb", "uner", "fewnerd")
 
 # A name for each row of the table, its model, and the types that it is scored on.
 Models = Iterator[tuple[str, str, Sequence[str]]]
@@ -109,15 +109,16 @@ def self_training(seed: int, args: Any) -> Models:
 
 
 def distilling(seed: int, args: Any) -> Models:
-    """A BiLSTM-CRF on all the gold data, and on sentences of other corpora that the teacher labels."""
-    raw = []
-    for name, count in OTHER_ENGLISH.items():
-        files = (file for file in sorted(conll(".").with_name(name).rglob("*.*")) if file.suffix != ".md")
-        texts = [Example(example.text, words=example.words) for file in files for example in read_texts(file)]
-        raw += random.Random(seed).sample(texts, count)
+    """A BiLSTM-CRF on all the gold data, and on other corpora as the teacher labels them.
+
+    configs/conll2003-bilstm.yaml is the same model on the gold data alone.
+    """
+    files = [file for name in OTHER_ENGLISH for file in sorted(conll(".").with_name(name).rglob("*.*"))]
+    raw = {example.text: example.words for file in files if file.suffix != ".md" for example in read_texts(file)}
+    texts = write("raw.jsonl", (Example(text, words=words) for text, words in raw.items()))
     flags = ["--model", "bilstm-crf", "--train", conll("eng.train.gz"), "--validation", conll("eng.testa")]
-    flags += ["--seed", seed]
-    yield "distilled", run("distill", args.teacher, "--unlabelled", write("raw.jsonl", raw), *flags), TYPES
+    flags += ["--seed", seed, "--gold_share", 0.35]
+    yield "distilled", run("distill", args.teacher, "--unlabelled", texts, *flags), TYPES
 
 
 if __name__ == "__main__":

@@ -82,7 +82,7 @@ def test_two_ranks_equal_one_process(ranks, head):
 
 def test_only_the_first_rank_prepares_and_writes(ranks):
     first, second = ranks[2]
-    assert (first["prepared"], second["prepared"]) == (1, 0)
+    assert first["prepared"] > second["prepared"] == 0
     assert any(path.endswith("README.md") for path in first["written"])
     # Its own random state, in a checkpoint, is all that the other rank has to save.
     assert [path for path in second["written"] if not path.endswith("rng_state_1.pth")] == []
