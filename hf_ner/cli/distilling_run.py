@@ -43,7 +43,7 @@ def distill(teacher_name: str, settings: Settings) -> None:
     if student.run.encoder not in (None, BILSTM):
         read_config(student.run.encoder)  # A misspelt name shows before the teacher takes its time.
     folder = Path(student.args.output_dir, _LABELS_FOLDER)
-    reading = ReadOptions(**{key: student.reading.get(key) for key in ("encoding", "text_column")})
+    reading = ReadOptions(encoding=student.reading.get("encoding"), text_column=student.reading.get("text_column"))
     with student.args.main_process_first(desc="labelling the text"):
         gold = student.read_data() if student.run.train or student.run.validation or student.run.test else {}
         texts = chain.from_iterable(read_texts(source, reading, prefer=["train"]) for source in own.unlabelled)

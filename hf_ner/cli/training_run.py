@@ -114,7 +114,7 @@ class NeuralRun:
             logging.getLogger("hf_ner").setLevel(logging.ERROR)
 
     def read_data(self) -> Mapping[str, Dataset]:
-        sources = {"train": self.run.train, "validation": self.run.validation, "test": self.run.test}
+        sources: dict[str, Any] = {"train": self.run.train, "validation": self.run.validation, "test": self.run.test}
         return load_ner_dataset(**sources, validation_share=self.run.validation_share, **self.reading)
 
     def train(self, data: Mapping[str, Dataset]) -> None:

@@ -18,18 +18,15 @@ from .errors import NerError
 from .head import Head, Targets
 from .hub import push_model
 from .loading import load_whole
+from .marks import embed
 from .pipeline import NerPipeline
 from .saving import save_whole
 from .starting import copy_leading, load_starting_point, rename_bert_crf_weights
-from .subwords import BOUNDARIES, BOUNDARY_STRIDE, CASE_STRIDE, CASES, SubwordSplitter
+from .subwords import BOUNDARIES, CASES, SubwordSplitter
 from .windows import Windowing
 
 DEFAULT_ENCODER = "FacebookAI/xlm-roberta-base"
 DEFAULT_WINDOW_SIZE = 256
-# This share of training rows is read as if in lower case, so that the model still copes with text that is.
-_CASE_DROPOUT = 0.1
-# And this share as raw text, with no word boundaries given.
-_BOUNDARY_DROPOUT = 0.3
 
 
 @dataclass
@@ -68,7 +65,7 @@ class NerModel(PreTrainedModel):
         self.learned_labels = list(config.observed.label_counts)
         self.post_init()
         self.head.init_weights()
-        # `_embed` calls the embedding table from outside, so FSDP must not shard it as a unit of its own.
+        # `embed` calls the embedding table from outside, so FSDP must not shard it as a unit of its own.
         self._no_split_modules: set[str] = {name for name in self._no_split_modules if "Embeddings" not in name}
 
     @classmethod
@@ -155,7 +152,7 @@ class NerModel(PreTrainedModel):
         inputs = {"attention_mask": attention_mask}
         if position_ids is not None:
             inputs = packed_inputs(self.encoder, attention_mask, position_ids)
-        output = self.encoder(**self._embed(input_ids), output_hidden_states=self.layer_mix is not None, **inputs)
+        output = self.encoder(**embed(self, input_ids), output_hidden_states=self.layer_mix is not None, **inputs)
         states = output.last_hidden_state.float()  # (rows, length, hidden)
         if self.layer_mix is not None:
             layers = torch.stack(output.hidden_states[-len(self.layer_mix) :]).float()
@@ -191,30 +188,6 @@ class NerModel(PreTrainedModel):
 
     def resize_token_embeddings(self, *args: Any, **kwargs: Any) -> nn.Embedding:
         return self.encoder.resize_token_embeddings(*args, **kwargs)
-
-    def _embed(self, input_ids: Tensor) -> dict[str, Tensor]:
-        if self.training and self.config.word_dropout and (mask_id := self.tokenizer.mask_token_id) is not None:
-            is_masked = torch.rand_like(input_ids, dtype=torch.float) < self.config.word_dropout
-            input_ids = torch.where(is_masked, input_ids - input_ids % CASE_STRIDE + mask_id, input_ids)
-        if self.case_vectors is None and self.boundary_vectors is None:
-            return {"input_ids": input_ids}
-        boundaries = input_ids // BOUNDARY_STRIDE  # (rows, length)
-        cases = input_ids // CASE_STRIDE - boundaries * len(CASES)
-        vectors = self.get_input_embeddings()(input_ids - cases * CASE_STRIDE - boundaries * BOUNDARY_STRIDE)
-        if self.case_vectors is not None:
-            marks = nn.functional.embedding(
-                self._drop_rows(cases, _CASE_DROPOUT if self.config.dropout else 0), self.case_vectors
-            )
-            vectors = vectors + marks.to(vectors.dtype)
-        if self.boundary_vectors is not None:
-            marks = nn.functional.embedding(self._drop_rows(boundaries, _BOUNDARY_DROPOUT), self.boundary_vectors, 0)
-            vectors = vectors + marks.to(vectors.dtype)
-        return {"inputs_embeds": vectors}
-
-    def _drop_rows(self, marks: Tensor, share: float) -> Tensor:
-        if not (self.training and share):
-            return marks
-        return marks * (torch.rand(len(marks), 1, device=marks.device) >= share)
 
     def _new_mark_vectors(self, count: int) -> nn.Parameter:
         table = self.get_input_embeddings().weight

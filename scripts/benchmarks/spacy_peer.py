@@ -11,6 +11,9 @@ from spacy.cli.train import train
 from spacy.tokens import Doc, DocBin
 from spacy.training import Example
 
+# About 24 epochs of conll2003, where the BiLSTM takes 19.
+MAX_STEPS = 6400
+
 folder, data = Path(sys.argv[1]), json.load(sys.stdin)
 if not (folder / "model-best").exists():
     folder.mkdir(parents=True, exist_ok=True)
@@ -19,7 +22,7 @@ if not (folder / "model-best").exists():
         paths[f"paths.{split}"] = path = str(folder / f"{split}.spacy")
         DocBin(docs=(Doc(vocabulary, words, ents=tags) for words, tags in data[split])).to_disk(path)
     init_config(lang="en", pipeline=["ner"], optimize="efficiency").to_disk(folder / "config.cfg")
-    train(folder / "config.cfg", folder, overrides=paths)
+    train(folder / "config.cfg", folder, overrides=paths | {"training.max_steps": MAX_STEPS})
 
 nlp, times = spacy.load(folder / "model-best"), []
 for _ in range(3):

@@ -86,7 +86,7 @@ def pickle_weights(folder):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda folder: edit_config(folder, format_version=2), "format version 2"),
+        (lambda folder: edit_config(folder, format_version=99), "format version 99"),
         (lambda folder: edit_config(folder, model_type="hf-ner-future"), "Upgrade hf-ner"),
         (lambda folder: edit_config(folder, labels=["LOC"]), "head.classifier.bias"),
         (drop_weight, "head.crf.transitions"),
