@@ -10,7 +10,7 @@ from hf_ner.classic.model import ClassicModel
 from hf_ner.classic.sentences import Sentence
 from hf_ner.data.tagging import ColumnText
 from hf_ner.modeling.documents import Document, text_of
-from hf_ner.modeling.pipeline import NerPipeline, Result
+from hf_ner.modeling.pipeline import NerPipeline, Result, kept_rows
 from hf_ner.modeling.spans import Span
 from hf_ner.modeling.tagging import doubted_words
 from hf_ner.modeling.tags import OUTSIDE, spans_by_row
@@ -85,7 +85,7 @@ class ClassicPipeline(NerPipeline):
         near_misses: float | None = None,
     ) -> list[Result]:
         documents, batches = outputs
-        decode, key = (self._words, "entity") if strategy == "none" else (self._spans, "entity_group")
+        decode = self._words if strategy == "none" else self._spans
         found: list[list[Span]] = [[] for _ in documents]
         doubted: list[list[Span]] = [[] for _ in documents]
         for batch in batches:
@@ -95,8 +95,7 @@ class ClassicPipeline(NerPipeline):
                 _gather(doubted, batch, self._doubted(lattice, near_misses))
         results = map(self._rows if strategy == "none" else self._entities, documents, found)
         return [
-            [row for row in result if row[key] not in ignore_labels and row["score"] >= (min_score or 0)]
-            + (document.near_misses(misses, ()) if misses else [])
+            kept_rows(result, strategy, ignore_labels, min_score) + (document.near_misses(misses, ()) if misses else [])
             for result, document, misses in zip(results, documents, doubted, strict=True)
         ]
 

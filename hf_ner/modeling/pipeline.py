@@ -163,9 +163,8 @@ class NerPipeline(Pipeline):
                 possible = _placed(batch, head.near_misses(features, mask, near_misses))
                 for (index, *_), spans, others in zip(batch, found, possible, strict=True):
                     misses[index] += documents[index].near_misses(others, spans)
-        key = "entity" if strategy == "none" else "entity_group"
         return [
-            [row for row in result if row[key] not in ignore_labels and row["score"] >= (min_score or 0)] + missed
+            kept_rows(result, strategy, ignore_labels, min_score) + missed
             for result, missed in zip(results, misses, strict=True)
         ]
 
@@ -183,6 +182,11 @@ class NerPipeline(Pipeline):
 
     def push_to_hub(self, repo_id: str, **options: Any) -> str:
         return self.model.push_to_hub(repo_id, **options)
+
+
+def kept_rows(result: Result, strategy: str, ignore_labels: Sequence[str], min_score: float | None) -> Result:
+    key = "entity" if strategy == "none" else "entity_group"
+    return [row for row in result if row[key] not in ignore_labels and row["score"] >= (min_score or 0)]
 
 
 def _with_ids(documents: Iterable[Document], document_ids: Iterable[Any]) -> Iterator[Document]:
