@@ -197,7 +197,7 @@ def test_tag_column_chooses_between_rivals(column, last, write, read):
         ("", {}, "no examples"),
         (b"a O\ncaf\xe9 O\n", {"encoding": "utf-8"}, "data:2: .* --encoding"),
         (bytes(range(256)) * 4, {}, "not text"),
-        (gzip.compress(CLEAN.encode() * 50)[:-12], {}, "cut short"),
+        (gzip.compress(CLEAN.encode() * 50, mtime=0)[:-12], {}, "cut short"),
         ("".join(f"w B-T{i}\n" for i in range(5001)), {}, "limit of 5,000 entity types"),
         (CLEAN, {"scheme": "bioz"}, "--scheme bioz is unknown"),
         (CLEAN, {"encoding": "klingon"}, "--encoding klingon is unknown"),

@@ -40,7 +40,7 @@ def write(tmp_path):
         table("{name} | {type}"),
         table('7,{type},"{name}",a note', "Names, as of May\n,,,\nid,Entity Type,Label,Comment\n"),
         table("{name}\t{type}").encode("utf-16"),
-        gzip.compress(table("{name}\t{type}").encode("utf-8-sig")),
+        gzip.compress(table("{name}\t{type}").encode("utf-8-sig"), mtime=0),
     ],
 )
 def test_tables_as_people_keep_them(write, content):
