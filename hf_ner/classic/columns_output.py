@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 import torch
 
-from hf_ner.classic.lattice import by_length
 from hf_ner.classic.model import ClassicModel
 from hf_ner.classic.pipeline import BATCH_WORDS
 from hf_ner.classic.sentences import Sentence
-from hf_ner.modeling.batching import buffers
+from hf_ner.modeling.batching import batches_by_length, buffers
 
 
 class Rows(NamedTuple):
@@ -28,7 +27,7 @@ def tagged_blocks(
     """
     for buffer in buffers(sentences, lambda rows: len(rows.cells) + 1, 3 * BATCH_WORDS):
         blocks = ["\n"] * len(buffer)
-        for batch in by_length([len(rows.cells) for rows in buffer], BATCH_WORDS // (nbest or 1)):
+        for batch in batches_by_length([len(rows.cells) for rows in buffer], BATCH_WORDS // (nbest or 1)):
             for index, block in zip(batch, _blocks(model, [buffer[i] for i in batch], marginals, nbest), strict=True):
                 blocks[index] = block
         yield from blocks

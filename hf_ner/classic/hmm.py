@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 
 from hf_ner.classic.columns import shape
 from hf_ner.classic.configuration import ClassicConfig
-from hf_ner.classic.lattice import Lattice, by_length, mask_of
+from hf_ner.classic.lattice import Lattice, mask_of
 from hf_ner.classic.model import ClassicModel
 from hf_ner.classic.sentences import Sentence
 from hf_ner.classic.storage import Contents, SavedFiles
 from hf_ner.classic.tags import PLAIN
+from hf_ner.modeling.batching import batches_by_length
 from hf_ner.modeling.errors import NerError
 
 Doubles = NDArray[np.float64]
@@ -66,7 +67,7 @@ class Symbols:
 
     def batches(self, sequences: Sequence[Words]) -> Iterator[tuple[list[int], torch.Tensor, torch.Tensor]]:
         """The indices of each batch's sequences, and what `padded` gives for them."""
-        for batch in by_length([len(words) for words in sequences], BATCH_WORDS):
+        for batch in batches_by_length([len(words) for words in sequences], BATCH_WORDS):
             yield batch, *self.padded([sequences[index] for index in batch])
 
     def padded(self, sequences: Sequence[Words]) -> tuple[torch.Tensor, torch.Tensor]:

@@ -5,7 +5,7 @@ neighbouring tags instead, so that each step's own scores become emissions. The 
 that disagree, which leaves K³ of the K⁴.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -97,18 +97,6 @@ def previous_tags(tags: Tensor) -> Tensor:
 def _steps_between_pairs(size: int) -> Tensor:
     states = torch.arange(size * size)
     return torch.where(states[:, None] % size == states // size, 0, -torch.inf)
-
-
-def by_length(lengths: Sequence[int], words: int) -> Iterator[list[int]]:
-    """The indices of the sentences that have any words, in batches of about `words` with their padding."""
-    batch: list[int] = []
-    for index in sorted(filter(lengths.__getitem__, range(len(lengths))), key=lengths.__getitem__):
-        if batch and (len(batch) + 1) * lengths[index] > words:
-            yield batch
-            batch = []
-        batch.append(index)
-    if batch:
-        yield batch
 
 
 def mask_of(lengths: Sequence[int]) -> NDArray[np.bool_]:

@@ -2,19 +2,19 @@
 
 import os
 from collections.abc import Sequence
-from copy import copy
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from hf_ner.classic.card import renamed, write_card
+from hf_ner.classic.card import write_card
 from hf_ner.classic.configuration import FORMAT_VERSION, ClassicConfig
 from hf_ner.classic.lattice import Lattice
 from hf_ner.classic.sentences import Sentence, split_sentence
 from hf_ner.classic.storage import Contents, SavedFiles, save_folder
 from hf_ner.data.tagging import ColumnText
 from hf_ner.modeling.configuration import MODEL_TYPE_PREFIX
-from hf_ner.modeling.hub import create_repo, push_model
+from hf_ner.modeling.head import TransitionTable
+from hf_ner.modeling.hub import push_model
 from hf_ner.modeling.saving import save_card
 
 
@@ -60,8 +60,7 @@ class ClassicModel:
         self.check(sentence)
         return sentence
 
-    def transition_table(self) -> tuple[list[str], list[list[float | None]]]:
-        """The tags and the score of going from one to the next, None where that is forbidden."""
+    def transition_table(self) -> TransitionTable:
         legal = self.config.meaning.constraints.transitions & (self.transitions > -float("inf"))
         rows = zip(self.transitions.tolist(), legal.tolist(), strict=True)
         return self.config.tags, [[score if ok else None for score, ok in zip(*row, strict=True)] for row in rows]
@@ -75,9 +74,7 @@ class ClassicModel:
         """Beside a card that has been edited, if there is one."""
         save_card(self.card, Path(directory), Path(directory))
 
-    def push_to_hub(self, repo_id: str, *, private: bool | None = None, token: Any = None, **options: Any) -> str:
+    def push_to_hub(self, repo_id: str, **options: Any) -> str:
         """Uploads the model and its card, to a repo that is private if it is new. Returns the commit's URL."""
-        repo_id = create_repo(repo_id, private=private, token=token)
-        named = copy(self)
-        named.card = renamed(self.card or write_card(self, repo_id), repo_id)
-        return push_model(named, repo_id, private=private, token=token, **options)
+        self.card = self.card or write_card(self, repo_id)
+        return push_model(self, repo_id, **options)

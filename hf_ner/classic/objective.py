@@ -14,10 +14,11 @@ from torch import Tensor
 
 from hf_ner.classic.expansion import Expander
 from hf_ner.classic.features import Extractor, Ids, feature_matrix
-from hf_ner.classic.lattice import by_length, padded, previous_tags
+from hf_ner.classic.lattice import padded, previous_tags
 from hf_ner.classic.linear import Floats, Weights
 from hf_ner.classic.sentences import Sentence
 from hf_ner.classic.templates import Template
+from hf_ner.modeling.batching import batches_by_length
 from hf_ner.modeling.chain import IGNORE
 
 Doubles = NDArray[np.float64]
@@ -99,7 +100,7 @@ class Objective:
     ) -> None:
         self._loss, self._size, self._paired = loss, size, bool(extractor.templates.bigrams)
         words = max(_BATCH_WORDS, _BATCH_SCORES // size ** (1 + self._paired))
-        batches = list(by_length([len(row) for row in tags], words))
+        batches = list(batches_by_length([len(row) for row in tags], words))
         self._tags = [padded([tags[index] for index in batch], IGNORE) for batch in batches]
         self._tables = _extract(extractor, [[sentences[index] for index in batch] for batch in batches], size, freq)
         possible = sum(len(table.names) * table.width for table in self._tables)

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import torch
 
-from hf_ner.classic.lattice import Lattice, by_length
+from hf_ner.classic.lattice import Lattice
 from hf_ner.classic.model import ClassicModel
 from hf_ner.classic.sentences import Sentence
 from hf_ner.data.tagging import ColumnText
+from hf_ner.modeling.batching import batches_by_length
 from hf_ner.modeling.documents import Document, text_of
 from hf_ner.modeling.pipeline import NerPipeline, Result, kept_rows
 from hf_ner.modeling.spans import Span
@@ -72,7 +73,7 @@ class ClassicPipeline(NerPipeline):
                 offset = max(start - MARGIN_WORDS, 0)
                 part = sentence.part(offset, start + step + MARGIN_WORDS)
                 stretches.append(_Stretch(index, offset, range(start, start + step), part))
-        batches = by_length([len(stretch.sentence.words) for stretch in stretches], BATCH_WORDS)
+        batches = batches_by_length([len(stretch.sentence.words) for stretch in stretches], BATCH_WORDS)
         return [document for _, document in inputs], ([stretches[index] for index in batch] for batch in batches)
 
     @torch.no_grad()

@@ -64,7 +64,7 @@ def jieba() -> Any:
     try:
         import rjieba
     except ImportError:
-        raise NerError('Chinese words and parts of speech need rjieba: pip install "hf-ner[chinese]".') from None
+        raise NerError("Chinese words and parts of speech need rjieba: pip install rjieba") from None
     return rjieba
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from hf_ner.cli.model_options import add_rule_arguments, load_rules
 from hf_ner.cli.reading import add_read_arguments, read_options
-from hf_ner.data.atomic import open_output
+from hf_ner.data.atomic import open_output, refuse_to_replace_input
 from hf_ner.data.texts import read_texts
 from hf_ner.data.writing import write_jsonl
 from hf_ner.modeling.errors import NerError
@@ -29,8 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if args.output and args.output.exists() and Path(args.text).exists() and args.output.samefile(args.text):
-        raise NerError(f"{args.output} is the input itself. Name another file with -o.")
+    refuse_to_replace_input(args.output, args.text)
     options = read_options(args)
     texts = read_texts(args.text, options, args.whole_files, args.split, prefer=["train"])
     # A mistake in the file shows before a large dictionary takes its time to load.

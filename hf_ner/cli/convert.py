@@ -5,7 +5,7 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
-from hf_ner.data.atomic import atomic_path, open_output
+from hf_ner.data.atomic import atomic_path, open_output, refuse_to_replace_input
 from hf_ner.data.exporting import brat_names, feature_width, fit_brat, fit_conll, write_brat, write_conll
 from hf_ner.data.files import COMPRESSION_SUFFIXES
 from hf_ner.data.reading import Rereadable
@@ -74,8 +74,8 @@ def _check_arguments(args: argparse.Namespace, target: str, suffix: str) -> None
             raise NerError("brat data is a folder. Name a new one with -o.")
         if args.output.exists() and (not args.output.is_dir() or any(args.output.iterdir())):
             raise NerError(f"{args.output} is already there. Name a new or empty folder with -o.")
-    elif args.output and args.output.exists() and Path(args.data).exists() and args.output.samefile(args.data):
-        raise NerError(f"{args.output} is the input itself. Name another file with -o.")
+    else:
+        refuse_to_replace_input(args.output, args.data)
 
 
 def _to_conll(examples: Rereadable, scheme_name: str, args: argparse.Namespace) -> None:

@@ -41,5 +41,4 @@ def run(args: argparse.Namespace) -> None:
     history_file = Path(args.model, HISTORY_NAME)
     history = json.loads(history_file.read_text(encoding="utf-8")) if history_file.is_file() else None
     title = f"{Path(args.model).name} on {Path(args.data).name}"
-    scorer = getattr(ner.model, "head", ner.model)  # A classic model has no head.
-    emit_report(report, args, history=history, transitions=scorer.transition_table(), title=title)
+    emit_report(report, args, history=history, transitions=ner.model.transition_table(), title=title)

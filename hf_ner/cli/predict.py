@@ -5,14 +5,14 @@ import json
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
 from dataclasses import replace
 from itertools import chain, islice
+from pathlib import Path
 from typing import Any
 
 from hf_ner.cli.model_options import add_model_arguments, load_model
 from hf_ner.cli.reading import add_read_arguments, read_options
-from hf_ner.data.atomic import atomic_write
+from hf_ner.data.atomic import open_output, refuse_to_replace_input
 from hf_ner.data.example import Example
 from hf_ner.data.tagging import ColumnText, share_of, tagged
 from hf_ner.data.texts import read_texts
@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--text", action="append", help="tag this text instead of a file; may be repeated")
     parser.add_argument("--whole_files", action="store_true", help="each file is one text")
     parser.add_argument("--split", help="of data that has several; by default the test split")
-    parser.add_argument("-o", "--output", metavar="FILE", help="write here instead of to stdout")
+    parser.add_argument("-o", "--output", metavar="FILE", type=Path, help="write here instead of to stdout")
     parser.add_argument("--least_confident", type=int, metavar="N", help="write only the N texts to label next")
     group = parser.add_argument_group("columns", "The output of crf_test, for a template CRF, an MEMM or an HMM.")
     group.add_argument("--columns", action="store_true", help="write each word's row with its tag added, not JSONL")
@@ -51,6 +51,7 @@ def run(args: argparse.Namespace) -> None:
         raise NerError("Give either a file or --text, not both.")
     if not args.text and not args.file and sys.stdin.isatty():
         raise NerError("Give a file to tag, or --text, or pipe text in.")
+    refuse_to_replace_input(args.output, args.file)
     if args.columns or args.marginals or args.nbest is not None:
         return _write_columns(args)
     options = {} if args.least_confident is None else {"near_misses": _FAINTEST_DOUBT}
@@ -64,7 +65,7 @@ def run(args: argparse.Namespace) -> None:
             (replace(example, fields=example.fields | {"confidence": confidence}), entities)
             for example, entities, confidence in least_confident(results, args.least_confident)
         )
-    with atomic_write(args.output) if args.output else nullcontext(sys.stdout) as output:
+    with open_output(args.output) as output:
         for example, entities in results:
             if args.text and sys.stderr.isatty() and "NO_COLOR" not in os.environ:
                 print(highlight(example.text, entities).ansi(), file=sys.stderr)
@@ -79,7 +80,7 @@ def _write_columns(args: argparse.Namespace) -> None:
         raise NerError("--columns tags every word in one process, with no --min_score or --least_confident.")
     from hf_ner.cli.predict_columns import blocks
 
-    with atomic_write(args.output) if args.output else nullcontext(sys.stdout) as output:
+    with open_output(args.output) as output:
         output.writelines(blocks(load_model(args), args))
 
 

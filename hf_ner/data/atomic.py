@@ -57,6 +57,11 @@ def open_output(path: Path | None) -> Iterator[TextIO]:
     sys.stdout.flush()
 
 
+def refuse_to_replace_input(output: Path | None, source: str | None) -> None:
+    if output and source and output.exists() and Path(source).exists() and output.samefile(source):
+        raise NerError(f"{output} is the input itself. Name another file with -o.")
+
+
 def _open(path: Path) -> TextIO:
     # Half of a surrogate pair, which JSON input can hold, goes out as the escape that it came in as.
     return path.open("w", encoding="utf-8", errors="backslashreplace", newline="")

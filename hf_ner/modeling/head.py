@@ -8,6 +8,9 @@ from torch import Tensor, nn
 from .errors import NerError
 from .spans import Span
 
+# The tags, and the learned score of going from one to the next: None where that is forbidden.
+TransitionTable = tuple[list[str], list[list[float | None]]]
+
 
 class Targets(NamedTuple):
     """A batch's gold entities, and how far training has come, from 0 to 1.
@@ -64,6 +67,5 @@ class Head(nn.Module):
     def init_weights(self) -> None:
         """Sets the weights that the usual initialisation does not suit."""
 
-    def transition_table(self) -> tuple[list[str], list[list[float | None]]] | None:
-        """The tags and the learned score of going from one to the next, None where that is forbidden."""
+    def transition_table(self) -> TransitionTable | None:
         return None

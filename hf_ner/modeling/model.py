@@ -15,7 +15,7 @@ from .configuration import NerConfig, Observed
 from .cpu_layers import speed_up_on_cpu
 from .encoders import longest_window, new_encoder, packed_inputs, pool_words, prepare_encoder, text_encoding
 from .errors import NerError
-from .head import Head, Targets
+from .head import Head, Targets, TransitionTable
 from .hub import push_model
 from .loading import load_whole
 from .marks import embed
@@ -182,6 +182,9 @@ class NerModel(PreTrainedModel):
         if grown.state_dict().keys() != self.head.state_dict().keys():
             copy_leading(self.head.state_dict(), grown)
             self.head = grown.to(self.device).train(self.training)
+
+    def transition_table(self) -> TransitionTable | None:
+        return self.head.transition_table()
 
     def get_input_embeddings(self) -> nn.Embedding:
         return self.encoder.get_input_embeddings()

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from .chain import Chain
 from .crf import CRF
-from .head import Targets
+from .head import Targets, TransitionTable
 from .model import NerModel
 from .tagging import TaggingConfig, TaggingHead, transition_table
 
@@ -26,7 +26,7 @@ class CrfHead(TaggingHead):
     def loss(self, features: Tensor, mask: Tensor, targets: Targets) -> Tensor:
         return self.tags.loss(self.chain(), features, mask, targets.spans, targets.missing)
 
-    def transition_table(self) -> tuple[list[str], list[list[float | None]]]:
+    def transition_table(self) -> TransitionTable:
         return transition_table(self.tags, self.chain())
 
 

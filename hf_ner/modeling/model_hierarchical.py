@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from .configuration import SizeOptions, option
 from .crf import CRF
 from .errors import NerError
-from .head import Head, Targets
+from .head import Head, Targets, TransitionTable
 from .losses import ClassWeighting, ImbalanceOptions, class_weights, focal_loss, pooled_missing
 from .model import NerModel
 from .span_vectors import SpanVectors
@@ -111,7 +111,7 @@ class HierarchicalHead(Head):
         path = [step | {"score": rescore(step["score"])} for step in span.details["path"]]
         return span._replace(score=path[-1]["score"], details={"path": path})
 
-    def transition_table(self) -> tuple[list[str], list[list[float | None]]]:
+    def transition_table(self) -> TransitionTable:
         return transition_table(self.tags, self.crf.chain())
 
     def _step_log_probabilities(self, parts: Tensor, spans: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from .crf import CRF
-from .head import Head, Targets
+from .head import Head, Targets, TransitionTable
 from .model import NerModel
 from .nesting import NestedConfig
 from .spans import Span, depths
@@ -70,7 +70,7 @@ class LayeredHead(Head):
         *_, (_, outermost, emissions) = self._emissions(features, mask)
         return doubted_words(*best_tags(outermost.chain(), emissions, mask), mask, probability)
 
-    def transition_table(self) -> tuple[list[str], list[list[float | None]]]:
+    def transition_table(self) -> TransitionTable:
         return transition_table(self.tags, self._layer(0).crf.chain())
 
     def _emissions(self, features: Tensor, mask: Tensor) -> Iterator[tuple[int, CRF, Tensor]]:

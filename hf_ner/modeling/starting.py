@@ -15,12 +15,10 @@ from .configuration import MODEL_TYPE_PREFIX
 from .errors import NerError
 from .loading import download_options, load_tokenizer, load_weights, read_config
 from .subwords import loses_case
-from .tags import OUTSIDE, TagSet, entity_types, split_tag
+from .tags import OUTSIDE, TagSet, entity_types, split_as_bioes, split_tag
 
 logger = logging.getLogger(__name__)
 
-# What BILOU, BMES and BMEWO call the prefixes of BIOES.
-_SAME_PREFIX = {"L": "E", "U": "S", "W": "S", "M": "I"}
 _CRF_WEIGHTS = ("start_transitions", "end_transitions", "transitions")
 
 
@@ -98,10 +96,7 @@ def copy_leading(weights: Mapping[str, Tensor], model: nn.Module) -> None:
 
 def tag_rows(ours: Sequence[str], theirs: Sequence[str]) -> list[int]:
     """For each of our tags, the index of the nearest of theirs: the same if they have it, or else one of its type."""
-    rows = {}
-    for row, tag in enumerate(theirs):
-        prefix, name = split_tag(tag)
-        rows[_SAME_PREFIX.get(prefix, prefix), name] = row
+    rows = {split_as_bioes(tag): row for row, tag in enumerate(theirs)}
     if OUTSIDE not in theirs:
         raise NerError(f"The tags {', '.join(theirs[:5])}... have no {OUTSIDE}, so they are not those of an NER model.")
     stand_ins = {"B": "BSIE", "I": "IEBS", "E": "EISB", "S": "SBEI"}

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from .chain import Chain
 from .configuration import NerConfig, option
-from .head import Head
+from .head import Head, TransitionTable
 from .spans import Span
 from .tags import TagSet, spans_by_row
 
@@ -64,5 +64,5 @@ def doubted_words(tags: Tensor, scores: Tensor, mask: Tensor, probability: float
     return spans_by_row(torch.stack([rows, words, words + 1, tags[places]], dim=1), 1 - scores[places], len(mask))
 
 
-def transition_table(tags: TagSet, chain: Chain) -> tuple[list[str], list[list[float | None]]]:
+def transition_table(tags: TagSet, chain: Chain) -> TransitionTable:
     return tags.names, [[None if score == -torch.inf else score for score in row] for row in chain.transitions.tolist()]

@@ -14,6 +14,7 @@ OUTSIDE = "O"
 SCHEMES = {"BIO": "BI", "BIOES": "BIES"}
 _BEGIN, _INSIDE, _END, _SINGLE = range(4)
 _PREFIXED = regex.compile(r"([BIESLUMW])[-_](.+)")
+_SAME_PREFIX = {"L": "E", "U": "S", "W": "S", "M": "I"}
 # Older code tags padding, special tokens and the later subwords of a word.
 _SPECIAL = regex.compile(r"X|PAD|\[\w+\]|</?\w+>")
 
@@ -22,6 +23,12 @@ def split_tag(tag: str) -> tuple[str, str]:
     """`B-PER` as `("B", "PER")`. A tag with no prefix is inside its type, as in the IO scheme."""
     match = _PREFIXED.fullmatch(tag)
     return (match[1], match[2]) if match else ("I", tag)
+
+
+def split_as_bioes(tag: str) -> tuple[str, str]:
+    """As `split_tag`, with the prefixes of BILOU, BMES and BMEWO under their names in BIOES."""
+    prefix, name = split_tag(tag)
+    return _SAME_PREFIX.get(prefix, prefix), name
 
 
 def entity_types(labels: Iterable[str]) -> list[str]:

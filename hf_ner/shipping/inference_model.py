@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from hf_ner.modeling.encoders import text_encoding
-from hf_ner.modeling.head import Head
+from hf_ner.modeling.head import Head, TransitionTable
 from hf_ner.modeling.subwords import SubwordSplitter
 from hf_ner.modeling.windows import Windowing
 
@@ -30,6 +30,9 @@ class InferenceModel(nn.Module):
 
     def text_encoding(self) -> tuple[SubwordSplitter, Windowing]:
         return text_encoding(self.config, self.tokenizer, self.config.window_size)
+
+    def transition_table(self) -> TransitionTable | None:
+        return self.head.transition_table()
 
     def can_generate(self) -> bool:
         return False

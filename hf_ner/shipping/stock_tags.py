@@ -9,12 +9,11 @@ import torch
 from torch import Tensor
 
 from hf_ner.modeling.chain import Chain, Constraints
-from hf_ner.modeling.tags import OUTSIDE, TagSet, split_tag
+from hf_ner.modeling.tags import OUTSIDE, TagSet, split_as_bioes, split_tag
 
 # Where each prefix and type is among a checkpoint's outputs.
 Columns = Mapping[tuple[str, str], int]
 
-_SAME_PREFIX = {"L": "E", "U": "S", "W": "S", "M": "I"}
 # The tags that stand in for those of BIOES in the schemes that lack some, such as BIOS and IOE.
 _STAND_INS = {"B": "BI", "I": "I", "E": "EI", "S": "SBE"}
 # Training scripts give these to padding, special tokens and a word's later subwords.
@@ -27,8 +26,7 @@ def tag_columns(tags: Sequence[str]) -> Columns:
     named = {tag: column for column, tag in enumerate(tags) if tag != OUTSIDE and not _PLACEHOLDER.fullmatch(tag)}
     if all(map(_SUFFIXED.fullmatch, named)):
         named = {_SUFFIXED.sub(r"\2-\1", tag): column for tag, column in named.items()}
-    parts = zip(map(split_tag, named), named.values(), strict=True)
-    return {(_SAME_PREFIX.get(prefix, prefix), name): column for (prefix, name), column in parts}
+    return {split_as_bioes(tag): column for tag, column in named.items()}
 
 
 class State(NamedTuple):

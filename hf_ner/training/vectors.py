@@ -23,7 +23,7 @@ def read_vectors(
         from gensim.models import KeyedVectors
         from gensim.utils import open as open_file
     except ImportError as error:
-        raise NerError('Reading word vectors needs gensim. Install it with pip install "hf-ner[vectors]".') from error
+        raise NerError("Reading word vectors needs gensim: pip install gensim") from error
     path = Path(source).resolve(strict=True)
     try:
         with open_file(str(path), "rb") as file:

@@ -7,8 +7,6 @@ Times include feature extraction. Ours also include finding entities and their p
 """
 
 import argparse
-import os
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -18,7 +16,7 @@ from typing import Any, NamedTuple
 
 import pycrfsuite
 import torch
-from common import print_table
+from common import corpus, print_table
 
 import hf_ner
 from hf_ner.classic.linear import Memm, TemplateCrf
@@ -90,11 +88,9 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=1, help="for ours; crfsuite has only one (1)")
     parser.add_argument("--cpu_time", action="store_true", help="count processor time, for a busy machine")
     args = parser.parse_args()
-    if "HF_NER_CORPORA" not in os.environ:
-        sys.exit("Set HF_NER_CORPORA to the folder that holds resume/ and crfpp/.")
-    corpora, clock = Path(os.environ["HF_NER_CORPORA"]), time.process_time if args.cpu_time else time.perf_counter
+    clock = time.process_time if args.cpu_time else time.perf_counter
     torch.set_num_threads(args.threads)
-    train, test = (list(read_examples(corpora / "resume", split=split)) for split in ("train", "test"))
+    train, test = (list(read_examples(corpus("resume"), split=split)) for split in ("train", "test"))
     texts = [example.text for example in test]
 
     def timed(work: Callable[[], Any]) -> tuple[float, Any]:
@@ -106,7 +102,7 @@ def main() -> None:
         return Entry(name, f1(predictions(ner, test)), training, megabytes(folder), partial(ner, texts), [])
 
     default = TemplateOptions(tag_scheme="bmes")
-    seg = TemplateOptions(tag_scheme="bmes", template=str(corpora / "crfpp/seg/template"))
+    seg = TemplateOptions(tag_scheme="bmes", template=str(corpus("crfpp", "seg/template")))
     runs = {
         "template-crf, `seg` template": partial(train_linear, TemplateCrf, options=seg),
         "template-crf": partial(train_linear, TemplateCrf, options=default),

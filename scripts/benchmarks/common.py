@@ -26,10 +26,14 @@ print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1], file=
 """
 
 
-def conll(name: str) -> Path:
+def corpus(folder: str, name: str = "") -> Path:
     if "HF_NER_CORPORA" not in os.environ:
-        sys.exit("Set HF_NER_CORPORA to the folder that holds conll2003/.")
-    return Path(os.environ["HF_NER_CORPORA"], "conll2003", name).absolute()
+        sys.exit(f"Set HF_NER_CORPORA to the folder that holds {folder}/.")
+    return Path(os.environ["HF_NER_CORPORA"], folder, name).absolute()
+
+
+def conll(name: str) -> Path:
+    return corpus("conll2003", name)
 
 
 def sentences(name: str, count: int) -> list[Example]:

@@ -4,35 +4,12 @@ import argparse
 import tempfile
 from typing import Any
 
-from common import MINILM, encoder_operations, matmul_peak, print_table, seconds, sentences, tokens_and_tags
+from common import MINILM, encoder_operations, matmul_peak, print_table, seconds, sentences
 from datasets import Dataset
-from transformers import (
-    AutoModelForTokenClassification,
-    AutoTokenizer,
-    DataCollatorForTokenClassification,
-    Trainer,
-    TrainingArguments,
-)
+from stock_peer import as_columns, stock_trainer
+from transformers import Trainer
 
 from hf_ner import BertCrfForTokenClassification, NerTrainer, NerTrainingArguments, entity_labels
-
-
-def stock_trainer(encoder: str, data: Dataset, **arguments: Any) -> Trainer:
-    tokenizer = AutoTokenizer.from_pretrained(encoder)
-    tags = sorted({tag for row in data["ner_tags"] for tag in row})
-
-    def encode(row: dict[str, Any]) -> dict[str, Any]:
-        encoded = tokenizer(row["tokens"], is_split_into_words=True)
-        words = encoded.word_ids()
-        labels = [
-            -100 if word in (None, before) else tags.index(row["ner_tags"][word])
-            for before, word in zip([None, *words], words, strict=False)
-        ]
-        return {**encoded, "labels": labels}
-
-    model = AutoModelForTokenClassification.from_pretrained(encoder, num_labels=len(tags))
-    rows = data.map(encode, remove_columns=data.column_names)
-    return Trainer(model, TrainingArguments(**arguments), DataCollatorForTokenClassification(tokenizer), rows)
 
 
 def our_trainer(encoder: str, data: Dataset, **arguments: Any) -> Trainer:
@@ -48,7 +25,7 @@ def main() -> None:
     args = parser.parse_args()
 
     examples = sentences("eng.train.gz", args.sentences)
-    data = Dataset.from_list([dict(zip(("tokens", "ner_tags"), tokens_and_tags(e), strict=True)) for e in examples])
+    data = as_columns(examples)
     shared = {"num_train_epochs": 1, "per_device_train_batch_size": args.batch_size, "save_strategy": "no"}
     contenders = {
         "stock, default sampling": (stock_trainer, {}),

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from hf_ner.cli.main import main
 from tests.tiny import triples
 
 
@@ -31,6 +32,20 @@ def test_ids_and_other_fields_are_kept(cli, trained, tmp_path):
     )
     (record,) = records((tmp_path / "out.jsonl").read_text())
     assert (record["id"], record["source"], triples(record["entities"])) == ("007", "diary", [(10, 14, "LOC")])
+
+
+def test_labelled_data_is_never_replaced_by_its_predictions(cli, trained, tmp_path):
+    (gold := tmp_path / "gold.conll").write_text("in O\nOslo B-LOC\n")
+    status, _, errors = cli("predict", trained(), gold, "-o", gold)
+    assert (status, gold.read_text()) == (2, "in O\nOslo B-LOC\n")
+    assert "is the input itself" in errors
+
+
+def test_the_output_is_utf_8_in_any_locale(trained, monkeypatch):
+    model, output = trained(), io.BytesIO()
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(output, encoding="cp1252"))
+    assert main(["predict", str(model), "--text", "我住在北京市。"]) == 0
+    assert records(output.getvalue().decode())[0]["text"] == "我住在北京市。"
 
 
 def test_paths_reach_the_output(cli, trained):

@@ -1,0 +1,67 @@
+"""The stock recipe, `AutoModelForTokenClassification` + `Trainer`, as the transformers guide has it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from common import tokens_and_tags
+from datasets import Dataset
+from seqeval.metrics import f1_score
+from transformers import (
+    AutoModelForTokenClassification,
+    AutoTokenizer,
+    DataCollatorForTokenClassification,
+    EvalPrediction,
+    Trainer,
+    TrainingArguments,
+)
+
+from hf_ner.data.example import Example
+
+IGNORED = -100
+
+
+def as_columns(examples: Sequence[Example]) -> Dataset:
+    return Dataset.from_list([dict(zip(("tokens", "ner_tags"), tokens_and_tags(e), strict=True)) for e in examples])
+
+
+def encoded(data: Dataset, tokenizer: Any, tag_ids: dict[str, int]) -> Dataset:
+    """The first subword of each word has its tag."""
+
+    def encode(row: dict[str, Any]) -> dict[str, Any]:
+        # A word with no subwords would go unscored, and its entity with it.
+        words = [word if tokenizer.tokenize(word) else tokenizer.unk_token for word in row["tokens"]]
+        inputs = tokenizer(words, is_split_into_words=True)
+        places = inputs.word_ids()
+        labels = [
+            IGNORED if place in (None, before) else tag_ids[row["ner_tags"][place]]
+            for before, place in zip([None, *places], places, strict=False)
+        ]
+        return {**inputs, "labels": labels}
+
+    return data.map(encode, remove_columns=data.column_names)
+
+
+def stock_trainer(encoder: str, train: Dataset, validation: Dataset | None = None, **arguments: Any) -> Trainer:
+    tokenizer = AutoTokenizer.from_pretrained(encoder)
+    tags = sorted({tag for row in train["ner_tags"] for tag in row})
+    tag_ids = {tag: number for number, tag in enumerate(tags)}
+
+    def metrics(output: EvalPrediction) -> dict[str, float]:
+        gold, found = (
+            [[tags[tag] for tag in row[labels != IGNORED]] for row, labels in zip(side, output.label_ids, strict=True)]
+            for side in (output.label_ids, output.predictions.argmax(-1))
+        )
+        return {"f1": f1_score(gold, found)}
+
+    return Trainer(
+        # Built by the trainer, the new layer's weights follow its seed.
+        model_init=lambda: AutoModelForTokenClassification.from_pretrained(
+            encoder, id2label=dict(enumerate(tags)), label2id=tag_ids
+        ),
+        args=TrainingArguments(**arguments),
+        data_collator=DataCollatorForTokenClassification(tokenizer),
+        train_dataset=encoded(train, tokenizer, tag_ids),
+        eval_dataset=validation and encoded(validation, tokenizer, tag_ids),
+        processing_class=tokenizer,
+        compute_metrics=metrics,
+    )
