@@ -1,13 +1,13 @@
 """The settings of a classic model's training. Each is a flag of `hf-ner train`."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from math import inf
 from typing import Literal
 
 from hf_ner.classic.columns import BUILT_IN
 from hf_ner.data.schemes import scheme_named
-from hf_ner.modeling.configuration import literal_choices, option
 from hf_ner.modeling.errors import NerError
+from hf_ner.modeling.options import check_options, option
 
 
 @dataclass(kw_only=True)
@@ -19,15 +19,7 @@ class ClassicOptions:
     flatten: Literal["outer", "inner"] | None = option(None, "Of overlapping training entities, keep only these.")
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            value, bounds = getattr(self, field.name), field.metadata["within"]
-            if value is None:
-                continue
-            if (choices := literal_choices(field.type)) and value not in choices:
-                raise NerError(f"{field.name} must be one of {', '.join(choices)}, not {value!r}.")
-            if bounds and not bounds[0] <= value <= bounds[1]:
-                limits = f"at least {bounds[0]:g}" if bounds[1] == inf else f"between {bounds[0]:g} and {bounds[1]:g}"
-                raise NerError(f"{field.name} must be {limits}, not {value}.")
+        check_options(self)
         if self.tag_scheme is not None:
             self.tag_scheme = scheme_named(self.tag_scheme).name.lower()
 

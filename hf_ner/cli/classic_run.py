@@ -23,9 +23,9 @@ from hf_ner.data.options import ReadOptions
 from hf_ner.data.tagging import predictions
 from hf_ner.data.texts import read_texts
 from hf_ner.evaluation.tables import format_table, type_table
-from hf_ner.modeling.configuration import option
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.hub import create_repo
+from hf_ner.modeling.options import option
 from hf_ner.supervision.dictionary_files import read_dictionary
 from hf_ner.training.checkpoints import refuse_to_overwrite
 from hf_ner.training.validation import HISTORY_NAME, tally

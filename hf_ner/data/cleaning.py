@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from .example import Entity, Example
+from .example import Entity, Example, in_order
 from .limits import check_text_length, check_type_count
 from .report import Report
 
@@ -22,9 +22,7 @@ def clean(examples: Iterable[Example], report: Report, verbatim: bool = False) -
             report.count("duplicate_entities", "repeats of an entity, counted once", example.origin, repeats)
         types.update(entity.label for entity in distinct)
         check_type_count(len(types), example.origin)
-        ordered = tuple(
-            sorted(distinct, key=lambda entity: (entity.start, -entity.end, entity.label, entity.fragments))
-        )
+        ordered = tuple(in_order(distinct))
         yield example if ordered == example.entities else replace(example, entities=ordered)
 
 

@@ -30,6 +30,11 @@ class Entity:
         return replace(self, start=self.start + by, end=self.end + by, fragments=fragments)
 
 
+def in_order(entities: Iterable[Entity]) -> list[Entity]:
+    """By start, then outer before inner, then by label."""
+    return sorted(entities, key=lambda entity: (entity.start, -entity.end, entity.label, entity.fragments))
+
+
 @dataclass(frozen=True, slots=True)
 class Example:
     """A text and its entities. `words` holds the file's own word boundaries, and is empty for raw text.

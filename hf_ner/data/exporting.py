@@ -12,7 +12,7 @@ from hf_ner.modeling.words import cut_words, split_words
 
 from .atomic import atomic_write
 from .cleaning import usable_entities
-from .example import Entity, Example
+from .example import Entity, Example, in_order
 from .formats.layout import DOCUMENT_START
 from .formats.notes import NOTE_MARK, NOTES_FILE, make_note
 from .formats.tokens import example_from_words, locate_words
@@ -38,7 +38,7 @@ def fit_conll(example: Example, scheme: Scheme, layered: bool, losses: Report) -
     starts = [start for start, _ in words]
     layers: list[list[WordSpan]] = [[]]
     kept = []
-    for entity in sorted(set(entities), key=lambda entity: (entity.start, -entity.end, entity.label)):
+    for entity in in_order(set(entities)):
         span = (bisect_left(starts, entity.start), bisect_left(starts, entity.end), entity.label)
         layer = next((layer for layer in layers if not layer or layer[-1][1] <= span[0]), None)
         if layer is None and not layered:

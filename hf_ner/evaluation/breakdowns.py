@@ -9,7 +9,7 @@ from typing import Any
 from hf_ner.data.example import Entity, Example
 from hf_ner.evaluation.outcomes import JudgedText, Kind
 from hf_ner.evaluation.scores import Tally, match_scores, ratio
-from hf_ner.modeling.errors import NerError
+from hf_ner.modeling.tree import path_to
 from hf_ner.modeling.words import split_words
 
 Breakdown = dict[str, dict[str, Any]]
@@ -105,7 +105,7 @@ def by_level(texts: Sequence[JudgedText], labels: Iterable[str], parents: Mappin
     An inner node says nothing about the levels below it. There, such a prediction costs recall and not precision,
     and such a gold entity is left out, together with the predictions on its span.
     """
-    paths = {label: _path(label, parents) for label in labels}
+    paths = {label: path_to(label, parents) for label in labels}
     inner_nodes = set(parents.values())
     levels = {}
     for level in range(1, max(map(len, paths.values()), default=0) + 1):
@@ -154,16 +154,6 @@ def _places(entities: Iterable[Entity]) -> dict[tuple[int, int], str]:
         else:
             places[span], furthest = "flat", span
     return places
-
-
-def _path(label: str, parents: Mapping[str, str]) -> list[str]:
-    """From the top-level type down to `label`."""
-    path = [label]
-    while path[-1] in parents:
-        if len(path) > len(parents):
-            raise NerError(f"The type tree has a cycle through {path[-1]!r}. A type cannot be its own ancestor.")
-        path.append(parents[path[-1]])
-    return path[::-1]
 
 
 def _relabelled(entities: Iterable[Entity], labels: Mapping[str, str]) -> set[Entity]:

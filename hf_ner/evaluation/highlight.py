@@ -8,7 +8,7 @@ from importlib.resources import files
 from itertools import pairwise
 from zlib import crc32
 
-from hf_ner.data.example import Entity
+from hf_ner.data.example import Entity, in_order
 from hf_ner.evaluation.display import printable
 from hf_ner.evaluation.entities import EntityLike, as_entity
 from hf_ner.modeling.errors import NerError
@@ -121,7 +121,7 @@ def mark_up(text: str, entities: Iterable[Entity], hues: Mapping[str, int], focu
 def _stretches(text: str, entities: Iterable[Entity]) -> Iterator[tuple[list[Entity], str, list[Entity]]]:
     """The text cut at every boundary: what opens (outer first), the printable stretch, what closes (inner first)."""
     opening, closing = defaultdict(list), defaultdict(list)
-    for entity in sorted(entities, key=lambda entity: (entity.start, -entity.end, entity.label)):
+    for entity in in_order(entities):
         opening[entity.start].append(entity)
         closing[entity.end].append(entity)
     for start, end in pairwise(sorted({0, len(text), *opening, *closing})):

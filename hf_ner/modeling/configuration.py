@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field, fields
-from typing import Any, ClassVar, Literal, Self, get_args, get_origin
+from dataclasses import asdict, dataclass, field
+from typing import Any, ClassVar, Literal, Self
 
 from transformers import AutoConfig, PreTrainedConfig
 
 from .bilstm import BiLstmConfig
 from .errors import NerError
+from .options import check_options, option, options_of
 from .spans import OVERLAPS, Overlap, Span, keep_compatible
 from .tags import entity_types
 
@@ -16,11 +17,6 @@ FORMAT_VERSION = 2
 MODEL_TYPE_PREFIX = "hf-ner-"
 MAX_LABELS = 10_000
 MIN_WINDOW_SIZE = 8
-
-
-def option(default: Any, help: str, *, within: tuple[float, float] | None = None) -> Any:
-    """A setting that users choose. It is also a flag of `hf-ner train`."""
-    return field(default=default, metadata={"help": help, "within": within})
 
 
 @dataclass(frozen=True)
@@ -110,7 +106,7 @@ class NerConfig(PreTrainedConfig):
         for name, value in self.usual.items():
             if getattr(self, name) is None:
                 setattr(self, name, value)
-        self._check_options()
+        check_options(self)
         if (self.case_embedding or self.boundary_embedding) and self.is_bilstm:
             raise NerError("case_embedding and boundary_embedding apply only to pretrained encoders.")
         self.name_outputs()
@@ -167,7 +163,7 @@ class NerConfig(PreTrainedConfig):
     @classmethod
     def options(cls) -> dict[str, Any]:
         """The fields that users set, by name."""
-        return {field.name: field for field in fields(cls) if "help" in field.metadata}
+        return options_of(cls)
 
     @classmethod
     def from_dict(cls, config_dict: dict[str, Any], **kwargs: Any) -> Self:
@@ -186,23 +182,6 @@ class NerConfig(PreTrainedConfig):
         saved.pop("crf_backend", None)  # It depends on the machine, not on the model.
         # `pipeline` looks a task up here before it resolves the alias.
         return saved | {"custom_pipelines": {"ner": entry, "token-classification": entry}}
-
-    def _check_options(self) -> None:
-        for name, option_field in self.options().items():
-            value, bounds = getattr(self, name), option_field.metadata["within"]
-            if value is None:
-                continue
-            if (choices := literal_choices(option_field.type)) and value not in choices:
-                raise NerError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
-            if bounds and not bounds[0] <= value <= bounds[1]:
-                raise NerError(f"{name} must be between {bounds[0]:g} and {bounds[1]:g}, not {value}.")
-
-
-def literal_choices(annotation: Any) -> list[str]:
-    """The values of a `Literal`, which may be optional. Other types have none."""
-    if get_origin(annotation) is Literal:
-        return list(get_args(annotation))
-    return [choice for member in get_args(annotation) for choice in literal_choices(member)]
 
 
 def is_ner_config(config: Any) -> bool:

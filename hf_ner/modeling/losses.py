@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from .configuration import option
+from .options import option
 
 ClassWeighting = Literal["none", "inverse", "effective"]
 

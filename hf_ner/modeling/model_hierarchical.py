@@ -6,12 +6,13 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from .configuration import SizeOptions, option
+from .configuration import SizeOptions
 from .crf import CRF
 from .errors import NerError
 from .head import Head, Targets, TransitionTable
 from .losses import ClassWeighting, ImbalanceOptions, class_weights, focal_loss, pooled_missing
 from .model import NerModel
+from .options import option
 from .span_vectors import SpanVectors
 from .spans import Span
 from .tagging import ChainOptions, best_tags, doubted_words, transition_table

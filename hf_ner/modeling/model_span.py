@@ -6,11 +6,11 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from .configuration import option
 from .head import Head, Targets
 from .losses import ImbalanceOptions, class_weights, focal_loss, log_unlabelled
 from .model import NerModel
 from .nesting import WidthLimitedConfig
+from .options import option
 from .span_vectors import SpanVectors, ahead
 from .spans import Span, outer_first
 from .tags import spans_by_row

@@ -2,7 +2,8 @@
 
 from typing import ClassVar
 
-from .configuration import NerConfig, SizeOptions, option
+from .configuration import NerConfig, SizeOptions
+from .options import option
 from .spans import Overlap
 
 # Until a model has seen data, and on data with only short entities, it still reaches this far.

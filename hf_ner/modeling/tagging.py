@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from .chain import Chain
-from .configuration import NerConfig, option
+from .configuration import NerConfig
 from .head import Head, TransitionTable
+from .options import option
 from .spans import Span
 from .tags import TagSet, spans_by_row
 

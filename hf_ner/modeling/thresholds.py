@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from typing import ClassVar
 
-from .configuration import NerConfig, option
+from .configuration import NerConfig
+from .options import option
 from .spans import Span
 
 

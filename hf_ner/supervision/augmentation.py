@@ -9,7 +9,7 @@ import numpy as np
 from datasets import Dataset
 
 from hf_ner.data.dataset import as_ner_dataset
-from hf_ner.data.example import Entity, Example
+from hf_ner.data.example import Entity, Example, in_order
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.words import split_words
 from hf_ner.training.survey import examples_of
@@ -87,7 +87,7 @@ def check_chances(**chances: float) -> None:
 
 def _replaceable(example: Example) -> list[Entity]:
     """The entities that cross no other and share their span with none."""
-    ordered = sorted(example.entities, key=lambda entity: (entity.start, -entity.end))
+    ordered = in_order(example.entities)
     unfit: set[Entity] = set()
     around: list[Entity] = []
     for entity in ordered:
@@ -127,7 +127,7 @@ def _replaced(example: Example, old: Entity, new: Example) -> Example:
     return replace(
         example,
         text=example.text[: old.start] + new.text + example.text[old.end :],
-        entities=tuple(sorted(entities, key=lambda entity: (entity.start, -entity.end, entity.label))),
+        entities=tuple(in_order(entities)),
         words=spliced(words_around, new.words or split_words(new.text)) if example.words else (),
         unknown=spliced(example.unknown, new.unknown),
     )

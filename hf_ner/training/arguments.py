@@ -7,8 +7,8 @@ import torch
 from transformers import TrainingArguments
 from transformers.integrations import get_reporting_integration_callbacks
 
-from hf_ner.modeling.configuration import option
 from hf_ner.modeling.errors import NerError
+from hf_ner.modeling.options import option
 
 # The first two act on logits and would silently do nothing. The last would make resuming inexact.
 _UNSUPPORTED = ("label_smoothing_factor", "prediction_loss_only", "save_only_model")

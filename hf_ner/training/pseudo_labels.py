@@ -7,7 +7,7 @@ from typing import Any
 
 from datasets import Dataset
 
-from hf_ner.data.example import Example
+from hf_ner.data.example import Example, in_order
 from hf_ner.data.tagging import predictions
 from hf_ner.modeling.pipeline import NerPipeline
 from hf_ner.training.survey import Contents, examples_in
@@ -37,7 +37,7 @@ def pseudo_label(
                 unknown.append((entity.start, entity.end))
         yield replace(
             example,
-            entities=tuple(sorted(entities, key=lambda entity: (entity.start, -entity.end, entity.label))),
+            entities=tuple(in_order(entities)),
             complete_for=tuple(sorted(types.union(example.complete_for or ()))),
             unknown=tuple(sorted(set(unknown))),
         )

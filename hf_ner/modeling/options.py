@@ -1,0 +1,36 @@
+"""Settings as dataclass fields that know their help text and their legal values."""
+
+from dataclasses import field, fields
+from math import inf
+from typing import Any, Literal, get_args, get_origin
+
+from .errors import NerError
+
+
+def option(default: Any, help: str, *, within: tuple[float, float] | None = None) -> Any:
+    """A setting that users choose. It is also a flag of `hf-ner train`."""
+    return field(default=default, metadata={"help": help, "within": within})
+
+
+def options_of(owner: Any) -> dict[str, Any]:
+    """The fields of a dataclass that `option` made, by name."""
+    return {each.name: each for each in fields(owner) if "help" in each.metadata}
+
+
+def check_options(owner: Any) -> None:
+    for name, setting in options_of(owner).items():
+        value, bounds = getattr(owner, name), setting.metadata["within"]
+        if value is None:
+            continue
+        if (choices := _choices(setting.type)) and value not in choices:
+            raise NerError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
+        if bounds and not bounds[0] <= value <= bounds[1]:
+            limits = f"at least {bounds[0]:g}" if bounds[1] == inf else f"between {bounds[0]:g} and {bounds[1]:g}"
+            raise NerError(f"{name} must be {limits}, not {value}.")
+
+
+def _choices(annotation: Any) -> list[str]:
+    """The values of a `Literal`, which may be optional. Other types have none."""
+    if get_origin(annotation) is Literal:
+        return list(get_args(annotation))
+    return [choice for member in get_args(annotation) for choice in _choices(member)]
