@@ -1,7 +1,7 @@
 """From the settings of `distill` to a trained student."""
 
 import shutil
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields, replace
 from itertools import chain
 from pathlib import Path
 
@@ -14,7 +14,9 @@ from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.loading import read_config
 from hf_ner.shipping.loading import load
 from hf_ner.supervision.distillation import Teacher, mix, new_texts
+from hf_ner.supervision.quota import Quota
 from hf_ner.training.pseudo_labels import DEFAULT_CONFIDENCE
+from hf_ner.training.survey import Contents
 
 # Inside output_dir, until the student is saved.
 _LABELS_FOLDER = ".teacher-labels"
@@ -22,20 +24,27 @@ _LABELS_FOLDER = ".teacher-labels"
 
 @dataclass
 class Distilling:
-    unlabelled: list[str] | None = None
+    unlabelled: list[str] = field(default_factory=list)
     confidence: float = DEFAULT_CONFIDENCE
+    balanced_share: float | None = None
     gold_share: float = 0.2
     keep_labels: str | None = None
+
+    def __post_init__(self) -> None:
+        if not self.unlabelled:
+            raise NerError("--unlabelled is required.")
+        if not 0 <= self.gold_share < 1:
+            raise NerError(f"gold_share must be at least 0 and below 1, not {self.gold_share}.")
+        if self.balanced_share is not None and not 0 < self.balanced_share <= 1:
+            raise NerError(f"balanced_share must be above 0 and at most 1, not {self.balanced_share}.")
 
 
 def distill(teacher_name: str, settings: Settings) -> None:
     own = Distilling(**settings.take(types_of(fields(Distilling))))
-    if not own.unlabelled:
-        raise NerError("--unlabelled is required.")
-    if not 0 <= own.gold_share < 1:
-        raise NerError(f"gold_share must be at least 0 and below 1, not {own.gold_share}.")
     teacher = Teacher(teacher_name, load, own.confidence)
     student = NeuralRun(Run.take(settings), settings)
+    if own.balanced_share and not student.run.train:
+        raise NerError("--balanced_share takes the types' proportions from labelled data. Give that with --train.")
     if own.keep_labels and (kept := Path(own.keep_labels)).exists():
         inputs = filter(None, [*own.unlabelled, student.run.train, student.run.validation, student.run.test])
         if any(kept.resolve().is_relative_to(Path(source).resolve()) for source in inputs):
@@ -46,6 +55,8 @@ def distill(teacher_name: str, settings: Settings) -> None:
     reading = ReadOptions(encoding=student.reading.get("encoding"), text_column=student.reading.get("text_column"))
     with student.args.main_process_first(desc="labelling the text"):
         gold = student.read_data() if student.run.train or student.run.validation or student.run.test else {}
+        if own.balanced_share:
+            teacher = replace(teacher, quota=Quota(own.balanced_share, Contents.of(gold["train"]).label_counts))
         texts = chain.from_iterable(read_texts(source, reading, prefer=["train"]) for source in own.unlabelled)
         labelled = teacher.label(new_texts(texts, gold), folder)
         if own.keep_labels and student.args.should_save:

@@ -51,6 +51,8 @@ def run(args: argparse.Namespace) -> None:
         raise NerError("Give either a file or --text, not both.")
     if not args.text and not args.file and sys.stdin.isatty():
         raise NerError("Give a file to tag, or --text, or pipe text in.")
+    if args.file and " " in args.file and not Path(args.file).expanduser().exists():
+        raise NerError(f"There is no file {args.file!r:.80}. To tag that text itself, put --text before it.")
     refuse_to_replace_input(args.output, args.file)
     if args.columns or args.marginals or args.nbest is not None:
         return _write_columns(args)

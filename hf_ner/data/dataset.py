@@ -175,7 +175,7 @@ def _hold_out(dataset: Dataset, share: float, seed: int) -> dict[str, Dataset]:
                 size += sizes[documents[index]]
     if 2 * size >= wanted:
         held = np.fromiter((name in chosen for name in _document_ids(dataset)), bool, len(dataset))
-        unit = f", {len(chosen):,} whole documents"
+        unit = ", in whole documents"
     else:
         # Files keep a document's sentences together even where they do not say so, hence runs of neighbours.
         runs = np.arange(len(dataset)) // max(1, wanted // _HELD_OUT_RUNS)

@@ -174,7 +174,7 @@ class Tagging:
             if not well_formed:
                 fault = "entities that start with I-" if doubtful else f"ill-formed runs of {scheme.name} tags"
                 outcome = "left out under --strict" if self.strict else "repaired as conlleval does"
-                hint = " (pass --scheme io if no B- is meant)" if doubtful else ""
+                hint = " (no fault if the file is IO or IOB1: say so with --scheme)" if doubtful else ""
                 report.count("repaired_tags", f"{fault}, {outcome}{hint}", where(start))
             if well_formed or not self.strict:
                 spans.append((start, end, label))

@@ -25,6 +25,8 @@ def read_config(name: str | os.PathLike[str], **download: Any) -> dict[str, Any]
     """The contents of a model's config.json, without running any of its code."""
     if Path(name).is_file():
         raise NerError(f"{name} is a file. Give the model's folder, or its name on the Hub.")
+    if (Path(name).is_absolute() or str(name).startswith(".")) and not Path(name).exists():
+        raise NerError(f"{name} does not exist, so it is not a model's folder.")
     try:
         config = PreTrainedConfig.get_config_dict(name, **download)[0]
     except (OSError, ValueError) as error:

@@ -4,9 +4,10 @@ import hashlib
 import json
 import logging
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,15 @@ from hf_ner.data.dataset import entity_labels, load_ner_dataset
 from hf_ner.data.example import Example
 from hf_ner.data.writing import to_record
 from hf_ner.modeling.errors import NerError
+from hf_ner.supervision.quota import Quota
 from hf_ner.training.pseudo_labels import pseudo_label
 
 logger = logging.getLogger(__name__)
 
 # Gold examples that came round more often than this in an epoch would only be learned by heart.
 _MAX_REPEATS = 20
+# A quota is set on the first texts, so that the rest can stream, and a resumed run finds the same scores.
+_QUOTA_SAMPLE = 2000
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,7 @@ class Teacher:
     name: str
     load: Callable[[str], Any]
     confidence: float
+    quota: Quota | None = None
 
     def __post_init__(self) -> None:
         if not 0.5 <= self.confidence < 1:
@@ -41,21 +46,27 @@ class Teacher:
         """Streams the labelled `texts` to a file in `folder`, going on from where an earlier call was cut short."""
         folder.mkdir(parents=True, exist_ok=True)
         path = folder / f"{self._fingerprint()}.jsonl"
-        done, left = _keep_done(path, iter(texts))
+        texts = iter(texts)
+        sample = list(islice(texts, _QUOTA_SAMPLE if self.quota else 0))
+        done, left = _keep_done(path, chain(sample, texts))
         if (first := next(left, None)) is not None:
             if done:
                 logger.info("Going on after the %d texts that the teacher has labelled already.", done)
-            labelled = pseudo_label(self.load(self.name), chain([first], left), self.confidence)
+            ner = self.load(self.name)
+            least_scores = self.quota.least_scores(ner, sample) if self.quota else None
+            labelled = pseudo_label(ner, chain([first], left), self.confidence, least_scores=least_scores)
             with path.open("a", encoding="utf-8", newline="\n") as file:
-                for example in tqdm(labelled, "Labelling", initial=done, unit=" texts", mininterval=5):
+                for example in tqdm(labelled, "Labelling", initial=done, unit=" texts", disable=None):
                     file.write(json.dumps(to_record(example)) + "\n")
         elif not done:
             raise NerError("The unlabelled data has no text that the labelled data does not have already.")
+        _report(path, self.confidence)
         return path
 
     def _fingerprint(self) -> str:
         files = sorted(file for file in Path(self.name).glob("*") if file.is_file())
-        marks = [self.name, self.confidence, [(f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in files]]
+        versions = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+        marks = [self.name, self.confidence, repr(self.quota), versions]
         return hashlib.sha256(json.dumps(marks).encode()).hexdigest()[:16]
 
 
@@ -86,6 +97,21 @@ def mix(labelled: Path, gold: Mapping[str, Dataset], gold_share: float) -> Datas
         repeats = min(max(1, round(wanted / len(gold["train"]))), _MAX_REPEATS)
         taught = concatenate_datasets([taught, *[gold["train"]] * repeats])
     return DatasetDict({**gold, "train": taught})
+
+
+def _report(labelled: Path, confidence: float) -> None:
+    entities, unknown = Counter[str](), 0
+    with labelled.open("rb") as file:
+        for record in map(json.loads, file):
+            entities.update(entity["label"] for entity in record["entities"])
+            unknown += len(record.get("unknown", ()))
+    if not entities:
+        raise NerError(
+            f"The teacher has a confidence of {confidence:g} in no entity of the unlabelled text, so it has nothing to "
+            "teach. Lower --confidence, use --balanced_share, or train the teacher for longer."
+        )
+    counts = ", ".join(f"{count:,} {label}" for label, count in entities.most_common(20))
+    logger.info("The teacher labelled %s, and left %s places unknown.", counts, f"{unknown:,}")
 
 
 def _keep_done(path: Path, texts: Iterator[Example]) -> tuple[int, Iterator[Example]]:

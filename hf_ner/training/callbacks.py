@@ -42,7 +42,7 @@ class Schedule(TrainerCallback):
 
 
 class Progress(ProgressCallback):
-    """The stock bar, with the loss on it and a readable line per evaluation, all on stderr."""
+    """The stock bar, with the loss on it and a line per evaluation, all on stderr. A log file gets lines alone."""
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self.current_step = state.global_step
@@ -51,9 +51,8 @@ class Progress(ProgressCallback):
                 desc="Training",
                 total=state.max_steps,
                 initial=state.global_step,
-                disable=args.disable_tqdm,
+                disable=args.disable_tqdm or None,  # None leaves it out of a file
                 dynamic_ncols=True,
-                mininterval=0.1 if sys.stderr.isatty() else 30,
             )
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **kwargs: Any) -> None:
@@ -61,6 +60,8 @@ class Progress(ProgressCallback):
             return
         if "loss" in logs:
             self.training_bar.set_postfix(loss=f"{logs['loss']:.4f}", refresh=False)
+            if self.training_bar.disable and not args.disable_tqdm:
+                print(f"Step {state.global_step:,} of {state.max_steps:,}: loss {logs['loss']:.4f}", file=sys.stderr)
         if "eval_f1" in logs:
             scores = (f"{name} {100 * logs[f'eval_{name.lower()}']:.2f}" for name in ("F1", "precision", "recall"))
             tqdm.write(f"Epoch {state.epoch or 0:.3g}: validation {', '.join(scores)}", file=sys.stderr)

@@ -1,7 +1,7 @@
 """Labels that a model writes: what it is sure of, with the rest marked as unknown."""
 
 import logging
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -18,11 +18,16 @@ DEFAULT_CONFIDENCE = 0.8
 
 
 def pseudo_label(
-    ner: Any, examples: Iterable[Example], confidence: float = DEFAULT_CONFIDENCE, types: Collection[str] | None = None
+    ner: Any,
+    examples: Iterable[Example],
+    confidence: float = DEFAULT_CONFIDENCE,
+    types: Collection[str] | None = None,
+    least_scores: Mapping[str, float] | None = None,
 ) -> Iterator[Example]:
     """Each example, completed for `types` (by default all) by the pipeline `ner`. Its own labels stay, and win.
 
-    A place is unknown unless the model has `confidence` either in an entity there, or in there being none.
+    A place is unknown unless the model has `confidence` either in an entity there, or in there being none. An entity of
+    a type in `least_scores` needs that score instead.
     """
     types = _leaves(ner.model.config, ner.model.config.labels if types is None else types)
     for example, found in predictions(ner, examples, near_misses=1 - confidence):
@@ -31,7 +36,8 @@ def pseudo_label(
         for entity in found:
             if entity.label is not None and entity.label not in types:
                 continue
-            if entity.label and (entity.score or 0) >= confidence and taken.isdisjoint(range(entity.start, entity.end)):
+            is_sure = (entity.score or 0) >= (least_scores or {}).get(entity.label, confidence)
+            if entity.label and is_sure and taken.isdisjoint(range(entity.start, entity.end)):
                 entities.append(replace(entity, score=None))
             else:
                 unknown.append((entity.start, entity.end))

@@ -64,7 +64,9 @@ class ScoringTrainer(ResumableTrainer):
         own = tally_by_threshold(config, self._predictions(self.eval_dataset))
         totals = [reduce(add, tallies) for tallies in zip(*gather_object([own]), strict=True)]
         config.tuned_threshold = best_threshold(config, totals) if totals[0].gold else before
-        logger.info("Keeping the spans that score at least %g.", config.threshold_in_use())
+        logger.info(
+            "The threshold for an entity's score, tuned on validation data, is %.2f.", config.threshold_in_use()
+        )
 
     def _score_and_calibrate(self) -> dict[str, Any]:
         """The validation scores. Calibration changes no entity, so one pass serves both."""

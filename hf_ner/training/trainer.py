@@ -129,7 +129,9 @@ class NerTrainer(ScoringTrainer):
             self.scores["validation"] = self._score_and_calibrate()
             if self._unwrapped().config.boundary_embedding:
                 raw = self._score(self.eval_dataset.remove_columns(["word_starts", "word_ends"]))
-                logger.info("On raw text, without the file's own words, validation F1 is %.2f.", 100 * raw["f1"])
+                logger.info(
+                    "Validation F1 is %.2f if the texts come as strings, not split into words.", 100 * raw["f1"]
+                )
         if self.splits.get("test"):
             self.scores["test"] = self._score(self.splits["test"])
         self.create_model_card()

@@ -29,7 +29,7 @@ from hf_ner.evaluation.scores import Tally
 
 OLD_TYPES = ("LOC", "ORG", "PER")
 TYPES = (*OLD_TYPES, "MISC")
-TEACHER_STEPS, STUDENT_STEPS, ROUNDS = 150, 300, 3
+STEPS, ROUNDS = 150, 6
 AUGMENTATION = ("--word_dropout", 0.2, "--replace_mentions", 0.3)
 OTHER_ENGLISH = ("kaggle-gmb", "uner", "fewnerd")
 
@@ -95,17 +95,18 @@ def new_type(seed: int, args: Any) -> Models:
 
 
 def self_training(seed: int, args: Any) -> Models:
-    """200 sentences keep their labels, with no validation data. Each round labels a third of the other sentences."""
+    """200 sentences keep their labels, with no validation data. Each round labels a sixth of the other sentences."""
     examples = shuffled("eng.train.gz", seed)
-    flags = ["--encoder", MINILM, "--train", write("few.jsonl", examples[:200]), "--validation_share", 0]
+    flags = ["--train", write("few.jsonl", examples[:200]), "--validation_share", 0]
     flags += ["--model", args.model, "--seed", seed, "--save_strategy", "no"]
-    model = run("train", *flags, *AUGMENTATION, "--max_steps", TEACHER_STEPS)
+    noisy = [*flags, *AUGMENTATION, "--max_steps", STEPS]
+    model = run("train", "--encoder", MINILM, *noisy)
     yield "augmentation", model, TYPES
     for first in range(200, 200 + ROUNDS):
         raw = write("raw.jsonl", only([], examples[first::ROUNDS]))
-        model = run("distill", model, "--unlabelled", raw, *flags, *AUGMENTATION, "--max_steps", STUDENT_STEPS)
+        model = run("distill", model, "--encoder", model, "--unlabelled", raw, "--balanced_share", 0.7, *noisy)
     yield "augmentation and self-training", model, TYPES
-    yield "plain", run("train", *flags, "--max_steps", TEACHER_STEPS + ROUNDS * STUDENT_STEPS), TYPES
+    yield "plain", run("train", "--encoder", MINILM, *flags, "--max_steps", (1 + ROUNDS) * STEPS), TYPES
 
 
 def distilling(seed: int, args: Any) -> Models:

@@ -64,6 +64,7 @@ def test_a_terminal_also_gets_colour(cli, trained, monkeypatch):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
+        (["MODEL", "We met in Oslo"], "put --text before it"),
         (["./no/such/model", "--text", "x"], "not a model's folder"),
         (["MODEL", "missing.txt"], "missing.txt"),
         (["MODEL", "file.txt", "--text", "x"], "not both"),

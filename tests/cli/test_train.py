@@ -34,10 +34,11 @@ def settings_of(cli, encoder, monkeypatch):
 
 def test_the_reloaded_model_gives_the_f1_that_training_printed(cli, encoder):
     flags = ["--encoder", encoder, "--train", "data.jsonl", "--test", "data.jsonl", "--output_dir", "out"]
-    status, output, errors = cli("train", *flags, "--num_train_epochs", 6)
+    status, output, errors = cli("train", *flags, "--num_train_epochs", 6, "--logging_steps", 3)
     assert status == 0
     assert "holding out 2 of 18" in errors
     assert "Epoch" in errors
+    assert ("\nStep 3 of 6: loss" in errors, "\r" in errors) == (True, False)
     assert "Epoch" not in output
     printed = output.split("Scores on the test split")[1].split("micro")[1].split()[2]
     scores = json.loads(cli("evaluate", "out", "data.jsonl", "--json", "--html", "report.html")[1])

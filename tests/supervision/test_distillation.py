@@ -1,12 +1,15 @@
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 import hf_ner
 from hf_ner.data.example import Entity, Example
+from hf_ner.data.reading import read_examples
 from hf_ner.supervision.distillation import Teacher, mix
+from hf_ner.supervision.quota import Quota
 from hf_ner.training.pseudo_labels import pseudo_label
 from tests import tiny
 from tests.tiny import example, triples
@@ -69,6 +72,49 @@ def test_gold_data_is_repeated_up_to_its_share(trained):
     assert list(mix(labelled, gold, 0.25)["train"]["text"]).count("Ada") == 6
 
 
+def doubting_places(texts, **options):
+    """A teacher that finds one entity in each text, such as `LOC 0.6`."""
+    for item in texts:
+        label, score = item.text.split()
+        yield [{"start": 0, "end": 3, "entity_group": label, "score": float(score)}]
+
+
+doubting_places.model = SimpleNamespace(config=SimpleNamespace(labels=["LOC", "ORG", "PER"], parents=dict))
+SCORED = ["PER .99", "PER .9", "PER .95", "PER .97", "LOC .4", "LOC .6", "LOC .5", "LOC .3", "ORG .9", "ORG .7"]
+
+
+@pytest.mark.parametrize(
+    ("quota", "kept"),
+    [
+        (None, ["PER .99", "PER .9", "PER .95", "PER .97", "ORG .9"]),
+        (Quota(0.5, {"PER": 10, "LOC": 30, "DATE": 99}), ["PER .99", "LOC .4", "LOC .6", "LOC .5", "ORG .9"]),
+        (Quota(1, {"PER": 10, "LOC": 30}), ["PER .99", "PER .97", *SCORED[4:9]]),
+    ],
+)
+def test_a_quota_keeps_the_surest_of_each_type_also_after_resuming(quota, kept):
+    teacher = Teacher("teacher", lambda name: doubting_places, 0.8, quota)
+    path = teacher.label(map(Example, SCORED), Path("labels"))
+    lines = path.read_text().splitlines(keepends=True)
+    assert [record["text"] for record in map(json.loads, lines) if record["entities"]] == kept
+    assert all(record["entities"] or record["unknown"] for record in map(json.loads, lines))
+    path.write_text("".join(lines[:6]))
+    assert teacher.label(map(Example, SCORED), Path("labels")).read_text() == "".join(lines)
+
+
+def test_a_teacher_that_is_sure_of_nothing_is_refused():
+    with pytest.raises(hf_ner.NerError, match="nothing to teach"):
+        Teacher("teacher", lambda name: doubting_places, 0.8).label([Example("LOC .7")], Path("labels"))
+
+
+def test_self_training_balances_the_types_as_the_labelled_data_does(cli, trained):
+    tiny.dataset("[Rome|LOC]").to_json("train.jsonl")
+    flags = ["--encoder", trained(), "--train", "train.jsonl", "--unlabelled", "raw.txt", "--max_steps", 1]
+    flags += ["--balanced_share", 0.01, "--keep_labels", "labels.jsonl", "--output_dir", "student"]
+    assert cli("distill", trained(), *flags)[0] == 0
+    labels = [entity.label for example in read_examples("labels.jsonl") for entity in example.entities]
+    assert (labels.count("LOC"), "PER" in labels) == (1, True)
+
+
 def test_labelling_resumes(trained):
     asked = []
 
@@ -96,6 +142,8 @@ def test_labelling_resumes(trained):
         (["--unlabelled", "absent.txt"], "absent.txt"),
         (["--unlabelled", "raw.txt", "--confidence", 80], "confidence"),
         (["--unlabelled", "raw.txt", "--gold_share", 1], "gold_share"),
+        (["--unlabelled", "raw.txt", "--balanced_share", 70], "at most 1"),
+        (["--unlabelled", "raw.txt", "--balanced_share", 0.7], "Give that with --train"),
         (["--unlabelled", "raw.txt", "--keep_labels", "./raw.txt"], "one of the inputs"),
         (["--unlabelled", "raw.txt", "--vary_case", 2], "vary_case"),
         (["--unlabelled", "raw.txt", "--encoder", "./absent"], "absent"),
