@@ -22,6 +22,8 @@ from .tree import parents_from_names, parents_in, path_to
 
 # A CRF costs the square of its tags. With more top-level types than this, it finds untyped spans.
 _MAX_CHAIN_TYPES = 32
+# The CRF teaches the top level too, and nothing else teaches those below it.
+_FINER_LEVEL_WEIGHT = 2.0
 
 
 class BertHierarchicalConfig(ImbalanceOptions, ChainOptions, SizeOptions, ThresholdedConfig):
@@ -34,6 +36,9 @@ class BertHierarchicalConfig(ImbalanceOptions, ChainOptions, SizeOptions, Thresh
     hierarchy: dict[str, Any] | None = option(None, "Parent → children. By default, read from the labels' names.")
     class_weights: ClassWeighting = option("effective", "Weigh types by effective number, inverse frequency or not.")
     coarse_to_fine: float = option(0.05, "The share of training over which each finer level fades in.", within=(0, 1))
+    type_smoothing: float = option(
+        0.1, "The share of each type's label that is spread over its siblings.", within=(0, 1)
+    )
 
     def __post_init__(self, **kwargs: Any) -> None:
         super().__post_init__(**kwargs)
@@ -79,17 +84,20 @@ class HierarchicalHead(Head):
         finding = self.tags.loss(self.crf.chain(), emissions, mask, chain_spans, self._chain_missing(targets.missing))
 
         # A label that is a parent has a short path, and so trains only the levels that it knows.
-        steps = self._along_paths(self._step_log_probabilities(parts, spans), labels)  # (count, levels)
-        losses = focal_loss(steps, self.config.focal_gamma) * self._level_weights(targets.progress).to(steps)
-        weights = class_weights(self.config).to(steps)
-        return finding + (losses.sum(1) * weights[labels]).sum()
+        families = spans.new_tensor(self._families(top_is_given=False))
+        steps = self._step_log_probabilities(parts, spans, families)
+        right = focal_loss(self._along_paths(steps, labels), self.config.focal_gamma)  # (count, levels)
+        any_sibling = -self._along_paths(_among_siblings(steps, families, "mean"), labels)
+        weights, smoothing = class_weights(self.config).to(steps)[labels, None], self.config.type_smoothing
+        typing = (1 - smoothing) * weights * right + smoothing * any_sibling
+        return finding + (typing * self._level_weights(targets.progress).to(steps)).sum()
 
     def decode(self, features: Tensor, mask: Tensor, min_score: float | None = None) -> list[list[Span]]:
         emissions, parts = features.split([len(self.tags), self.spans.feature_size], dim=-1)
         spans, span_scores = self.tags.best_spans(self.crf.chain(), emissions, mask)
-        steps = self._step_log_probabilities(parts, spans)  # (count, nodes + 1)
+        steps = self._step_log_probabilities(parts, spans, spans.new_tensor(self._families(self.typed_chain)))
         leaves = spans.new_tensor(self.leaves)
-        totals = steps[:, self._padded_paths(spans.device)[leaves]].sum(2)  # (count, leaves)
+        totals = nn.functional.pad(steps, (0, 1))[:, self._padded_paths(spans.device)[leaves]].sum(2)  # (count, leaves)
         elsewhere = spans.new_tensor(self._chain_labels())[leaves] != spans[:, 3:]
         best = leaves[totals.masked_fill(elsewhere, -torch.inf).argmax(1)]
         scores = span_scores[:, None] * self._along_paths(steps, best).cumsum(1).exp()  # (count, levels)
@@ -115,23 +123,20 @@ class HierarchicalHead(Head):
     def transition_table(self) -> TransitionTable:
         return transition_table(self.tags, self.crf.chain())
 
-    def _step_log_probabilities(self, parts: Tensor, spans: Tensor) -> Tensor:
-        """log P(node | its parent) (count, nodes + 1): a softmax among siblings. The last column pads paths with 0."""
-        logits = self.nodes(nn.functional.gelu(self.spans.between(parts, *spans[:, :3].unbind(1))))
+    def _families(self, top_is_given: bool) -> list[int]:
+        """A number that each node shares with its siblings. A type that the CRF has chosen has none, so is certain."""
         nodes = len(self.paths)
-        # A top-level type that the CRF has already chosen is alone in its family, so its step is certain.
-        roots = [nodes + (path[0] if self.typed_chain else 0) for path in self.paths]
-        families = [path[-2] if len(path) > 1 else root for path, root in zip(self.paths, roots, strict=True)]
-        family = spans.new_tensor(families).expand_as(logits)
-        blank = logits.new_zeros(len(logits), 2 * nodes)
-        shifted = logits - blank.scatter_reduce(1, family, logits.detach(), "amax", include_self=False).gather(
-            1, family
-        )
-        steps = shifted - blank.scatter_add(1, family, shifted.exp()).gather(1, family).log()
-        return nn.functional.pad(steps, (0, 1))
+        return [path[-2] if len(path) > 1 else nodes + top_is_given * path[0] for path in self.paths]
+
+    def _step_log_probabilities(self, parts: Tensor, spans: Tensor, families: Tensor) -> Tensor:
+        """log P(node | its parent) (count, nodes): a softmax among siblings."""
+        logits = self.nodes(nn.functional.gelu(self.spans.between(parts, *spans[:, :3].unbind(1))))
+        shifted = logits - _among_siblings(logits.detach(), families, "amax")
+        return shifted - _among_siblings(shifted.exp(), families, "sum").log()
 
     def _along_paths(self, steps: Tensor, nodes: Tensor) -> Tensor:
-        return steps.gather(1, self._padded_paths(steps.device)[nodes])
+        """(count, levels), with 0 below the end of a path."""
+        return nn.functional.pad(steps, (0, 1)).gather(1, self._padded_paths(steps.device)[nodes])
 
     def _padded_paths(self, device: torch.device) -> Tensor:
         levels = max(map(len, self.paths))
@@ -151,7 +156,15 @@ class HierarchicalHead(Head):
         """The top level counts from the start. Each level below fades in once the one above it has."""
         levels = torch.arange(max(map(len, self.paths)))
         fade = min(self.config.coarse_to_fine, 1 / len(levels))
-        return (progress / fade - levels + 1).clamp(0, 1) if fade else torch.ones(len(levels))
+        shares = (progress / fade - levels + 1).clamp(0, 1) if fade else torch.ones(len(levels))
+        return shares * torch.where(levels > 0, _FINER_LEVEL_WEIGHT, 1)
+
+
+def _among_siblings(values: Tensor, families: Tensor, reduction: str) -> Tensor:
+    """For each of `values` (count, nodes), the `reduction` over its family."""
+    index = families.expand_as(values)
+    blank = values.new_zeros(len(values), 2 * len(families))
+    return blank.scatter_reduce(1, index, values, reduction, include_self=False).gather(1, index)
 
 
 class BertHierarchicalForFineGrainedNER(NerModel):

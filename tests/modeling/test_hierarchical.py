@@ -96,6 +96,11 @@ def test_finer_levels_fade_in(encoder):
     assert trained_nodes(model, "port", progress=0.3) == {"city", "region", "capital", "port"}
 
 
+def test_the_typer_learns_the_top_level_beside_the_crf(encoder):
+    model = build(encoder, ["port", "Medication/Vaccine"], hierarchy=TREE)
+    assert trained_nodes(model, "place", progress=0) == {"place", "person"}
+
+
 def loss_of(model, label, progress=1.0):
     torch.manual_seed(0)
     spans = torch.tensor([[0, 1, 2, model.config.labels.index(label)]])
@@ -117,8 +122,8 @@ def test_500_types_need_no_large_chain(encoder, tmp_path, names):
 
 
 def test_gamma_0_is_cross_entropy(encoder):
-    def loss(head, gamma):
-        options = {"labels": ["t/a", "t/b"], "focal_gamma": gamma, "class_weights": "none"}
+    def loss(head, gamma, **options):
+        options |= {"labels": ["t/a", "t/b"], "focal_gamma": gamma, "class_weights": "none"}
         model = MODELS[head].from_encoder_pretrained(encoder, **options)
         return model.head, *loss_of(model, "t/b")
 
@@ -127,11 +132,13 @@ def test_gamma_0_is_cross_entropy(encoder):
     losses = torch.nn.CrossEntropyLoss(reduction="none")(features[0], torch.tensor([0, 3, 0]))
     torch.testing.assert_close(loss("softmax", 2)[2], (losses * (1 - (-losses).exp()) ** 2).sum())
 
-    head, features, value = loss("hierarchical", 0)
-    finding = -head.crf(features[..., :3], torch.tensor([[0, 1, 0]]))
-    vector = head.spans.between(features[..., 3:], *torch.tensor([[0], [1], [2]]))
-    typing = torch.nn.CrossEntropyLoss()(head.nodes(torch.nn.functional.gelu(vector))[:, :2], torch.tensor([1]))
-    torch.testing.assert_close(value, finding + typing)
+    for smoothing in (0, 0.1):
+        head, features, value = loss("hierarchical", 0, type_smoothing=smoothing)
+        finding = -head.crf(features[..., :3], torch.tensor([[0, 1, 0]]))
+        vector = head.spans.between(features[..., 3:], *torch.tensor([[0], [1], [2]]))
+        logits = head.nodes(torch.nn.functional.gelu(vector))[:, :2]
+        typing = torch.nn.CrossEntropyLoss(label_smoothing=smoothing)(logits, torch.tensor([1]))
+        torch.testing.assert_close(value, finding + 2 * typing)
     assert loss("hierarchical", 2)[2] < value
     assert loss("span", 2)[2] < loss("span", 0)[2]
 
