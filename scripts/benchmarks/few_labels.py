@@ -29,7 +29,7 @@ from hf_ner.evaluation.scores import Tally
 
 OLD_TYPES = ("LOC", "ORG", "PER")
 TYPES = (*OLD_TYPES, "MISC")
-STEPS, ROUNDS = 150, 6
+STEPS, ROUNDS = 150, 5
 AUGMENTATION = ("--word_dropout", 0.2, "--replace_mentions", 0.3)
 OTHER_ENGLISH = ("kaggle-gmb", "uner", "fewnerd")
 
@@ -95,7 +95,7 @@ def new_type(seed: int, args: Any) -> Models:
 
 
 def self_training(seed: int, args: Any) -> Models:
-    """200 sentences keep their labels, with no validation data. Each round labels a sixth of the other sentences."""
+    """200 sentences keep their labels, with no validation data. Each round labels a new sixth of the others."""
     examples = shuffled("eng.train.gz", seed)
     flags = ["--train", write("few.jsonl", examples[:200]), "--validation_share", 0]
     flags += ["--model", args.model, "--seed", seed, "--save_strategy", "no"]
@@ -103,10 +103,11 @@ def self_training(seed: int, args: Any) -> Models:
     model = run("train", "--encoder", MINILM, *noisy)
     yield "augmentation", model, TYPES
     for first in range(200, 200 + ROUNDS):
-        raw = write("raw.jsonl", only([], examples[first::ROUNDS]))
+        raw = write("raw.jsonl", only([], examples[first::6]))
         model = run("distill", model, "--encoder", model, "--unlabelled", raw, "--balanced_share", 0.7, *noisy)
+    model = run("train", "--encoder", model, *flags, "--word_dropout", 0.1, "--max_steps", STEPS)
     yield "augmentation and self-training", model, TYPES
-    yield "plain", run("train", "--encoder", MINILM, *flags, "--max_steps", (1 + ROUNDS) * STEPS), TYPES
+    yield "plain", run("train", "--encoder", MINILM, *flags, "--max_steps", (ROUNDS + 2) * STEPS), TYPES
 
 
 def distilling(seed: int, args: Any) -> Models:

@@ -54,7 +54,7 @@ def stock(**arguments: Any) -> Run:
 
 def ours(model_class: Any, **arguments: Any) -> Run:
     data = load_ner_dataset(**{split: corpus("wnut17", name) for split, name in FILES.items()})
-    model = model_class.from_encoder_pretrained(MINILM, labels=entity_labels(data), seed=arguments["seed"])
+    model = model_class.from_encoder_pretrained(MINILM, labels=entity_labels(data["train"]), seed=arguments["seed"])
     args = NerTrainingArguments(**arguments)
     trainer = NerTrainer(model, args, train_dataset=data["train"], eval_dataset=data["validation"])
     return Run(
