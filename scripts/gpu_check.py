@@ -167,6 +167,8 @@ def new_model(head: str) -> NerModel:
         transformers.BertModel(config).save_pretrained(folder)
         model = MODELS[head].from_encoder_pretrained(folder, labels=LABELS, dropout=0.0, word_dropout=0.0)
     flat = Observed(dict.fromkeys(LABELS, 1), words=4, longest_entity=2)
+    if "type_smoothing" in model.config.options():
+        model.config.type_smoothing = 0  # Smoothed labels would keep the loss from reaching 0.
     model.observe(replace(flat, depth=2, overlap="nested") if model.config.nested else flat)
     return placed(model, "cpu", "torch")
 

@@ -50,13 +50,22 @@ def chances():
 )
 def test_a_chain_sums_over_every_labelling_that_agrees(head, options, gold, encoder):
     head, features = random_head(head, encoder, **options)
+    typing = 0
+    if hasattr(head, "nodes"):  # Its typer's loss is no part of the chain's. With even odds, that is log 2 an entity.
+        head.nodes.weight.data.zero_()
+        head.nodes.bias.data.zero_()
+        typing = math.log(2)
+
+    def likelihood(spans, missing=None):
+        return math.exp(typing * len(spans) - loss(head, features, spans, missing).item())
+
     expected = sum(
-        math.exp(-loss(head, features, spans).item())
+        likelihood(spans)
         * math.prod(float(chances()[0, start:end, label].min()) for start, end, label in set(spans) - set(gold))
         for spans in flat_labellings()
         if set(gold) <= set(spans)
     )
-    assert math.exp(-loss(head, features, gold, chances().log()).item()) == pytest.approx(expected, rel=1e-4)
+    assert likelihood(gold, chances().log()) == pytest.approx(expected, rel=1e-4)
 
 
 def test_the_span_head_sums_over_each_unlabelled_span(encoder):
