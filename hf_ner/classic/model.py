@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -76,5 +77,6 @@ class ClassicModel:
 
     def push_to_hub(self, repo_id: str, **options: Any) -> str:
         """Uploads the model and its card, to a repo that is private if it is new. Returns the commit's URL."""
-        self.card = self.card or write_card(self, repo_id)
-        return push_model(self, repo_id, **options)
+        with_card = copy(self)
+        with_card.card = self.card or write_card(self, repo_id)
+        return push_model(with_card, repo_id, **options)

@@ -58,7 +58,7 @@ def open_output(path: Path | None) -> Iterator[TextIO]:
 
 
 def refuse_to_replace_input(output: Path | None, source: str | None) -> None:
-    if output and source and output.exists() and Path(source).exists() and output.samefile(source):
+    if output and source and output.exists() and (path := Path(source).expanduser()).exists() and output.samefile(path):
         raise NerError(f"{output} is the input itself. Name another file with -o.")
 
 

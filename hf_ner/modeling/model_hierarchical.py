@@ -36,9 +36,7 @@ class BertHierarchicalConfig(ImbalanceOptions, ChainOptions, SizeOptions, Thresh
     hierarchy: dict[str, Any] | None = option(None, "Parent → children. By default, read from the labels' names.")
     class_weights: ClassWeighting = option("effective", "Weigh types by effective number, inverse frequency or not.")
     coarse_to_fine: float = option(0.05, "The share of training over which each finer level fades in.", within=(0, 1))
-    type_smoothing: float = option(
-        0.1, "The share of each type's label that is spread over its siblings.", within=(0, 1)
-    )
+    type_smoothing: float = option(0.1, "The share of the typing loss that aims at all siblings alike.", within=(0, 1))
 
     def __post_init__(self, **kwargs: Any) -> None:
         super().__post_init__(**kwargs)

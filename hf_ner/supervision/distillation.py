@@ -108,7 +108,7 @@ def _report(labelled: Path, confidence: float) -> None:
     if not entities:
         raise NerError(
             f"The teacher has a confidence of {confidence:g} in no entity of the unlabelled text, so it has nothing to "
-            "teach. Lower --confidence, use --balanced_share, or train the teacher for longer."
+            "teach. Lower --confidence, or train the teacher for longer."
         )
     counts = ", ".join(f"{count:,} {label}" for label, count in entities.most_common(20))
     logger.info("The teacher labelled %s, and left %s places unknown.", counts, f"{unknown:,}")

@@ -15,7 +15,7 @@ from hf_ner.data.tagging import predictions
 
 @dataclass(frozen=True)
 class Quota:
-    """`share` of the teacher's entities are kept. `label_counts`, of the labelled data, divide that among the types."""
+    """Up to `share` of the teacher's entities are kept. `label_counts` divide that among the types."""
 
     share: float
     label_counts: Mapping[str, int]

@@ -53,7 +53,7 @@ def stock_trainer(encoder: str, train: Dataset, validation: Dataset | None = Non
         )
         return {"f1": f1_score(gold, found)}
 
-    return Trainer(
+    trainer = Trainer(
         # Built by the trainer, the new layer's weights follow its seed.
         model_init=lambda: AutoModelForTokenClassification.from_pretrained(
             encoder, id2label=dict(enumerate(tags)), label2id=tag_ids
@@ -65,3 +65,5 @@ def stock_trainer(encoder: str, train: Dataset, validation: Dataset | None = Non
         processing_class=tokenizer,
         compute_metrics=metrics,
     )
+    trainer.model_init = None  # `train` would load the model again, on the clock.
+    return trainer
