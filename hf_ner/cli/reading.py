@@ -18,6 +18,7 @@ READ_FLAGS = {
     "partial": "entities may be missing, so a word with no label is unknown rather than outside",
     "complete_for": "the only types of which no entity is missing: PER,LOC",
 }
+_ACTIONS = {"partial": "store_true", "complete_for": "append", "tag_names": "append"}
 # For `Settings.take`.
 READ_TYPES = dict.fromkeys(READ_FLAGS, str) | {"partial": bool, "complete_for": list[str]}
 
@@ -26,7 +27,7 @@ def add_read_arguments(parser: argparse.ArgumentParser, without: Collection[str]
     group = parser.add_argument_group("reading data", "Needed only where the data is not recognised.")
     for name, summary in READ_FLAGS.items():
         if name not in without:
-            group.add_argument(f"--{name}", action="store_true" if name == "partial" else "store", help=summary)
+            group.add_argument(f"--{name}", action=_ACTIONS.get(name, "store"), help=summary)
 
 
 def read_options(args: argparse.Namespace) -> ReadOptions:

@@ -9,9 +9,9 @@ from pathlib import Path
 from hf_ner.cli.reading import add_read_arguments, read_options
 from hf_ner.cli.reporting import add_report_arguments, emit_report, training_examples
 from hf_ner.data.example import Example
-from hf_ner.data.hierarchy import read_hierarchy
 from hf_ner.data.options import ReadOptions
 from hf_ner.data.reading import read_examples
+from hf_ner.data.yaml_files import read_hierarchy
 from hf_ner.evaluation.lining_up import Pair, line_up
 from hf_ner.evaluation.report import Report, build_report
 

@@ -14,7 +14,7 @@ from hf_ner.cli import classic_run
 from hf_ner.cli.reading import READ_TYPES
 from hf_ner.cli.settings import Settings, types_of
 from hf_ner.data.dataset import entity_labels, load_ner_dataset
-from hf_ner.data.hierarchy import read_tree
+from hf_ner.data.yaml_files import read_tree
 from hf_ner.evaluation.tables import format_table, type_table
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.model import DEFAULT_ENCODER

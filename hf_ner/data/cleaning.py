@@ -4,10 +4,13 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from hf_ner.modeling.errors import NerError
+from hf_ner.modeling.words import MAX_TEXT_LENGTH
+
 from .example import Entity, Example, in_order
-from .limits import check_text_length, check_type_count
 from .report import Report
 
+MAX_TYPES = 5_000
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -55,3 +58,16 @@ def usable_entities(example: Example, report: Report) -> Iterator[Entity]:
             start = entity.end - len(surface.lstrip())
             entity = replace(entity, start=start, end=start + len(surface.strip()))
         yield entity
+
+
+def check_text_length(length: int, where: str) -> None:
+    if length > MAX_TEXT_LENGTH:
+        raise NerError(f"{where}: the text is over the limit of {MAX_TEXT_LENGTH:,} characters. Split it up.")
+
+
+def check_type_count(count: int, where: str) -> None:
+    if count > MAX_TYPES:
+        raise NerError(
+            f"{where}: over the limit of {MAX_TYPES:,} entity types. "
+            "If the labels are read from the wrong column or field, name the right one with --tag_column."
+        )

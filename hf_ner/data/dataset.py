@@ -24,7 +24,7 @@ from .formats import arrow, brat
 from .options import ReadOptions
 from .reading import read_parts
 from .report import Problem, Report, UnlabelledError
-from .splits import Part, Source, named_splits
+from .splits import Part, Sources, named_splits
 
 logger = logging.getLogger(__name__)
 
@@ -45,33 +45,44 @@ _BATCH_SIZE = 256
 
 
 def load_ner_dataset(
-    path: Source | None = None,
+    path: Sources | None = None,
     *,
-    train: Source | None = None,
-    validation: Source | None = None,
-    test: Source | None = None,
+    train: Sources | None = None,
+    validation: Sources | None = None,
+    test: Sources | None = None,
     validation_share: float = 0.1,
     seed: int = 42,
     **read_options: Any,
 ) -> DatasetDict:
-    """Reads labelled text in any format that hf-ner knows.
+    """Reads labelled text, in any format that hf-ner knows, into datasets to train and score on.
 
-    Each row has `text`, `entities` (`start`, `end`, `label`), `word_starts`, `word_ends`, `id` and `document_id`,
-    and for partial labels `complete_for` and `unknown`.
+    Use it in place of `datasets.load_dataset` for NER data: whether the files hold tags or offsets, each entity
+    becomes a span of the text, in characters with the end exclusive. The format, the encoding and the tag scheme are
+    recognised, and the rows are cached on disk.
 
     Args:
-        path: A file, a folder or a Hub dataset (`name` or `name:config`). It brings its splits along; data that has
-            none becomes `train`.
+        path: A file, a folder or a Hub dataset (`name` or `name:config`), or a list of them, which add up. It brings
+            its splits along; data that has none becomes `train`.
         train: Like `path`. Where both are given, it only replaces the training split.
-        validation: Replaces the split of that name.
-        test: Replaces the split of that name.
+        validation: One or more sources that replace the split of that name.
+        test: One or more sources that replace the split of that name.
         validation_share: How much of `train` is held out when there is no validation split. 0 holds out nothing.
         seed: Decides what is held out.
         read_options: The fields of `ReadOptions`, such as `encoding` or `tag_column`. `partial` and
             `complete_for` mark the training data only.
 
+    Returns:
+        The splits `train`, `validation` and `test`, as far as there are any. Each row has `text`, `entities` (`start`,
+        `end`, `label`), `word_starts`, `word_ends`, `id` and `document_id`, and for partial labels `complete_for` and
+        `unknown`.
+
+    Raises:
+        NerError: A row is broken, or a file can be read in two ways. The message names the line and the cure.
+
     Example:
-        >>> data = load_ner_dataset(train="train.conll", validation="dev.conll")
+        >>> data = load_ner_dataset(train=["news.conll", "export.jsonl"], validation="dev.conll")
+        >>> data["train"][0]["entities"]
+        [{'start': 10, 'end': 14, 'label': 'LOC'}]
     """
     if not 0 <= validation_share < 1:
         raise NerError(f"validation_share must be at least 0 and below 1, not {validation_share}.")
@@ -105,7 +116,16 @@ def as_ner_dataset(dataset: Dataset) -> Dataset:
 
 
 def entity_labels(dataset: Dataset) -> list[str]:
-    """The entity types that occur in `dataset`, sorted."""
+    """The entity types that occur in a dataset, sorted. Use it to give a new model its labels.
+
+    Args:
+        dataset: One split from `load_ner_dataset`, or any dataset with `tokens` and `ner_tags` or with `text` and
+            `entities`.
+
+    Example:
+        >>> entity_labels(load_ner_dataset("train.conll")["train"])
+        ['LOC', 'ORG', 'PER']
+    """
     labels: set[str] = set()
     for batch in as_ner_dataset(dataset).with_format("arrow", columns=["entities"]).iter(4096):
         labels.update(batch["entities"].combine_chunks().flatten().field("label").unique().to_pylist())

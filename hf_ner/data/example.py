@@ -1,10 +1,17 @@
 """The one shape that labelled text has inside hf-ner, whatever file it came from."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from operator import itemgetter
 from typing import Any, Self
+
+from hf_ner.modeling.words import join_words
+
+# The start and end of each word, in characters.
+Offsets = Sequence[tuple[int, int]]
+# The first word of an entity, the word after its last, and its type.
+WordSpan = tuple[int, int, str]
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -123,3 +130,24 @@ class Example:
             "complete_for": None if self.complete_for is None else list(self.complete_for),
             "unknown": [{"start": start, "end": end} for start, end in self.unknown],
         }
+
+
+def example_from_words(words: Sequence[str], spans: Iterable[WordSpan]) -> Example:
+    text, offsets = join_words(words)
+    return Example(text, entities_at(offsets, spans), tuple(offsets))
+
+
+def entities_at(offsets: Offsets, spans: Iterable[WordSpan]) -> tuple[Entity, ...]:
+    return tuple(Entity(offsets[start][0], offsets[end - 1][1], label) for start, end, label in spans)
+
+
+def locate_words(words: Iterable[str], text: str) -> Offsets | None:
+    """Where each word is in `text`, or None if the words do not spell it."""
+    offsets, position = [], 0
+    for word in words:
+        start = text.find(word, position)
+        if start < 0 or text[position:start].strip():
+            return None
+        position = start + len(word)
+        offsets.append((start, position))
+    return None if text[position:].strip() else offsets

@@ -12,10 +12,9 @@ from hf_ner.modeling.words import cut_words, split_words
 
 from .atomic import atomic_write
 from .cleaning import usable_entities
-from .example import Entity, Example, in_order
+from .example import Entity, Example, example_from_words, in_order, locate_words
 from .formats.layout import DOCUMENT_START
 from .formats.notes import NOTE_MARK, NOTES_FILE, make_note
-from .formats.tokens import example_from_words, locate_words
 from .report import Report
 from .schemes import Scheme, WordSpan
 from .splits import natural_order

@@ -16,10 +16,10 @@ import chardet
 
 from hf_ner.modeling.errors import NerError
 
-from .limits import MAX_PIECE_LENGTH
-
 COMPRESSION_SUFFIXES = (".gz", ".bz2", ".xz")
 HEAD_LENGTH = 200_000
+# In characters. It bounds what is held at once: a line, a file read whole, or JSON that is not one record a line.
+MAX_PIECE_LENGTH = 250_000_000
 _OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh91AY": bz2.open, b"\xfd7zXZ": lzma.open}
 _BLOCK, _SAMPLE_BLOCKS = 4096, 64
 

@@ -56,8 +56,9 @@ class ReadOptions:
         return replace(self, partial=False, complete_for=None)
 
     def __post_init__(self) -> None:
-        if isinstance(self.complete_for, list) and len(self.complete_for) == 1:  # `train --complete_for PER,LOC`
-            object.__setattr__(self, "complete_for", self.complete_for[0])
+        for key in ("complete_for", "tag_names"):
+            if (names := getattr(self, key)) is not None:
+                object.__setattr__(self, key, _split_names(names))
         complete_types(self.partial, self.complete_for)
         if self.format is not None:
             name = _FORMAT_ALIASES.get(self.format.lower(), self.format.lower())
@@ -66,14 +67,18 @@ class ReadOptions:
             _one_of(OFFSETS, self.offsets, "--offsets")
         if self.scheme is not None:
             scheme_named(self.scheme)
-        if isinstance(self.tag_names, str):
-            object.__setattr__(self, "tag_names", tuple(name.strip() for name in self.tag_names.split(",")))
         if self.encoding is not None:
             try:
                 codecs.lookup(self.encoding)
                 "".encode(self.encoding)
             except LookupError:
                 raise NerError(f"--encoding {self.encoding} is unknown. Try utf-8, gb18030 or cp1252.") from None
+
+
+def _split_names(names: str | Sequence[str]) -> tuple[str, ...]:
+    """`PER,LOC`, or `["PER,LOC", "ORG"]` from a flag that was repeated."""
+    joined = names if isinstance(names, str) else ",".join(map(str, names))
+    return tuple(name.strip() for name in joined.split(",")) if names else ()
 
 
 def _one_of(choices: Collection[str], value: str, flag: str) -> str:

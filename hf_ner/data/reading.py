@@ -3,7 +3,7 @@
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -20,13 +20,13 @@ from .formats.rows import find_separator, text_grid
 from .options import ReadOptions
 from .partial import mark_all
 from .report import Report, UnlabelledError
-from .splits import Part, Source, choose_split, find_splits
+from .splits import Part, Sources, find_parts
 
 DEFAULTS = ReadOptions()
 
 
 def read_examples(
-    source: Source,
+    source: Sources,
     options: ReadOptions = DEFAULTS,
     split: str | None = None,
     *,
@@ -37,13 +37,14 @@ def read_examples(
     """The examples of `source`, in order. What was recognised is logged first, and what was repaired at the end.
 
     Args:
-        source: A file, a folder, `-` for standard input, or a Hub dataset as `name` or `name:config`.
+        source: A file, a folder, `-` for standard input, or a Hub dataset as `name` or `name:config`. A list of
+            them is read as one.
         split: Needed if `source` has several, unless one of `prefer` is among them.
         verbatim: Keep what no model can predict: discontinuous entities, and white space at an entity's edge.
         report: Receives the counts of what was repaired or left out.
     """
     report = Report() if report is None else report
-    parts = choose_split(find_splits(source, options), source, split, prefer)
+    parts = find_parts(source, options, split, prefer)
     yield from read_parts(parts, options, report, verbatim)
     report.warn()
 
@@ -51,8 +52,8 @@ def read_examples(
 class Rereadable:
     """The examples of `source` as the files have them, for work that goes through them more than once."""
 
-    def __init__(self, source: Source, options: ReadOptions, split: str | None) -> None:
-        self._parts = choose_split(find_splits(source, options), source, split)
+    def __init__(self, source: Sources, options: ReadOptions, split: str | None) -> None:
+        self._parts = find_parts(source, options, split)
         self._options = options
         self._report = Report()
         self._warned = False
@@ -72,13 +73,9 @@ class Rereadable:
 def read_parts(
     parts: Sequence[Part], options: ReadOptions, report: Report, verbatim: bool = False
 ) -> Iterator[Example]:
-    def examples() -> Iterator[Example]:
-        for part in parts:
-            found = _read_part(part, options, report)
-            yield from _own_documents(found, part.name) if len(parts) > 1 and isinstance(part, Path) else found
-
+    found = _read_part(parts[0], options, report) if len(parts) == 1 else _read_several(parts, options, report)
     empty = True
-    for example in clean(mark_all(examples(), options.complete_types, report), report, verbatim):
+    for example in clean(mark_all(found, options.complete_types, report), report, verbatim):
         empty = False
         yield example
     if empty:
@@ -151,8 +148,22 @@ def _read_sheets(file: TextFile, options: ReadOptions, report: Report) -> Iterat
         raise failures[0]
 
 
-def _own_documents(examples: Iterable[Example], name: str) -> Iterator[Example]:
-    """Each file numbers its documents from 1, and those of two files must not be taken for one."""
-    for example in examples:
-        numbered = example.document_id is not None and example.document_id.isdecimal() and not example.fields
-        yield replace(example, document_id=f"{name}/{example.document_id}") if numbered else example
+def _read_several(parts: Sequence[Part], options: ReadOptions, report: Report) -> Iterator[Example]:
+    """An id that an earlier part has used gets the name of its own part before it, as does a document's number."""
+    names = [part.name for part in parts]
+    if len(set(names)) < len(names):
+        names = [f"{name}#{number}" for number, name in enumerate(names, 1)]
+    taken: set[tuple[str, str]] = set()
+    for part, name in zip(parts, names, strict=True):
+        used = set()
+        for example in _read_part(part, options, report):
+            for key in ("id", "document_id"):
+                if (value := getattr(example, key)) is None:
+                    continue
+                used.add((key, value))
+                is_counter = key == "document_id" and value.isdecimal() and not example.fields
+                if (key, value) in taken or (is_counter and isinstance(part, Path)):
+                    fields = {other: item for other, item in example.fields.items() if other != key}
+                    example = replace(example, fields=fields, **{key: f"{name}/{value}"})  # type: ignore[arg-type]
+            yield example
+        taken |= used

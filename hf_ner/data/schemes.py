@@ -8,7 +8,8 @@ from functools import lru_cache
 
 from hf_ner.modeling.errors import NerError
 
-from .limits import MAX_TYPES, check_type_count
+from .cleaning import MAX_TYPES, check_type_count
+from .example import WordSpan
 from .report import Report
 
 # The type of an entity whose tags are a bare B, M, E or S.
@@ -17,7 +18,6 @@ OUTSIDE = ("O", "")
 # Other ways to write O. Unlike O, they do not show that a column holds tags.
 PLACEHOLDERS = ("0", "_", "-")
 
-WordSpan = tuple[int, int, str]
 _PREFIXED = re.compile(r"(?P<prefix>[BIMELSUW])(?:[-_](?P<label>\S.*))?", re.IGNORECASE)
 _SUFFIXED = re.compile(r"(?P<label>\S.+)[-_](?P<prefix>[BIMELSUW])")
 _BETWEEN_TAGS = re.compile(r"[\s,\x02]+")

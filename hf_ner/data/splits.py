@@ -16,6 +16,8 @@ from .options import ReadOptions
 logger = logging.getLogger(__name__)
 
 Source = str | os.PathLike[str]
+# Several sources add up.
+Sources = Source | Sequence[Source]
 Part = Path | brat.Collection | arrow.Table
 # The key of data that is not divided into splits.
 WHOLE = ""
@@ -50,6 +52,53 @@ def find_splits(source: Source, options: ReadOptions, labelled: bool = True) -> 
     if arrow.is_saved_dataset(path):
         return _named_splits(arrow.load_saved(path))
     return _folder_splits(path, options, labelled)
+
+
+def find_parts(
+    sources: Sources, options: ReadOptions, split: str | None = None, prefer: Sequence[str] = ()
+) -> list[Part]:
+    """The parts of one split of each source. Beside a source that has splits, one that has none is taken whole."""
+    found = [(source, find_splits(source, options)) for source in _listed(sources)]
+    if not found:
+        raise NerError("No data was named. Give a file, a folder or a Hub dataset.")
+    divided = any(WHOLE not in splits for _, splits in found)
+    return [
+        part
+        for source, splits in found
+        for part in choose_split(splits, source, None if divided and WHOLE in splits else split, prefer)
+    ]
+
+
+def named_splits(
+    path: Sources | None, train: Sources | None, validation: Sources | None, test: Sources | None, options: ReadOptions
+) -> dict[str, list[Part]]:
+    """The splits that `path`, or else `train`, brings along, each replaced by any sources of its name."""
+    named = {"train": _listed(train), "validation": _listed(validation), "test": _listed(test)}
+    splits: dict[str, list[Part]] = defaultdict(list)
+    for source in _listed(path) or named.pop("train"):
+        found = find_splits(source, options)
+        if named.get("train"):
+            if WHOLE in found:
+                raise NerError(
+                    f"Both {source} and {named['train'][0]} would be the training data. Give only one of them."
+                )
+        elif len(found) == 1:
+            found = {"train": next(iter(found.values()))}
+        elif "train" not in found:
+            raise NerError(f"{source} has no train split, only {', '.join(found)}. Name the file to train on.")
+        for name, parts in found.items():
+            splits[name] += parts
+    for name, sources in named.items():
+        if sources:
+            splits[name] = []
+        for source in sources:
+            found = find_splits(source, options)
+            splits[name] += choose_split(found, source, name if len(found) > 1 else None)
+    return {name: splits[name] for name in _SPLIT_NAMES if name in splits}
+
+
+def _listed(sources: Sources | None) -> list[Source]:
+    return [sources] if isinstance(sources, str | os.PathLike) else list(sources or ())
 
 
 def choose_split(
@@ -186,23 +235,3 @@ def _say_left_out(files: Sequence[Path], reason: str) -> None:
 def _some(files: Iterable[Path]) -> str:
     names = [path.name for path in files]
     return ", ".join(names[:4]) + ", ..." * (len(names) > 4)
-
-
-def named_splits(
-    path: Source | None, train: Source | None, validation: Source | None, test: Source | None, options: ReadOptions
-) -> dict[str, list[Part]]:
-    """The splits that `path`, or else `train`, brings along, each replaced by any source of its name."""
-    named = {"train": train, "validation": validation, "test": test}
-    main = named.pop("train") if path is None else path
-    splits = {} if main is None else find_splits(main, options)
-    if WHOLE in splits and named.get("train") is not None:
-        raise NerError(f"Both {path} and {train} would be the training data. Give only one of them.")
-    if len(splits) == 1 and named.get("train") is None:
-        splits = {"train": next(iter(splits.values()))}
-    for name, source in named.items():
-        if source is not None:
-            found = find_splits(source, options)
-            splits[name] = choose_split(found, source, name if len(found) > 1 else None)
-    if main is not None and "train" not in splits:
-        raise NerError(f"{main} has no train split, only {', '.join(splits)}. Name the file to train on.")
-    return {name: splits[name] for name in ("train", "validation", "test") if name in splits}

@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from hf_ner.modeling.errors import NerError
+from hf_ner.modeling.tree import parents_in
 
 from .files import TextFile
 
@@ -48,3 +49,20 @@ def read_yaml_mapping(path: str | os.PathLike[str]) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise NerError(f"{path} must be YAML with lines of the form `name: value`.")
     return content
+
+
+def read_tree(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """The file's mapping, checked to be a tree."""
+    tree = read_yaml_mapping(path)
+    try:
+        parents = parents_in(tree)
+    except NerError as error:
+        raise NerError(f"{path}: {error}") from None
+    if not any(parents.values()):
+        raise NerError(f"{path} gives no type a parent. Write a line like `person: [actor, athlete]` for each parent.")
+    return tree
+
+
+def read_hierarchy(path: str | os.PathLike[str]) -> dict[str, str]:
+    """The parent of each type that has one."""
+    return {child: parent for child, parent in parents_in(read_tree(path)).items() if parent is not None}

@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from hf_ner.data.cleaning import MAX_TYPES
 from hf_ner.data.files import TextFile
 from hf_ner.data.formats.detect import detect_format
 from hf_ner.data.formats.rows import Grid, csv_grid
 from hf_ner.data.formats.tables import sheet_grids
-from hf_ner.data.limits import MAX_TYPES
 from hf_ner.data.options import ReadOptions
 from hf_ner.data.reading import open_file
 from hf_ner.data.report import Report

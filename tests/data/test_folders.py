@@ -1,6 +1,12 @@
+import argparse
+
 import pytest
 
+from hf_ner import load_ner_dataset
+from hf_ner.cli.reading import add_read_arguments, read_options
 from hf_ner.data.reading import read_examples
+from hf_ner.data.writing import to_record
+from hf_ner.data.yaml_files import read_hierarchy
 from hf_ner.modeling.errors import NerError
 
 
@@ -88,3 +94,37 @@ def test_a_file_of_two_splits_joins_neither(write, read, tmp_path, caplog):
         write(f"{name} O\n", f"{name}.tsv")
     assert read(tmp_path, "validation") == [("devel",)]
     assert "train_dev.tsv" in caplog.text
+
+
+def test_several_sources_add_up_and_keep_their_ids_apart(write):
+    record = '{"id": 1, "document_id": "d", "text": "%s", "entities": []}\n'
+    paths = [write(record % "one" + record % "two", "a/data.jsonl"), write(record % "three", "b/data.jsonl")]
+    one, two, three = read_examples(paths)
+    assert (one.text, two.text, three.text) == ("one", "two", "three")
+    assert one.document_id == two.document_id != three.document_id
+    assert to_record(one)["id"] == 1 != to_record(three)["id"]
+
+
+def test_each_split_takes_several_sources(write, tmp_path):
+    for name in ("corpus/train", "corpus/test", "more", "dev1", "dev2"):
+        write(f"{name} B-X\n", f"{name}.conll")
+    validation = [tmp_path / "dev1.conll", tmp_path / "dev2.conll"]
+    data = load_ner_dataset(train=[tmp_path / "corpus", tmp_path / "more.conll"], validation=validation)
+    assert {name: list(rows["text"]) for name, rows in data.items()} == {
+        "train": ["corpus/train", "more"],
+        "validation": ["dev1", "dev2"],
+        "test": ["corpus/test"],
+    }
+
+
+@pytest.mark.parametrize("content", ["", "# nothing yet\n", "person: []\n"])
+def test_a_hierarchy_with_no_children_is_refused(content, write):
+    with pytest.raises(NerError, match=r"types\.yaml"):
+        read_hierarchy(write(content, "types.yaml"))
+
+
+def test_flags_that_name_types_add_up():
+    parser = argparse.ArgumentParser()
+    add_read_arguments(parser)
+    args = parser.parse_args(["--complete_for", "PER,LOC", "--complete_for", "ORG"])
+    assert read_options(args).complete_types == ("PER", "LOC", "ORG")

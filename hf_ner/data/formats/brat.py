@@ -9,9 +9,9 @@ from typing import Any
 
 from hf_ner.modeling.errors import NerError
 
+from ..cleaning import check_text_length
 from ..example import Example
 from ..files import TextFile
-from ..limits import check_text_length
 from ..options import ReadOptions
 from ..report import Report
 from .notes import NOTES_FILE, restore_note
@@ -30,6 +30,10 @@ class Collection:
 
     folder: Path
     annotations: tuple[Path, ...]
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
 
     def files(self) -> list[Path]:
         texts = [path.with_suffix(".txt") for path in self.annotations]

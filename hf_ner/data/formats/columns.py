@@ -8,15 +8,14 @@ from typing import Any
 
 from hf_ner.modeling.errors import NerError
 
-from ..example import Example
-from ..limits import check_text_length
+from ..cleaning import check_text_length
+from ..example import Example, example_from_words
 from ..options import ReadOptions
 from ..report import Report
 from ..schemes import UNTYPED, Tagging, name_tags, split_tag
 from .layout import DOCUMENT_START, EXTRA_ROW, NO_VALUE, Layout, find_layout, is_word_header
 from .notes import NOTE_MARK, restore_note
 from .rows import Grid
-from .tokens import example_from_words
 
 _ID_COMMENT = re.compile(r"# ?(?:sent_id ?=|id ?=?) ?(\S+)")
 _SWALLOWED_ROW = re.compile(r"[,;|\t](?:O|[BI]-\w+)\r?\n")

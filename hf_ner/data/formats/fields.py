@@ -8,13 +8,13 @@ from typing import Any
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.words import join_words
 
-from ..limits import check_text_length
+from ..cleaning import check_text_length
+from ..example import Offsets, locate_words
 from ..options import ReadOptions
 from ..partial import MARK_KEYS, Ranges, Types, read_marks
 from ..schemes import split_tag, split_tags
 from . import label_studio
 from .spans import Span, holds_spans, read_spans
-from .tokens import Offsets, locate_words
 
 TEXT_KEYS = (
     "text",

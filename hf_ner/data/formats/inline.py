@@ -12,13 +12,12 @@ from itertools import islice
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.words import STANDS_ALONE
 
-from ..example import Example
+from ..cleaning import check_text_length
+from ..example import Example, example_from_words
 from ..files import TextFile
-from ..limits import check_text_length
 from ..options import ReadOptions
 from ..report import Report
 from ..schemes import Tagging, WordSpan, split_tag
-from .tokens import example_from_words
 
 _TOKEN = re.compile(r"[^ \t]+")
 _TAG = re.compile(r"[A-Za-z][\w.-]{0,50}")

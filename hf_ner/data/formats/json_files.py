@@ -9,13 +9,13 @@ from typing import Any
 from hf_ner.modeling.errors import NerError
 
 from ..example import Example
-from ..files import TextFile
-from ..limits import MAX_JSON_DEPTH, MAX_PIECE_LENGTH
+from ..files import MAX_PIECE_LENGTH, TextFile
 from ..options import ReadOptions
 from ..report import Report
 from . import records
 from .fields import is_record
 
+MAX_JSON_DEPTH = 100
 _DECODER = json.JSONDecoder(strict=False)  # People paste tabs into strings.
 _GAP = re.compile(r"[\s,\ufeff]*")
 _OPENING = re.compile(r'\s*(\{\s*("|\}|$)|\[\s*(\{|\[|"|\]|$))')

@@ -9,12 +9,12 @@ import regex
 
 from hf_ner.modeling.errors import NerError
 
-from ..limits import MAX_COLUMNS
 from ..options import ReadOptions
 from ..report import Report, UnlabelledError
 from ..schemes import OUTSIDE, PLACEHOLDERS, SCHEMES, UNTYPED, Tagging, are_numbers, has_prefixes, split_tag
 from .rows import MAX_TITLE_ROWS, Grid, Row, find_column, normal_name
 
+MAX_COLUMNS = 1_000
 DOCUMENT_START = "-DOCSTART-"
 # How data frames write an empty cell. Among words, these are words.
 NO_VALUE = ("", "NA", "NaN", "nan")

@@ -8,8 +8,7 @@ from typing import Any
 
 from hf_ner.modeling.errors import NerError
 
-from ..example import Example
-from .tokens import locate_words
+from ..example import Example, locate_words
 
 NOTE_MARK = "# hf-ner = "
 NOTES_FILE = "hf-ner.notes"

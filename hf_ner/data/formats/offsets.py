@@ -11,10 +11,9 @@ import regex
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.words import STANDS_ALONE
 
-from ..example import Entity
+from ..example import Entity, Offsets
 from ..report import Report
 from .spans import Span
-from .tokens import Offsets
 
 Parts = tuple[tuple[int, int], ...]
 # The earlier one wins a tie.

@@ -6,14 +6,13 @@ from typing import Any
 
 from hf_ner.modeling.errors import NerError
 
-from ..example import Entity, Example
+from ..example import Entity, Example, entities_at
 from ..options import ReadOptions
 from ..report import Report, UnlabelledError
 from ..schemes import Tagging, are_numbers, name_tags
 from .fields import Record, parse_record
 from .offsets import CONVENTIONS, Poll, Ruler, place_entity
 from .spans import Span
-from .tokens import entities_at
 
 Values = Callable[[], Iterator[tuple[str, Any]]]
 _CONVENTIONS = [name for name in CONVENTIONS if name != "bom"]

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.words import MAX_TEXT_LENGTH
 
-from ..files import TextFile
-from ..limits import MAX_PIECE_LENGTH, check_text_length
+from ..cleaning import check_text_length
+from ..files import MAX_PIECE_LENGTH, TextFile
 from ..schemes import split_tag, split_tags
 
 # A line number and the cells on that line, of which an empty row has none.

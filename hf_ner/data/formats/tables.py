@@ -13,13 +13,13 @@ from hf_ner.modeling.errors import NerError
 
 from ..example import Example
 from ..files import TextFile
-from ..limits import MAX_JSON_DEPTH
 from ..options import ReadOptions
 from ..partial import MARK_KEYS
 from ..report import Report
 from ..schemes import split_tags
 from . import columns, label_studio, records
 from .fields import SPAN_KEYS, TAG_KEYS, TEXT_KEYS, TOKEN_KEYS
+from .json_files import MAX_JSON_DEPTH
 from .rows import MAX_TITLE_ROWS, WORD_MARK, Grid, Row, find_column, find_tagged_text, normal_name
 
 _LABEL_NAMES = frozenset(map(normal_name, (*SPAN_KEYS, *TAG_KEYS)))
