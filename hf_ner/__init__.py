@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from hf_ner.shipping.export import export_onnx
     from hf_ner.shipping.loading import load
     from hf_ner.supervision.augmentation import Augmenter
-    from hf_ner.supervision.rules import Rules
+    from hf_ner.taggers.rules import Rules
     from hf_ner.training.arguments import NerTrainingArguments
     from hf_ner.training.bilstm import bilstm_model
     from hf_ner.training.trainer import NerTrainer
@@ -46,7 +46,7 @@ _MODULES = {
     "NerPipeline": "modeling.pipeline",
     "NerTrainer": "training.trainer",
     "NerTrainingArguments": "training.arguments",
-    "Rules": "supervision.rules",
+    "Rules": "taggers.rules",
     "SpanMetric": "evaluation.metric",
     "bilstm_model": "training.bilstm",
     "entity_labels": "data.dataset",

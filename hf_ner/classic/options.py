@@ -51,6 +51,13 @@ class HmmOptions(ClassicOptions):
     seed: int = option(42, "Decides the random start.", within=(0, inf))
 
 
+OPTIONS: dict[str, type[TemplateOptions | HmmOptions]] = {
+    "template-crf": TemplateOptions,
+    "memm": TemplateOptions,
+    "hmm": HmmOptions,
+}
+
+
 def parse_column_names(names: str | None) -> list[str]:
     parsed = [name.strip() for name in names.split(",")] if names else []
     for name in parsed:

@@ -1,28 +1,44 @@
 """From examples and settings to a trained classic model."""
 
+import json
 import logging
-from collections.abc import Iterable, Sequence
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
+from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+from hf_ner.classic.card import write_card
 from hf_ner.classic.corpus import Corpus
 from hf_ner.classic.default_templates import default_templates
 from hf_ner.classic.dictionary import Dictionary
 from hf_ner.classic.features import Extractor
 from hf_ner.classic.hmm import Hmm, Symbols
 from hf_ner.classic.hmm_training import add_labelled_counts, baum_welch, smoothing_counts
-from hf_ner.classic.linear import LinearModel, check_tag_count
+from hf_ner.classic.linear import LinearModel, Memm, TemplateCrf, check_tag_count
 from hf_ner.classic.model import ClassicModel
 from hf_ner.classic.objective import Objective
 from hf_ner.classic.optimizer import fit
-from hf_ner.classic.options import ClassicOptions, HmmOptions, TemplateOptions, parse_column_names
+from hf_ner.classic.options import OPTIONS, ClassicOptions, HmmOptions, TemplateOptions, parse_column_names
+from hf_ner.classic.pipeline import ClassicPipeline
 from hf_ner.classic.sentences import split_sentence
 from hf_ner.classic.tags import PLAIN
 from hf_ner.classic.templates import Templates
+from hf_ner.data.atomic import atomic_write
+from hf_ner.data.cleaning import clean
 from hf_ner.data.example import Example
-from hf_ner.data.tagging import ColumnText
+from hf_ner.data.options import ReadOptions
+from hf_ner.data.reading import read_parts
+from hf_ner.data.report import Report, UnlabelledError
+from hf_ner.data.splits import Sources, named_splits
+from hf_ner.data.tagging import ColumnText, predictions
+from hf_ner.data.texts import read_texts
+from hf_ner.evaluation.scores import Tally
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.words import STANDS_ALONE
+from hf_ner.taggers.dictionary import read_dictionary
 
 logger = logging.getLogger(__name__)
 
@@ -34,6 +50,94 @@ class Trained(NamedTuple):
     model: ClassicModel
     # What was minimised, at each iteration.
     losses: list[float]
+    # By split.
+    scores: Mapping[str, Mapping[str, Any]] = {}
+
+
+def train_classic(
+    kind: str,
+    output_dir: str | os.PathLike[str],
+    *,
+    train: Sources | None = None,
+    validation: Sources | None = None,
+    test: Sources | None = None,
+    options: TemplateOptions | HmmOptions | None = None,
+    reading: ReadOptions | None = None,
+    name: str | None = None,
+    language: str | None = None,
+    license: str | None = None,
+    dataset_name: str | None = None,
+) -> Trained:
+    """Trains a `"template-crf"`, an `"memm"` or an `"hmm"` on files, saves it with its card, and scores it."""
+    options, reading, folder = options or OPTIONS[kind](), reading or ReadOptions(), Path(output_dir)
+    if isinstance(options, HmmOptions) and options.states:
+        if train or not options.unlabelled:
+            raise NerError("--states starts at random, so it needs --unlabelled and no --train.")
+    elif train is None:
+        raise NerError("--train is required." + " To learn from raw text alone, give --states." * (kind == "hmm"))
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        raise NerError(f"--model {kind} trains in one process. Run `hf-ner train` without a launcher.")
+    data, scheme = _read_splits(train, validation, test, reading)
+    # Tags that do not mark every entity's start are harder to learn, and only a CRF++ user may count on them.
+    if scheme not in ("io", "iob1", "ioe2") or getattr(options, "template", None):
+        options = replace(options)
+        options.tag_scheme = options.tag_scheme or scheme
+    examples = data.get("train", [])
+    if isinstance(options, TemplateOptions):
+        names = read_dictionary(options.dictionary or [])
+        model, losses, _ = train_linear(Memm if kind == "memm" else TemplateCrf, examples, options, names)
+    else:
+        # Where there is labelled data, the flags for reading describe that.
+        raw_reading = ReadOptions() if examples else reading
+        raw = list(read_texts(options.unlabelled, raw_reading, prefer=["train"])) if options.unlabelled else []
+        model, losses, _ = train_hmm(examples, options, raw)
+    # Saved at once, so that a fault in the test data cannot cost the model.
+    model.save_pretrained(folder)
+    with atomic_write(folder / "training_history.json") as history:
+        json.dump([{"step": step, "loss": loss} for step, loss in enumerate(losses, 1)], history)
+    scores = {split: _score(model, data[split]) for split in data if split != "train"}
+    contents = {split: _counts(data[split]) for split in data}
+    described = {"language": language, "license": license, "dataset_name": dataset_name}
+    model.card = write_card(model, name or folder.absolute().name, contents, scores, **described)
+    model.save_card(folder)
+    if model.unbuildable_columns():
+        logger.warning("The model reads columns that raw text lacks, so it tags only data that has them.")
+    return Trained(model, losses, scores)
+
+
+def _read_splits(
+    train: Sources | None, validation: Sources | None, test: Sources | None, options: ReadOptions
+) -> tuple[dict[str, list[Example]], str | None]:
+    """The examples of each split, and the tag scheme of the training data if it has tags."""
+    data, scheme = {}, None
+    for name, parts in named_splits(None, train, validation, test, options).items():
+        report, is_train = Report(), name == "train"
+        try:
+            # CRF++ learns the tag of a row that is white space, so such entities stay as the file has them.
+            examples = list(read_parts(parts, options if is_train else options.unmarked(), report, verbatim=is_train))
+        except UnlabelledError as error:
+            if name != "test" or test is not None:
+                raise
+            logger.warning("The test split has no labels, and is left out. %s", error)
+            continue
+        if is_train:
+            scheme = report.scheme
+            examples = examples if scheme else list(clean(examples, report))
+        data[name] = examples
+        report.warn()
+    return data, scheme
+
+
+def _score(model: ClassicModel, examples: Sequence[Example]) -> dict[str, Any]:
+    tally = Tally()
+    for example, found in predictions(ClassicPipeline(model), examples):
+        tally.add(example.entities, example.judged(found))
+    return tally.scores()
+
+
+def _counts(examples: Sequence[Example]) -> SimpleNamespace:
+    labels = Counter(entity.label for example in examples for entity in example.entities)
+    return SimpleNamespace(examples=len(examples), label_counts=labels)
 
 
 def train_linear(

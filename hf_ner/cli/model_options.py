@@ -4,8 +4,7 @@ import argparse
 from typing import Any
 
 from hf_ner.modeling.errors import NerError
-from hf_ner.supervision.rule_pipeline import PREFERENCES, RulePipeline
-from hf_ner.supervision.rules import AMBIGUOUS, Rules
+from hf_ner.taggers.rules import AMBIGUOUS, PREFERENCES, RulePipeline, Rules
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:

@@ -21,7 +21,7 @@ from hf_ner.modeling.model import DEFAULT_ENCODER
 from hf_ner.modeling.models import MODELS
 from hf_ner.modeling.options import option
 from hf_ner.supervision.augmentation import Augmenter, check_chances
-from hf_ner.supervision.dictionary_files import read_dictionary
+from hf_ner.taggers.dictionary import read_dictionary
 from hf_ner.training.arguments import NerTrainingArguments
 from hf_ner.training.bilstm import bilstm_model
 from hf_ner.training.checkpoints import refuse_to_overwrite

@@ -122,7 +122,7 @@ def main() -> None:
         score = f1(zip(test, found, strict=True))
         entries = [Entry("python-crfsuite, `seg` template", score, training, megabytes(path), tag, [])]
         for number, (name, run) in enumerate(runs.items()):
-            training, (model, _) = timed(partial(run, train))
+            training, (model, *_) = timed(partial(run, train))
             model.save_pretrained(path := Path(folder, str(number)))
             entries.append(saved(name, path, training))
     entries += [saved(folder.name, folder) for folder in args.models]

@@ -11,10 +11,10 @@ import tempfile
 import time
 from pathlib import Path
 
+from hf_ner import Rules
 from hf_ner.data.example import Example
 from hf_ner.data.reading import read_examples
 from hf_ner.data.sample import sample_path
-from hf_ner.supervision.rules import Rules
 
 SYLLABLES = [consonant + vowel for consonant in "bcdfghklmnprstvz" for vowel in "aeiou"]
 

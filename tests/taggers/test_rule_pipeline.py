@@ -5,8 +5,8 @@ import pytest
 from datasets import Dataset
 
 import hf_ner
+from hf_ner import Rules
 from hf_ner.modeling.words import SplitText
-from hf_ner.supervision.rules import Rules
 
 TEXT = "Ada Lovelace left Acme for New York."
 

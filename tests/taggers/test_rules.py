@@ -3,11 +3,9 @@ import re
 
 import pytest
 
-from hf_ner import NerError
+from hf_ner import NerError, Rules
 from hf_ner.data.example import Entity, Example
 from hf_ner.modeling.words import SplitText
-from hf_ner.supervision import patterns
-from hf_ner.supervision.rules import Rules
 
 
 def tagged(rules, text, **options):
@@ -124,6 +122,6 @@ def test_a_bad_pattern_names_its_line(tmp_path, line, message):
 
 
 def test_a_catastrophic_pattern_times_out(monkeypatch):
-    monkeypatch.setattr(patterns, "_SECONDS", 0.02)
+    monkeypatch.setattr("hf_ner.taggers.rules._SECONDS", 0.02)
     with pytest.raises(NerError, match="the X pattern took over"):
         Rules(patterns={"X": "(a|aa)+$"})("a" * 80 + "!")

@@ -4,7 +4,7 @@ import pytest
 from openpyxl import Workbook
 
 from hf_ner import NerError
-from hf_ner.supervision.dictionary_files import read_dictionary
+from hf_ner.taggers.dictionary import read_dictionary
 
 ENTRIES = [("New York", "LOC"), ("Smith, John", "PER"), ("Zürich", "LOC"), ("#MeToo", "EVENT")]
 NAMES = [name for name, _ in ENTRIES]

@@ -1,0 +1,1 @@
+"""Whatever finds entities, with one file for each kind."""
