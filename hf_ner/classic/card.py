@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from hf_ner.evaluation.card import render_card
+from hf_ner.shipping.cards import render_card
 
 TEMPLATE = Path(__file__).with_name("card.md.jinja")
 

@@ -10,9 +10,9 @@ from hf_ner.classic.hmm import Hmm
 from hf_ner.classic.linear import Memm, TemplateCrf
 from hf_ner.classic.model import ClassicModel
 from hf_ner.classic.storage import SavedFiles
-from hf_ner.modeling.cards import CARD_NAME
 from hf_ner.modeling.configuration import MODEL_TYPE_PREFIX
 from hf_ner.modeling.errors import NerError
+from hf_ner.shipping.cards import CARD_NAME
 
 MODELS: dict[str, type[ClassicModel]] = {model.kind: model for model in (TemplateCrf, Memm, Hmm)}
 

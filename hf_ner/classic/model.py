@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from hf_ner.classic.card import write_card
@@ -15,8 +14,8 @@ from hf_ner.classic.storage import Contents, SavedFiles, save_folder
 from hf_ner.data.tagging import ColumnText
 from hf_ner.modeling.configuration import MODEL_TYPE_PREFIX
 from hf_ner.modeling.head import TransitionTable
-from hf_ner.modeling.hub import push_model
-from hf_ner.modeling.saving import save_card
+from hf_ner.shipping.cards import CARD_NAME
+from hf_ner.shipping.hub import push_model
 
 
 class ClassicModel:
@@ -68,12 +67,10 @@ class ClassicModel:
 
     def save_pretrained(self, save_directory: str | os.PathLike[str]) -> None:
         config = {"model_type": MODEL_TYPE_PREFIX + self.kind, "format_version": FORMAT_VERSION, **asdict(self.config)}
-        save_folder(save_directory, config, self.contents())
-        self.save_card(save_directory)
-
-    def save_card(self, directory: str | os.PathLike[str]) -> None:
-        """Beside a card that has been edited, if there is one."""
-        save_card(self.card, Path(directory), Path(directory))
+        arrays, files = self.contents()
+        save_folder(
+            save_directory, config, Contents(arrays, {**files, **({CARD_NAME: self.card} if self.card else {})})
+        )
 
     def push_to_hub(self, repo_id: str, **options: Any) -> str:
         """Uploads the model and its card, to a repo that is private if it is new. Returns the commit's URL."""

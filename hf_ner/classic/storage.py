@@ -2,7 +2,6 @@
 
 import json
 import os
-import tempfile
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 from transformers.utils import CONFIG_NAME, SAFE_WEIGHTS_NAME, cached_file
 
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.saving import STAGING_PREFIX
+from hf_ner.shipping.saving import writing_model
 
 
 class Contents(NamedTuple):
@@ -24,23 +23,16 @@ class Contents(NamedTuple):
 
 
 def save_folder(directory: str | os.PathLike[str], config: Mapping[str, Any], contents: Contents) -> None:
-    """The config goes first and comes back last, so that old and new files are never loaded together."""
-    directory = Path(directory)
-    directory.mkdir(parents=True, exist_ok=True)
     tensors: dict[str, NDArray[Any]] = {}
     for name, array in contents.arrays.items():
         # Most weights of a large model are 0, and take a bit each.
         tensors |= {f"{name}.nonzero": np.packbits(array != 0), f"{name}.values": array[array != 0]}
-    with tempfile.TemporaryDirectory(prefix=STAGING_PREFIX, dir=directory) as folder:
-        staging = Path(folder)
+    with writing_model(directory) as staging:
         (staging / SAFE_WEIGHTS_NAME).write_bytes(safetensors.numpy.save(tensors))
         for name, value in {**contents.files, CONFIG_NAME: config}.items():
             indent = 2 if name == CONFIG_NAME else 0
             text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=indent) + "\n"
             (staging / name).write_text(text, encoding="utf-8", errors="backslashreplace", newline="\n")
-        (directory / CONFIG_NAME).unlink(missing_ok=True)
-        for file in sorted(staging.iterdir(), key=lambda file: file.name == CONFIG_NAME):
-            file.replace(directory / file.name)
 
 
 class SavedFiles:

@@ -99,7 +99,7 @@ def train_classic(
     contents = {split: _counts(data[split]) for split in data}
     described = {"language": language, "license": license, "dataset_name": dataset_name}
     model.card = write_card(model, name or folder.absolute().name, contents, scores, **described)
-    model.save_card(folder)
+    model.save_pretrained(folder)
     if model.unbuildable_columns():
         logger.warning("The model reads columns that raw text lacks, so it tags only data that has them.")
     return Trained(model, losses, scores)

@@ -12,8 +12,8 @@ from hf_ner.cli.settings import Settings, types_of
 from hf_ner.data.options import ReadOptions
 from hf_ner.evaluation.tables import format_table, type_table
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.hub import create_repo
 from hf_ner.modeling.options import option
+from hf_ner.shipping.hub import check_push
 from hf_ner.training.checkpoints import refuse_to_overwrite
 
 logger = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ def train(name: str, run: Any, reading: Mapping[str, Any], settings: Settings, o
     folder = Path(output.output_dir or "")
     repo = output.hub_model_id or folder.absolute().name
     if output.push_to_hub:
-        repo = create_repo(repo, private=not run.public)
+        repo = check_push(repo, private=not run.public)
 
     described = {key: getattr(output, key) for key in ("language", "license", "dataset_name")}
     splits = {"train": run.train, "validation": run.validation, "test": run.test}

@@ -13,15 +13,15 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 from transformers.utils import CONFIG_NAME, cached_file
 
-from hf_ner.modeling.cards import CARD_NAME
 from hf_ner.modeling.cpu_layers import speed_up_on_cpu
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.hub import push_model
 from hf_ner.modeling.loading import load_tokenizer, read_config
 from hf_ner.modeling.models import MODELS
-from hf_ner.modeling.saving import save_tokenizer
+from hf_ner.shipping.cards import CARD_NAME
+from hf_ner.shipping.hub import push_model
 from hf_ner.shipping.inference_model import InferenceModel
 from hf_ner.shipping.onnx_session import Session
+from hf_ner.shipping.saving import save_tokenizer
 from hf_ner.shipping.stock_model import StockModel
 
 FORMAT_VERSION = 1

@@ -8,10 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from transformers.utils import CONFIG_NAME
-
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.saving import STAGING_PREFIX, refuse_to_replace_code
+from hf_ner.shipping.saving import STAGING_PREFIX, check_output_folder
 
 MANIFEST_NAME = "run.json"
 _NOT_FLAGS = ("train data", "validation data", "encoder", "model", "augmentation", "world_size")
@@ -35,12 +33,7 @@ def write_manifest(checkpoint: Path, run: Mapping[str, Any]) -> None:
 
 
 def refuse_to_overwrite(args: Any) -> None:
-    output = Path(args.output_dir)
-    if output.is_file():
-        raise NerError(f"{output} is a file. Give a folder as --output_dir.")
-    if (output / CONFIG_NAME).exists() and not args.overwrite_output_dir:
-        raise NerError(f"{output} already holds a model. Choose another --output_dir, or add --overwrite_output_dir.")
-    refuse_to_replace_code(output)
+    check_output_folder(args.output_dir, overwrite=args.overwrite_output_dir)
 
 
 def checkpoint_to_resume(args: Any, run: Mapping[str, Any], asked: str | bool | None) -> Path | None:

@@ -12,7 +12,7 @@ from transformers import Trainer, TrainerState
 from transformers.trainer import TRAINER_STATE_NAME
 
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.saving import STAGING_PREFIX
+from hf_ner.shipping.saving import STAGING_PREFIX
 from hf_ner.training.callbacks import has_stalled
 from hf_ner.training.checkpoints import (
     checkpoint_to_resume,

@@ -13,9 +13,9 @@ from datasets import Dataset
 from transformers import PrinterCallback, ProgressCallback
 
 from hf_ner.data.atomic import atomic_write
-from hf_ner.modeling.cards import CARD_NAME, is_edited
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.hub import create_repo
+from hf_ner.shipping.cards import CARD_NAME, is_edited
+from hf_ner.shipping.hub import check_push
 from hf_ner.training.arguments import NerTrainingArguments
 from hf_ner.training.augmenting import Augmentation
 from hf_ner.training.batching import SimilarLengthSampler
@@ -174,9 +174,7 @@ class NerTrainer(ScoringTrainer):
         """Runs before training, so that a missing login does not come to light after it."""
         name = self.args.hub_model_id or Path(self.args.output_dir).absolute().name
         if self.is_world_process_zero():
-            self.hub_model_id = create_repo(
-                name, private=self.args.hub_private_repo, token=token or self.args.hub_token
-            )
+            self.hub_model_id = check_push(name, private=self.args.hub_private_repo, token=token or self.args.hub_token)
 
     def push_to_hub(self, commit_message: str = "Upload model", token: str | None = None, **unused: Any) -> str | None:
         """Uploads the model alone: no checkpoints, logs or arguments."""

@@ -8,7 +8,7 @@ import shutil
 from pathlib import Path
 
 from hf_ner.cli.main import main
-from hf_ner.modeling.cards import CARD_NAME
+from hf_ner.shipping.cards import CARD_NAME
 
 ROOT = Path(__file__).resolve().parents[2]
 

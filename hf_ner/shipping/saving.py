@@ -1,0 +1,246 @@
+"""Writing a model's folder whole or not at all, and touching only the files that hf-ner wrote there."""
+
+import filecmp
+import json
+import logging
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hf_ner.modeling.errors import NerError
+from hf_ner.shipping.cards import CARD_NAME, is_edited, is_generated, with_licence_of
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+logger = logging.getLogger(__name__)
+
+CONFIG_NAME = "config.json"
+GENERATED_CARD_NAME = "README.generated.md"
+STAGING_PREFIX = ".saving-"
+
+_WEIGHTS_NAME = "model.safetensors"
+_INDEX_NAMES = ("model.safetensors.index.json", "pytorch_model.bin.index.json")
+_TOKENIZER_NAMES = {"tokenizer.json", "tokenizer_config.json"}
+# transformers applies these to whichever tokenizer lies beside them.
+_TOKENIZER_PATCHES = {"special_tokens_map.json", "added_tokens.json"}
+_VOCABULARY_NAMES = {"vocab.txt", "vocab.json", "merges.txt", "sentencepiece.bpe.model", "spiece.model", "spm.model"}
+_CLASSIC_NAMES = {
+    "hf-ner-template-crf": {"features.json", "template.txt"},
+    "hf-ner-memm": {"features.json", "template.txt"},
+    "hf-ner-hmm": {"features.json"},
+}
+# Up to 0.2.0, a config did not list its model's files, and each code file began with this.
+_CODE_MARK = b"# Part of a model that hf-ner saved."
+# Names our files while the folder has no config, so that a save that was killed does not make them a stranger's.
+_JOURNAL_NAME = ".unfinished-save.json"
+
+
+@contextmanager
+def writing_model(directory: str | os.PathLike[str]) -> Iterator[Path]:
+    """An empty folder to write a model's files in, with config.json and any README.md. They then move to `directory`.
+
+    The files of an earlier hf-ner model there are removed, and all others stay. If one of those others is in the way,
+    or the block fails, nothing changes. The saved config lists the model's files under `files`.
+
+    ```python
+    with writing_model("out") as staging:
+        model.config.save_pretrained(staging)
+    ```
+    """
+    directory = Path(directory)
+    _refuse_file(directory)
+    directory.mkdir(parents=True, exist_ok=True)
+    for leftover in directory.glob(f"{STAGING_PREFIX}model-*"):
+        shutil.rmtree(leftover, ignore_errors=True)
+    with tempfile.TemporaryDirectory(prefix=f"{STAGING_PREFIX}model-", dir=directory) as work:
+        staging, aside = Path(work, "new"), Path(work, "old")
+        staging.mkdir()
+        aside.mkdir()
+        yield staging
+        names = _names(staging)
+        _write_json(staging / CONFIG_NAME, _read_json(staging / CONFIG_NAME) | {"files": sorted(names)})
+        old = own_files(directory)
+        for name in _shared_tokenizer(staging, directory, old):
+            (staging / name).unlink(missing_ok=True)
+            names.discard(name)
+        same = {name for name in names & _names(directory) - old if _same(staging / name, directory / name)}
+        _refuse_strangers(directory, names - same, old)
+        _swap(staging, directory, aside, old | same | _place_card(staging, directory))
+
+
+def check_output_folder(
+    directory: str | os.PathLike[str],
+    model_type: str = "",
+    *,
+    overwrite: bool = False,
+    tokenizer: "PreTrainedTokenizerBase | None" = None,
+) -> None:
+    """Refuses, before any work is done, a folder that `writing_model` would refuse after it.
+
+    Args:
+        directory: Where the model will be saved.
+        model_type: That of a classic model, such as `hf-ner-hmm`. Any other stands for a neural model.
+        overwrite: Allow an earlier hf-ner model there.
+        tokenizer: A neural model's. A copy of it in the folder is not in the way.
+    """
+    directory = Path(directory)
+    _refuse_file(directory)
+    if not directory.exists():
+        return
+    old = own_files(directory)
+    if CONFIG_NAME in old and not overwrite:
+        raise NerError(
+            f"{directory} already holds a model. Choose another --output_dir, or add --overwrite_output_dir."
+        )
+    code = {file.name for file in Path(__file__).parents[1].glob("modeling/[!_]*.py")}
+    names = {CONFIG_NAME, _WEIGHTS_NAME} | _CLASSIC_NAMES.get(model_type, _TOKENIZER_NAMES | code)
+    if tokenizer is not None and (directory / "tokenizer.json").exists():
+        with tempfile.TemporaryDirectory() as folder:
+            save_tokenizer(tokenizer, Path(folder))
+            names -= _shared_tokenizer(Path(folder), directory, old)
+    _refuse_strangers(directory, names, old)
+
+
+def save_tokenizer(tokenizer: "PreTrainedTokenizerBase", folder: Path) -> None:
+    """Like `tokenizer.save_pretrained`, which would also record the local paths that the tokenizer was read from."""
+    tokenizer.save_pretrained(folder)
+    path = folder / "tokenizer_config.json"
+    _write_json(path, {key: value for key, value in _read_json(path).items() if not key.endswith(("_file", "_path"))})
+
+
+def own_files(directory: Path) -> set[str]:
+    """The names of the files in `directory` that belong to an hf-ner model, apart from its card."""
+    present = _names(directory)
+    own = {_JOURNAL_NAME, *_read_json(directory / _JOURNAL_NAME).get("files", ())}
+    if str(_read_json(directory / CONFIG_NAME).get("model_type")).startswith("hf-ner-"):
+        own |= model_files(present, lambda name: (directory / name).read_bytes())
+    return own & present
+
+
+def model_files(names: Collection[str], read: Callable[[str], bytes]) -> set[str]:
+    """Which of the files of a folder or Hub repo make up the model that its config.json describes, card aside."""
+    config = _parse(read(CONFIG_NAME)) if CONFIG_NAME in names else {}
+    if "model_type" not in config:
+        return set()
+    model_type = str(config["model_type"])
+    files = {CONFIG_NAME, _WEIGHTS_NAME}
+    files |= _CLASSIC_NAMES.get(model_type, _TOKENIZER_NAMES | _TOKENIZER_PATCHES)
+    if not model_type.startswith("hf-ner-"):
+        files |= _VOCABULARY_NAMES | {"pytorch_model.bin", "tf_model.h5", "flax_model.msgpack"}
+    elif "files" in config:
+        files.update(config["files"])
+    else:
+        files.update(name for name in names if re.fullmatch(r"\w+\.py", name) and read(name).startswith(_CODE_MARK))
+    for index in _INDEX_NAMES:
+        if index in names and (_WEIGHTS_NAME not in names or not model_type.startswith("hf-ner-")):
+            files.update([index, *_parse(read(index)).get("weight_map", {}).values()])
+    return files.intersection(names) - {CARD_NAME}
+
+
+def _refuse_file(directory: Path) -> None:
+    if directory.is_file():
+        raise NerError(f"{directory} is a file. Give a folder to save the model in.")
+
+
+def _refuse_strangers(directory: Path, names: set[str], own: set[str]) -> None:
+    """Stops if someone else's file would be replaced by one of `names`, or loaded in its place."""
+    strangers = {file.name for file in directory.iterdir()} - own - {CARD_NAME}
+    if replaced := sorted(strangers & names):
+        raise NerError(
+            f"Saving a model in {directory} would replace {directory / replaced[0]}, which hf-ner did not write. "
+            "Move that file, or give the model a folder of its own."
+        )
+    preferred = _TOKENIZER_PATCHES if "tokenizer.json" in names else set()
+    if mixed := sorted(strangers & (preferred | {_WEIGHTS_NAME})):
+        raise NerError(
+            f"{directory / mixed[0]}, which hf-ner did not write, would be loaded as part of a model saved there. "
+            "Move that file, or give the model a folder of its own."
+        )
+
+
+def _shared_tokenizer(staging: Path, directory: Path, own: set[str]) -> set[str]:
+    """The tokenizer's files, if the user has already saved the same tokenizer in `directory`. Those can stay."""
+    if "tokenizer.json" in own:
+        return set()
+    new, present = (_read_json(folder / "tokenizer.json") for folder in (staging, directory))
+    is_same = new and all(new.get(part) == present.get(part) for part in ("model", "added_tokens", "normalizer"))
+    return _TOKENIZER_NAMES & _names(directory) if is_same else set()
+
+
+def _place_card(staging: Path, directory: Path) -> set[str]:
+    """Renames the new card if the present one has been edited. Returns the cards in `directory` that may go."""
+    cards = {
+        name: (directory / name).read_text(encoding="utf-8", errors="replace")
+        for name in _names(directory) & {CARD_NAME, GENERATED_CARD_NAME}
+    }
+    replaceable = {name for name, card in cards.items() if is_generated(card)}
+    new = staging / CARD_NAME
+    if not new.exists() or CARD_NAME in replaceable or CARD_NAME not in cards:
+        return replaceable
+    card, present = new.read_text(encoding="utf-8"), cards[CARD_NAME]
+    if not is_edited(present):
+        new.write_text(with_licence_of(present, card), encoding="utf-8", newline="\n")
+        return replaceable | {CARD_NAME}
+    if card == present or GENERATED_CARD_NAME in cards.keys() - replaceable:
+        new.unlink()
+    else:
+        logger.warning(
+            "%s has been edited, so it stays. The new card is %s.", directory / CARD_NAME, GENERATED_CARD_NAME
+        )
+        new.replace(staging / GENERATED_CARD_NAME)
+    return replaceable
+
+
+def _swap(staging: Path, directory: Path, aside: Path, old: set[str]) -> None:
+    """Moves the `old` files aside and the staged ones in, or on an error moves them all back."""
+    # Without its config a folder is not a model. It goes first and comes last, so old and new never load together.
+    leaving = sorted(old - {_JOURNAL_NAME}, key=lambda name: name != CONFIG_NAME)
+    arriving = sorted(_names(staging), key=lambda name: name == CONFIG_NAME)
+    for name in arriving:
+        # safetensors writes for its owner alone, which would lock a serving account out.
+        shutil.copymode(staging / CONFIG_NAME, staging / name)
+    moves = [(directory / name, aside / name) for name in leaving]
+    moves += [(staging / name, directory / name) for name in arriving]
+    journal = directory / _JOURNAL_NAME
+    _write_json(journal, {"files": sorted({*leaving, *arriving} - {CARD_NAME, GENERATED_CARD_NAME})})
+    try:
+        with ExitStack() as undo:
+            for source, target in moves:
+                source.replace(target)
+                undo.callback(target.replace, source)
+            undo.pop_all()
+    finally:
+        if (directory / CONFIG_NAME).exists() or not old:
+            journal.unlink()
+
+
+def _names(folder: Path) -> set[str]:
+    return {file.name for file in folder.iterdir() if file.is_file()}
+
+
+def _same(new: Path, present: Path) -> bool:
+    return new.name != CARD_NAME and filecmp.cmp(new, present, shallow=False)
+
+
+def _parse(content: bytes) -> dict[str, Any]:
+    """The JSON object in `content`. Anything else is no file of a model, and reads as empty."""
+    try:
+        value = json.loads(content)
+    except ValueError:
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    return _parse(path.read_bytes()) if path.is_file() else {}
+
+
+def _write_json(path: Path, value: dict[str, Any]) -> None:
+    text = json.dumps(value, indent=2, ensure_ascii=False) + "\n"
+    path.write_text(text, encoding="utf-8", errors="backslashreplace", newline="\n")
