@@ -1,6 +1,8 @@
 """Entities as heads see them: ranges of words with the index of a label."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 Overlap = Literal["flat", "nested", "crossing"]
@@ -8,6 +10,14 @@ Overlap = Literal["flat", "nested", "crossing"]
 OVERLAPS: tuple[Overlap, ...] = ("flat", "nested", "crossing")
 
 Range = tuple[int, int]
+
+OUTSIDE = "O"
+UNTYPED = "ENTITY"  # the type of an entity whose tags are a bare B, I and so on
+_PREFIXED = re.compile(r"(?P<role>[BIMELSUW])(?:[-_](?P<type>\S.*))?", re.IGNORECASE | re.DOTALL)
+_SUFFIXED = re.compile(r"(?P<type>\S.+)[-_](?P<role>[BIMELSUW])")
+_AS_BIOES = str.maketrans("MLUW", "IESS")
+# Training scripts give these to padding, special tokens and the later subwords of a word.
+_PLACEHOLDER = re.compile(r"O|X|PAD|\[\w+\]|</?\w+>")
 
 
 class Span(NamedTuple):
@@ -70,3 +80,21 @@ def _fit(start: int, end: int, other_start: int, other_end: int, overlap: Overla
     if (start, end) == (other_start, other_end):
         return repeats
     return overlap == "crossing" or (start - other_start) * (end - other_end) <= 0
+
+
+@lru_cache(maxsize=65_536)
+def split_tag(tag: str, suffixed: bool = False) -> tuple[str, str] | None:
+    """The role and type in `B-PER`, `b_PER`, `PER-B`, `B` or `O`, or else None. `suffixed` settles `B-cell-I`."""
+    if tag in ("O", "o"):
+        return OUTSIDE, ""
+    match = (suffixed and _SUFFIXED.fullmatch(tag)) or _PREFIXED.fullmatch(tag) or _SUFFIXED.fullmatch(tag)
+    return (match["role"].upper(), match["type"] or UNTYPED) if match else None
+
+
+def split_tags(tags: Sequence[str]) -> list[tuple[str, str]]:
+    """The BIOES role and the type of each tag of a whole tag set. Unless all have a role, all are IO type names."""
+    named = set(tags) - set(filter(_PLACEHOLDER.fullmatch, tags) if OUTSIDE in tags else ())
+    suffixed = all(map(_SUFFIXED.fullmatch, named)) and not {"B-", "I-"} <= {tag[:2] for tag in named}
+    parts = {tag: part for tag in named if (part := split_tag(tag, suffixed))}
+    parts = parts if len(parts) == len(named) else {tag: ("I", tag) for tag in named}
+    return [(role.translate(_AS_BIOES), name) for role, name in (parts.get(tag, (OUTSIDE, "")) for tag in tags)]
