@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from hf_ner.data.tagging import ColumnText
     from hf_ner.evaluation.highlight import highlight
     from hf_ner.evaluation.metric import SpanMetric
+    from hf_ner.labelling.augmentation import Augmenter
     from hf_ner.modeling.crf import CRF
     from hf_ner.modeling.errors import NerError
     from hf_ner.modeling.model_crf import BertCrfForTokenClassification
@@ -26,14 +27,13 @@ if TYPE_CHECKING:
     from hf_ner.modeling.pipeline import NerPipeline
     from hf_ner.shipping.export import export_onnx
     from hf_ner.shipping.loading import load
-    from hf_ner.supervision.augmentation import Augmenter
     from hf_ner.taggers.rules import Rules
     from hf_ner.training.arguments import NerTrainingArguments
     from hf_ner.training.bilstm import bilstm_model
     from hf_ner.training.trainer import NerTrainer
 
 _MODULES = {
-    "Augmenter": "supervision.augmentation",
+    "Augmenter": "labelling.augmentation",
     "BertCrfForTokenClassification": "modeling.model_crf",
     "BertHierarchicalForFineGrainedNER": "modeling.model_hierarchical",
     "BertLayeredForNestedNER": "modeling.model_layered",

@@ -10,12 +10,11 @@ from hf_ner.cli.training_run import BILSTM, NeuralRun, Run
 from hf_ner.data.atomic import atomic_path
 from hf_ner.data.options import ReadOptions
 from hf_ner.data.texts import read_texts
+from hf_ner.labelling.distillation import Teacher, mix, new_texts
+from hf_ner.labelling.pseudo_labels import DEFAULT_CONFIDENCE, Quota
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.loading import read_config
 from hf_ner.shipping.loading import load
-from hf_ner.supervision.distillation import Teacher, mix, new_texts
-from hf_ner.supervision.quota import Quota
-from hf_ner.training.pseudo_labels import DEFAULT_CONFIDENCE
 from hf_ner.training.survey import Contents
 
 # Inside output_dir, until the student is saved.

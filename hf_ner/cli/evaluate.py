@@ -11,7 +11,7 @@ from hf_ner.cli.reporting import add_report_arguments, emit_report, training_exa
 from hf_ner.data.reading import read_examples
 from hf_ner.data.tagging import predictions
 from hf_ner.evaluation.report import build_report
-from hf_ner.training.validation import HISTORY_NAME
+from hf_ner.evaluation.scores import HISTORY_NAME
 
 logger = logging.getLogger(__name__)
 

@@ -25,9 +25,9 @@ def run(args: argparse.Namespace) -> None:
     encoding = ReadOptions(encoding=args.encoding).encoding
     from hf_ner.classic.card import write_card
     from hf_ner.classic.crfpp import import_crfpp
+    from hf_ner.evaluation.scores import HISTORY_NAME
     from hf_ner.taggers.dictionary import read_dictionary
     from hf_ner.training.checkpoints import refuse_to_overwrite
-    from hf_ner.training.validation import HISTORY_NAME
 
     refuse_to_overwrite(args)
     names, folder = read_dictionary(args.dictionary), Path(args.output_dir)

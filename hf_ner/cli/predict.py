@@ -18,8 +18,8 @@ from hf_ner.data.tagging import ColumnText, share_of, tagged
 from hf_ner.data.texts import read_texts
 from hf_ner.data.writing import to_record
 from hf_ner.evaluation.highlight import highlight
+from hf_ner.labelling.selection import least_confident
 from hf_ner.modeling.errors import NerError
-from hf_ner.supervision.selection import least_confident
 
 Tagged = tuple[Example, list[dict[str, Any]]]
 

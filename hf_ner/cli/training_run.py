@@ -16,11 +16,11 @@ from hf_ner.cli.settings import Settings, types_of
 from hf_ner.data.dataset import entity_labels, load_ner_dataset
 from hf_ner.data.yaml_files import read_tree
 from hf_ner.evaluation.tables import format_table, type_table
+from hf_ner.labelling.augmentation import Augmenter, check_chances
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.model import DEFAULT_ENCODER
 from hf_ner.modeling.models import MODELS
 from hf_ner.modeling.options import option
-from hf_ner.supervision.augmentation import Augmenter, check_chances
 from hf_ner.taggers.dictionary import read_dictionary
 from hf_ner.training.arguments import NerTrainingArguments
 from hf_ner.training.bilstm import bilstm_model

@@ -20,6 +20,7 @@ from hf_ner.modeling import words
 from hf_ner.modeling.errors import NerError
 
 from .atomic import atomic_path, atomic_write
+from .example import Example
 from .formats import arrow, brat
 from .options import ReadOptions
 from .reading import read_parts
@@ -130,6 +131,13 @@ def entity_labels(dataset: Dataset) -> list[str]:
     for batch in as_ner_dataset(dataset).with_format("arrow", columns=["entities"]).iter(4096):
         labels.update(batch["entities"].combine_chunks().flatten().field("label").unique().to_pylist())
     return sorted(labels)
+
+
+def examples_of(dataset: Dataset) -> Iterator[Example]:
+    """The rows of one of our datasets as examples."""
+    for batch in dataset.iter(batch_size=_BATCH_SIZE):
+        for values in zip(*batch.values(), strict=True):
+            yield Example.from_row(dict(zip(batch, values, strict=True)))
 
 
 def _cached(parts: Sequence[Part], options: ReadOptions) -> Dataset:

@@ -5,7 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from hf_ner.data.example import Entity
+from hf_ner.data.example import Entity, Example
+
+# Beside a trained model: the losses and scores that training logged.
+HISTORY_NAME = "training_history.json"
 
 
 @dataclass(slots=True)
@@ -44,6 +47,14 @@ class Tally:
             "macro_f1": ratio(sum(scores["f1"] for scores in per_label.values()), len(per_label)),
             "per_label": per_label,
         }
+
+
+def tally(pairs: Iterable[tuple[Example, list[Entity]]]) -> Tally:
+    """Counts each example's predictions against its labels."""
+    total = Tally()
+    for example, found in pairs:
+        total.add(example.entities, example.judged(found))
+    return total
 
 
 def match_scores(correct: int, gold: int, predicted: int) -> dict[str, Any]:

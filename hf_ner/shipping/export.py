@@ -13,14 +13,13 @@ from hf_ner.data.atomic import atomic_path
 from hf_ner.data.example import Entity, Example
 from hf_ner.data.reading import read_examples
 from hf_ner.data.tagging import predictions
-from hf_ner.evaluation.scores import Tally
+from hf_ner.evaluation.scores import Tally, tally
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.loading import read_config
 from hf_ner.shipping.cards import CARD_NAME, seal
 from hf_ner.shipping.loading import load
 from hf_ner.shipping.onnx_model import is_export, save_around_graph
 from hf_ner.shipping.onnx_session import require
-from hf_ner.training.validation import tally
 
 logger = logging.getLogger(__name__)
 
@@ -97,8 +96,7 @@ def _examples(validation: Any) -> list[Example]:
         return list(read_examples(validation, prefer=("validation", "test")))
     if isinstance(validation, list) and all(isinstance(example, Example) for example in validation):
         return validation
-    from hf_ner.data.dataset import as_ner_dataset
-    from hf_ner.training.survey import examples_of
+    from hf_ner.data.dataset import as_ner_dataset, examples_of
 
     return list(examples_of(as_ner_dataset(validation)))
 

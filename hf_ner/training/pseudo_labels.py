@@ -1,52 +1,15 @@
 """Labels that a model writes: what it is sure of, with the rest marked as unknown."""
 
 import logging
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 from datasets import Dataset
 
-from hf_ner.data.example import Example, in_order
-from hf_ner.data.tagging import predictions
+from hf_ner.labelling.pseudo_labels import leaf_types, pseudo_label
 from hf_ner.modeling.pipeline import NerPipeline
 from hf_ner.training.survey import Contents, examples_in
 
 logger = logging.getLogger(__name__)
-
-DEFAULT_CONFIDENCE = 0.8
-
-
-def pseudo_label(
-    ner: Any,
-    examples: Iterable[Example],
-    confidence: float = DEFAULT_CONFIDENCE,
-    types: Collection[str] | None = None,
-    least_scores: Mapping[str, float] | None = None,
-) -> Iterator[Example]:
-    """Each example, completed for `types` (by default all) by the pipeline `ner`. Its own labels stay, and win.
-
-    A place is unknown unless the model has `confidence` either in an entity there, or in there being none. An entity of
-    a type in `least_scores` needs that score instead.
-    """
-    types = _leaves(ner.model.config, ner.model.config.labels if types is None else types)
-    for example, found in predictions(ner, examples, near_misses=1 - confidence):
-        taken = {place for entity in example.entities for place in range(entity.start, entity.end)}
-        entities, unknown = list(example.entities), list(example.unknown)
-        for entity in found:
-            if entity.label is not None and entity.label not in types:
-                continue
-            is_sure = (entity.score or 0) >= (least_scores or {}).get(entity.label, confidence)
-            if entity.label and is_sure and taken.isdisjoint(range(entity.start, entity.end)):
-                entities.append(replace(entity, score=None))
-            else:
-                unknown.append((entity.start, entity.end))
-        yield replace(
-            example,
-            entities=tuple(in_order(entities)),
-            complete_for=tuple(sorted(types.union(example.complete_for or ()))),
-            unknown=tuple(sorted(set(unknown))),
-        )
 
 
 def with_learned_types(model: Any, dataset: Dataset, contents: Contents, device: Any) -> Dataset:
@@ -55,7 +18,7 @@ def with_learned_types(model: Any, dataset: Dataset, contents: Contents, device:
     Left unknown, those types would get no gradient, and fade as the encoder changes. That goes for the model's
     doubtful decisions too, so it stands by all of them.
     """
-    learned = _leaves(model.config, model.learned_labels)
+    learned = leaf_types(model.config, model.learned_labels)
     # Text that is complete for no type is there to teach the types that it has labels for.
     unlabelled = {
         kind: types
@@ -83,8 +46,3 @@ def with_learned_types(model: Any, dataset: Dataset, contents: Contents, device:
     )
     model.train()
     return completed
-
-
-def _leaves(config: Any, labels: Iterable[str]) -> set[str]:
-    """Labels that are complete for a parent type would be so for all that is under it."""
-    return set(labels) - set(config.parents().values())

@@ -12,17 +12,15 @@ from datasets import Dataset
 from torch.distributed.checkpoint.state_dict import StateDictOptions, get_model_state_dict
 from transformers.trainer_utils import PredictionOutput, speed_metrics
 
-from hf_ner.data.dataset import as_ner_dataset
+from hf_ner.data.dataset import as_ner_dataset, examples_of
 from hf_ner.data.example import Entity, Example
 from hf_ner.data.tagging import predictions, share_of
-from hf_ner.evaluation.scores import Tally
+from hf_ner.evaluation.scores import Tally, tally
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.pipeline import NerPipeline
 from hf_ner.modeling.saving import saved_class
 from hf_ner.training.resumable import ResumableTrainer
-from hf_ner.training.survey import examples_of
 from hf_ner.training.tuning import best_threshold, fit_calibration, outcomes, tally_by_threshold, thresholds_for
-from hf_ner.training.validation import tally
 
 logger = logging.getLogger(__name__)
 

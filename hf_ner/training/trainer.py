@@ -13,6 +13,7 @@ from datasets import Dataset
 from transformers import PrinterCallback, ProgressCallback
 
 from hf_ner.data.atomic import atomic_write
+from hf_ner.evaluation.scores import HISTORY_NAME
 from hf_ner.modeling.errors import NerError
 from hf_ner.shipping.cards import CARD_NAME, is_edited
 from hf_ner.shipping.hub import check_push
@@ -29,7 +30,6 @@ from hf_ner.training.preparation import prepare_training
 from hf_ner.training.resumable import reporting_write_errors
 from hf_ner.training.scoring import ScoringTrainer, labelled
 from hf_ner.training.survey import Contents
-from hf_ner.training.validation import HISTORY_NAME
 
 logger = logging.getLogger(__name__)
 

@@ -16,7 +16,7 @@ from common import conll, print_table, seconds, sentences, tokens_and_tags
 import hf_ner
 from hf_ner.data.reading import read_examples
 from hf_ner.data.tagging import predictions
-from hf_ner.training.validation import tally
+from hf_ner.evaluation.scores import tally
 
 BERT = "dslim/bert-base-NER"
 FILES = {"train": "eng.train.gz", "dev": "eng.testa", "test": "eng.testb"}

@@ -27,7 +27,7 @@ from hf_ner.data.reading import read_examples
 from hf_ner.data.report import Report
 from hf_ner.data.schemes import SCHEMES, Tagging
 from hf_ner.data.tagging import predictions
-from hf_ner.training.validation import tally
+from hf_ner.evaluation.scores import tally
 
 BMES = SCHEMES["bmes"]
 ROUNDS, SECONDS_PER_MODEL = 15, 3

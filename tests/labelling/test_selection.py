@@ -5,7 +5,7 @@ import pytest
 
 from hf_ner import NerError
 from hf_ner.data.example import Entity, Example
-from hf_ner.supervision.selection import least_confident
+from hf_ner.labelling.selection import least_confident
 
 
 def tagged(text, *scores):

@@ -8,9 +8,8 @@ import torch
 import hf_ner
 from hf_ner.data.example import Entity, Example
 from hf_ner.data.reading import read_examples
-from hf_ner.supervision.distillation import Teacher, mix
-from hf_ner.supervision.quota import Quota
-from hf_ner.training.pseudo_labels import pseudo_label
+from hf_ner.labelling.distillation import Teacher, mix
+from hf_ner.labelling.pseudo_labels import Quota, pseudo_label
 from tests import tiny
 from tests.tiny import example, triples
 

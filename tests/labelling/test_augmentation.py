@@ -5,9 +5,8 @@ import pytest
 from datasets import Dataset
 
 from hf_ner import Augmenter, NerError, NerTrainer, NerTrainingArguments
-from hf_ner.data.dataset import as_ner_dataset
+from hf_ner.data.dataset import as_ner_dataset, examples_of
 from hf_ner.modeling.models import MODELS
-from hf_ner.training.survey import examples_of
 from tests import tiny
 from tests.training.test_resuming import At, Killed, throw
 

@@ -17,9 +17,8 @@ from tqdm.auto import tqdm
 from hf_ner.data.dataset import entity_labels, load_ner_dataset
 from hf_ner.data.example import Example
 from hf_ner.data.writing import to_record
+from hf_ner.labelling.pseudo_labels import Quota, pseudo_label
 from hf_ner.modeling.errors import NerError
-from hf_ner.supervision.quota import Quota
-from hf_ner.training.pseudo_labels import pseudo_label
 
 logger = logging.getLogger(__name__)
 

@@ -8,11 +8,10 @@ from dataclasses import replace
 import numpy as np
 from datasets import Dataset
 
-from hf_ner.data.dataset import as_ner_dataset
+from hf_ner.data.dataset import as_ner_dataset, examples_of
 from hf_ner.data.example import Entity, Example, in_order
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.words import split_words
-from hf_ner.training.survey import examples_of
 
 _CASES: tuple[Callable[[str], str], ...] = (str.lower, str.upper, str.title)
 

@@ -1,1 +1,0 @@
-"""Labels from dictionaries, patterns and other models, and more examples from few."""
