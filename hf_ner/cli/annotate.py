@@ -9,7 +9,7 @@ from pathlib import Path
 
 from hf_ner.cli.model_options import add_rule_arguments, load_rules
 from hf_ner.cli.reading import add_read_arguments, read_options
-from hf_ner.data.atomic import open_output, refuse_to_replace_input
+from hf_ner.data.output import Output
 from hf_ner.data.texts import read_texts
 from hf_ner.data.writing import write_jsonl
 from hf_ner.modeling.errors import NerError
@@ -20,6 +20,7 @@ logger = logging.getLogger(__name__)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("text", metavar="TEXT", help="a text per line, JSONL, CSV, a folder, or - for stdin")
     parser.add_argument("-o", "--output", metavar="OUT", type=Path, help="write here instead of to stdout")
+    parser.add_argument("--overwrite", action="store_true", help="replace a file that is not this command's own output")
     parser.add_argument("--whole_files", action="store_true", help="each file is one text")
     parser.add_argument("--split", help="of data that has several; by default the training split")
     parser.add_argument("--skip_unmatched", action="store_true", help="write only the texts that get a label")
@@ -29,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    refuse_to_replace_input(args.output, args.text)
+    target = Output(args.output, "annotate", [args.text, *args.dictionary, *args.patterns], args.overwrite)
     options = read_options(args)
     texts = read_texts(args.text, options, args.whole_files, args.split, prefer=["train"])
     # A mistake in the file shows before a large dictionary takes its time to load.
@@ -40,7 +41,7 @@ def run(args: argparse.Namespace) -> None:
         raise NerError(f"--complete_for names {unknown[0]!r}, but the rules' types are {_listed(rules.labels)}.")
     counts: Counter[str] = Counter()
     read = matched = 0
-    with open_output(args.output) as output:
+    with target.text() as output:
         for text in texts:
             example = rules.annotate(text, complete_for)
             counts.update(entity.label for entity in example.entities)

@@ -5,9 +5,9 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
-from hf_ner.data.atomic import atomic_path, open_output, refuse_to_replace_input
 from hf_ner.data.exporting import brat_names, feature_width, fit_brat, fit_conll, write_brat, write_conll
 from hf_ner.data.files import COMPRESSION_SUFFIXES
+from hf_ner.data.output import Output
 from hf_ner.data.reading import Rereadable
 from hf_ner.data.report import Report
 from hf_ner.data.schemes import SCHEMES, scheme_named
@@ -33,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", metavar="OUT", type=Path, help="a file, or a folder for brat; default: stdout"
     )
+    parser.add_argument("--overwrite", action="store_true", help="replace a file that is not this command's own output")
     parser.add_argument("--split", help="which split of DATA, if it has several")
     parser.add_argument("--to_scheme", help=f"the tags to write: {', '.join(SCHEMES)}; default: --scheme, or iob2")
     parser.add_argument("--layers", action="store_true", help="write nested entities as further columns of tags")
@@ -58,7 +59,7 @@ def run(args: argparse.Namespace) -> None:
     elif target == "conll":
         _to_conll(examples, scheme, args)
     else:
-        with open_output(args.output) as output:
+        with args.target.text() as output:
             write_jsonl(examples, output)
     if args.output:
         logger.info("Wrote %s", args.output)
@@ -69,13 +70,9 @@ def _check_arguments(args: argparse.Namespace, target: str, suffix: str) -> None
         raise NerError("--to_scheme and --layers are for --to conll.")
     if suffix in COMPRESSION_SUFFIXES or (args.to is None and suffix in (".csv", ".tsv", ".xlsx", ".parquet", ".ann")):
         raise NerError(f"convert does not write {suffix} files. Choose jsonl, conll or brat with --to, uncompressed.")
-    if target == "brat":
-        if args.output is None:
-            raise NerError("brat data is a folder. Name a new one with -o.")
-        if args.output.exists() and (not args.output.is_dir() or any(args.output.iterdir())):
-            raise NerError(f"{args.output} is already there. Name a new or empty folder with -o.")
-    else:
-        refuse_to_replace_input(args.output, args.data)
+    if target == "brat" and args.output is None:
+        raise NerError("brat data is a folder. Name a new one with -o.")
+    args.target = Output(args.output, "convert", [args.data], args.overwrite, folder=target == "brat")
 
 
 def _to_conll(examples: Rereadable, scheme_name: str, args: argparse.Namespace) -> None:
@@ -86,7 +83,7 @@ def _to_conll(examples: Rereadable, scheme_name: str, args: argparse.Namespace) 
         depth = max(depth, len(fit_conll(example, scheme, args.layers, losses)[1]))
         widths.add(feature_width(example))
     _refuse_or_warn(losses, "CoNLL", args.lossy)
-    with open_output(args.output) as output:
+    with args.target.text() as output:
         write_conll(examples, output, scheme, depth, widths.pop() if len(widths) == 1 else 0, not args.no_notes)
 
 
@@ -94,7 +91,7 @@ def _to_brat(examples: Rereadable, args: argparse.Namespace) -> None:
     losses = Report()
     names = brat_names([fit_brat(example, losses).id for example in examples])
     _refuse_or_warn(losses, "brat", args.lossy)
-    with atomic_path(args.output) as draft:
+    with args.target.folder() as draft:
         write_brat(examples, draft, names, not args.no_notes)
 
 

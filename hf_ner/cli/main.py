@@ -7,6 +7,8 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
+from hf_ner.cli.flags import Parser
+from hf_ner.data.output import use_utf8_stdout
 from hf_ner.modeling.errors import NerError
 from hf_ner.version import __version__
 
@@ -31,6 +33,7 @@ USER_ERROR, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
+    use_utf8_stdout()
     parser = _build_parser(chosen=argv[0] if argv else None)
     args, unknown = parser.parse_known_args(argv)
     if "words" in args:
@@ -54,7 +57,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _build_parser(chosen: str | None) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="hf-ner", description="Train and ship named-entity recognition.")
+    parser = Parser(prog="hf-ner", description="Train and ship named-entity recognition.")
     parser.add_argument("--version", action="version", version=f"hf-ner {__version__}")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():

@@ -12,8 +12,8 @@ from typing import Any
 
 from hf_ner.cli.model_options import add_model_arguments, load_model
 from hf_ner.cli.reading import add_read_arguments, read_options
-from hf_ner.data.atomic import open_output, refuse_to_replace_input
 from hf_ner.data.example import Example
+from hf_ner.data.output import Output
 from hf_ner.data.tagging import ColumnText, share_of, tagged
 from hf_ner.data.texts import read_texts
 from hf_ner.data.writing import to_record
@@ -38,6 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--whole_files", action="store_true", help="each file is one text")
     parser.add_argument("--split", help="of data that has several; by default the test split")
     parser.add_argument("-o", "--output", metavar="FILE", type=Path, help="write here instead of to stdout")
+    parser.add_argument("--overwrite", action="store_true", help="replace a file that is not this command's own output")
     parser.add_argument("--least_confident", type=int, metavar="N", help="write only the N texts to label next")
     group = parser.add_argument_group("columns", "The output of crf_test, for a template CRF, an MEMM or an HMM.")
     group.add_argument("--columns", action="store_true", help="write each word's row with its tag added, not JSONL")
@@ -53,9 +54,10 @@ def run(args: argparse.Namespace) -> None:
         raise NerError("Give a file to tag, or --text, or pipe text in.")
     if args.file and " " in args.file and not Path(args.file).expanduser().exists():
         raise NerError(f"There is no file {args.file!r:.80}. To tag that text itself, put --text before it.")
-    refuse_to_replace_input(args.output, args.file)
+    inputs = [None if args.text else args.file or "-", *args.dictionary, *args.patterns]
+    target = Output(args.output, "predict", inputs, args.overwrite)
     if args.columns or args.marginals or args.nbest is not None:
-        return _write_columns(args)
+        return _write_columns(args, target)
     options = {} if args.least_confident is None else {"near_misses": _FAINTEST_DOUBT}
     results = (_tag_across_processes if int(os.environ.get("WORLD_SIZE", 1)) > 1 else _tag)(args, **options)
     if int(os.environ.get("RANK", 0)):
@@ -67,7 +69,7 @@ def run(args: argparse.Namespace) -> None:
             (replace(example, fields=example.fields | {"confidence": confidence}), entities)
             for example, entities, confidence in least_confident(results, args.least_confident)
         )
-    with open_output(args.output) as output:
+    with target.text() as output:
         for example, entities in results:
             if args.text and sys.stderr.isatty() and "NO_COLOR" not in os.environ:
                 print(highlight(example.text, entities).ansi(), file=sys.stderr)
@@ -75,14 +77,14 @@ def run(args: argparse.Namespace) -> None:
             output.write(json.dumps(record, ensure_ascii=False) + "\n")
 
 
-def _write_columns(args: argparse.Namespace) -> None:
+def _write_columns(args: argparse.Namespace, target: Output) -> None:
     if args.nbest is not None and not 1 <= args.nbest <= _MAX_NBEST:
         raise NerError(f"--nbest must be between 1 and {_MAX_NBEST:,}, not {args.nbest}.")
     if args.min_score is not None or args.least_confident is not None or int(os.environ.get("WORLD_SIZE", 1)) > 1:
         raise NerError("--columns tags every word in one process, with no --min_score or --least_confident.")
     from hf_ner.cli.predict_columns import blocks
 
-    with open_output(args.output) as output:
+    with target.text() as output:
         output.writelines(blocks(load_model(args), args))
 
 

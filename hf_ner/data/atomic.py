@@ -1,21 +1,34 @@
 """Output that appears whole or not at all."""
 
+import bz2
+import gzip
 import io
+import lzma
 import os
 import shutil
-import sys
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import TextIO
+from typing import Any, BinaryIO, TextIO
 
 from hf_ner.modeling.errors import NerError
+
+_COMPRESSORS: dict[str, Callable[[BinaryIO], Any]] = {
+    # With no name and no time in its header, the same data gives the same bytes.
+    ".gz": lambda file: gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0),
+    ".bz2": partial(bz2.BZ2File, mode="wb"),
+    ".xz": partial(lzma.LZMAFile, mode="wb"),
+}
 
 
 @contextmanager
 def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """A free name beside `path`. The file or folder made there takes the place of `path` if the block succeeds."""
+    """A free name beside `path`. The file or folder made there takes the place of `path` if the block succeeds.
+
+    A folder replaces a folder with all that is in it, so check first that nothing there is the user's.
+    """
     target = Path(path).resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".{uuid.uuid4().hex}.partial")
@@ -23,7 +36,10 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
         yield draft
         if target.exists():
             shutil.copymode(target, draft)
-        draft.replace(target)
+        if draft.is_dir() and target.is_dir():
+            _replace_folder(target, draft)
+        else:
+            draft.replace(target)
     finally:
         if draft.is_dir():
             shutil.rmtree(draft)
@@ -31,37 +47,34 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 
 @contextmanager
-def atomic_write(path: str | os.PathLike[str]) -> Iterator[TextIO]:
-    """A UTF-8 text handle. A failure or an interrupt inside the block leaves `path` as it was."""
+def atomic_bytes(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """A binary handle, which compresses if `path` ends in .gz, .bz2 or .xz. A failure leaves `path` as it was."""
     path = Path(path)
     if path.is_dir():
         raise NerError(f"{path} is a folder. Give the name of a file to write.")
+    compress = _COMPRESSORS.get(path.suffix.lower(), lambda file: file)
     if path.exists() and not path.is_file():  # A pipe or /dev/null must be written to, never replaced.
-        with _open(path) as handle:
+        with path.open("wb") as file, compress(file) as handle:
             yield handle
     else:
-        with atomic_path(path) as draft, _open(draft) as handle:
+        with atomic_path(path) as draft, draft.open("wb") as file, compress(file) as handle:
             yield handle
 
 
 @contextmanager
-def open_output(path: Path | None) -> Iterator[TextIO]:
-    """`atomic_write`, or with no `path` standard output, in UTF-8 whatever the locale."""
-    if path is not None:
-        with atomic_write(path) as output:
-            yield output
-        return
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    yield sys.stdout
-    sys.stdout.flush()
-
-
-def refuse_to_replace_input(output: Path | None, source: str | None) -> None:
-    if output and source and output.exists() and (path := Path(source).expanduser()).exists() and output.samefile(path):
-        raise NerError(f"{output} is the input itself. Name another file with -o.")
-
-
-def _open(path: Path) -> TextIO:
+def atomic_write(path: str | os.PathLike[str]) -> Iterator[TextIO]:
+    """`atomic_bytes` for text, in UTF-8 and with its line ends as they are given."""
     # Half of a surrogate pair, which JSON input can hold, goes out as the escape that it came in as.
-    return path.open("w", encoding="utf-8", errors="backslashreplace", newline="")
+    with atomic_bytes(path) as file, io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="") as handle:
+        yield handle
+
+
+def _replace_folder(target: Path, draft: Path) -> None:
+    """Windows renames nothing onto a folder, even an empty one, so the old one is moved aside first."""
+    aside = target.rename(draft.with_suffix(".replaced"))
+    try:
+        draft.rename(target)
+    except BaseException:
+        aside.rename(target)
+        raise
+    shutil.rmtree(aside)

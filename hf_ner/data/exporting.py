@@ -94,7 +94,6 @@ def fit_brat(example: Example, losses: Report) -> Example:
 
 def write_brat(examples: Iterable[Example], folder: Path, names: Iterable[str], notes: bool = True) -> None:
     lines = []
-    folder.mkdir()
     for name, example in zip(names, examples, strict=True):
         example = fit_brat(example, Report())
         # A mark at the very start is taken for the file's own, so a text that starts with one gets two.

@@ -1,0 +1,209 @@
+"""Where a command writes, and what it may replace there.
+
+Only its contents tell predictions from the same file after someone has corrected it. So each output gets a receipt,
+with the command's name and a digest of what it wrote, and a rerun replaces only a file that still matches its receipt.
+"""
+
+import hashlib
+import io
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO, TextIO
+
+from hf_ner.modeling.errors import NerError
+
+from .atomic import atomic_bytes, atomic_path, atomic_write
+from .options import ReadOptions
+from .splits import Source, find_splits
+
+_ATTRIBUTE = "user.hf-ner"
+_WEIGHT_SUFFIXES = (".safetensors", ".onnx")
+
+
+class Output:
+    """A file, a folder or standard output. Make it before the work starts: that is when it refuses.
+
+    Args:
+        path: Where to write. None and `-` are standard output.
+        command: Who writes. Its own earlier output is replaced, unless that has been edited.
+        inputs: All that the run reads: files, folders, `TYPE=FILE`, `-`. None of it is ever replaced, and neither is
+            a model's file. Names that are not on disk, and None, are passed over.
+        overwrite: Replace any other file too, or a folder that `command` wrote and that has been edited.
+        folder: `path` is a folder, which `command` fills alone.
+
+    Example:
+        >>> output = Output("found.jsonl", "annotate", inputs=["raw.txt", "PER=people.txt"])
+        >>> with output.text() as file:
+        ...     file.write(line)
+    """
+
+    def __init__(
+        self,
+        path: Source | None,
+        command: str,
+        inputs: Iterable[Source | None] = (),
+        overwrite: bool = False,
+        folder: bool = False,
+    ) -> None:
+        self.path = None if path is None or str(path) == "-" else Path(path).expanduser()
+        self._command = command
+        if self.path is None:
+            return
+        sources = [os.fspath(source) for source in inputs if source]
+        if not self.path.exists():
+            if not (parent := next(parent for parent in self.path.absolute().parents if parent.exists())).is_dir():
+                raise NerError(f"{self.path} cannot be written, as {parent} is not a folder. Give another name.")
+        elif folder:
+            self._check_folder(self.path, sources, overwrite)
+        elif self.path.is_dir():
+            raise NerError(f"{self.path} is a folder. Give the name of a file to write.")
+        elif self.path.is_file():
+            self._check_file(self.path, sources, overwrite)
+
+    @contextmanager
+    def text(self) -> Iterator[TextIO]:
+        """A UTF-8 handle. A file is compressed if its name says so, and appears only if the block succeeds."""
+        if self.path is None:
+            use_utf8_stdout()
+            yield sys.stdout
+            sys.stdout.flush()
+        else:
+            with atomic_write(self.path) as file:
+                yield file
+            self._sign(self.path)
+
+    @contextmanager
+    def binary(self) -> Iterator[BinaryIO]:
+        """As `text`, for bytes."""
+        with atomic_bytes(path := self._named()) as file:
+            yield file
+        self._sign(path)
+
+    @contextmanager
+    def folder(self) -> Iterator[Path]:
+        """An empty folder, which takes the place of `path` if the block succeeds."""
+        with atomic_path(path := self._named()) as draft:
+            draft.mkdir()
+            yield draft
+        self._sign(path)
+
+    def _named(self) -> Path:
+        if self.path is None:
+            raise NerError("This format cannot go to standard output. Say where to write it with -o.")
+        return self.path
+
+    def _check_file(self, path: Path, sources: list[str], overwrite: bool) -> None:
+        is_own = self._is_unchanged(path)
+        for source in sources:
+            if _reads(source, path, is_own):
+                place = "the input itself" if not Path(source).expanduser().is_dir() else f"part of the input {source}"
+                raise NerError(f"{path} is {place}, and is never replaced. Give another name to write to.")
+        if not is_own and _belongs_to_model(path):
+            raise NerError(f"{path} is a model's file, and is never replaced. Give another name to write to.")
+        if not (is_own or overwrite or path.stat().st_size == 0):
+            raise NerError(f"{path} is already there, and {self._history(path)}. Give another name, or --overwrite.")
+
+    def _check_folder(self, path: Path, sources: list[str], overwrite: bool) -> None:
+        if not path.is_dir() or Path.cwd().is_relative_to(path.resolve()):
+            raise NerError(f"{path} is already there. Name a new folder.")
+        for source in sources:
+            if any(file.resolve().is_relative_to(path.resolve()) for file in _files(Path(source).expanduser())):
+                raise NerError(f"{path} holds the input {source}, and is never replaced. Name a new folder.")
+        if not any(path.iterdir()) or self._is_unchanged(path):
+            return
+        if not self._was_written(path) or any(map(_belongs_to_model, _files(path))):
+            raise NerError(f"{path} is already there, and has other files in it. Name a new or empty folder.")
+        if not overwrite:
+            raise NerError(f"{path} is already there, and {self._history(path)}. Name a new folder, or --overwrite.")
+
+    def _history(self, path: Path) -> str:
+        if self._was_written(path):
+            return f"has been changed since `hf-ner {self._command}` wrote it"
+        return f"is not known as an earlier output of `hf-ner {self._command}`"
+
+    def _was_written(self, path: Path) -> bool:
+        return any(receipt.startswith(f"{self._command} ") for receipt in _receipts(path))
+
+    def _is_unchanged(self, path: Path) -> bool:
+        return self._was_written(path) and f"{self._command} {_digest(path)}" in _receipts(path)
+
+    def _sign(self, path: Path) -> None:
+        """The receipt is an extended attribute where the system has those, so that it moves with the file."""
+        if not (path.is_file() or path.is_dir()):
+            return
+        receipt = f"{self._command} {_digest(path)}"
+        try:
+            os.setxattr(path, _ATTRIBUTE, receipt.encode())
+        except (AttributeError, OSError):
+            with suppress(OSError), atomic_write(_receipt_file(path)) as file:  # Without it, a rerun only asks first.
+                file.write(receipt)
+
+
+def use_utf8_stdout() -> None:
+    """Results are UTF-8 whatever the locale: a pipe on Windows would otherwise refuse Chinese."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+
+
+def _reads(source: str, output: Path, is_own: bool) -> bool:
+    """Whether `output` is `source`, or a file in that folder, under any name."""
+    if source == "-":
+        with suppress(OSError, ValueError):
+            return os.path.samestat(os.fstat(sys.stdin.fileno()), output.stat())
+        return False
+    path = Path(source).expanduser()
+    if not os.path.exists(path):  # noqa: PTH110 (`Path.exists` raises on a name that is too long.)
+        path = Path(source.partition("=")[2] or source).expanduser()
+    files = _files(path)
+    if not any(map(output.samefile, files)):
+        return False
+    if is_own and path.is_dir():  # An earlier output may lie beside the data without being read as data.
+        parts = (part for split in find_splits(path, ReadOptions(), labelled=False).values() for part in split)
+        return any(isinstance(part, Path) and part.samefile(output) for part in parts)
+    return True
+
+
+def _files(path: Path) -> list[Path]:
+    """The files in a folder, or a file with the other half of its brat pair."""
+    if os.path.isdir(path):  # noqa: PTH112
+        found = [Path(parent, name) for parent, _, names in os.walk(path) for name in names]
+    elif path.suffix in (".txt", ".ann") and os.path.isfile(path.with_suffix(".ann")):  # noqa: PTH113
+        found = [path.with_suffix(".txt"), path.with_suffix(".ann")]
+    else:
+        found = [path]
+    return sorted(filter(os.path.isfile, found))
+
+
+def _belongs_to_model(path: Path) -> bool:
+    """The Hub's cache links a model's files to blobs elsewhere, so both ends of a link are looked at."""
+    names = (path, path.resolve())
+    return any(name.suffix in _WEIGHT_SUFFIXES or _is_model_folder(name.parent) for name in names)
+
+
+def _is_model_folder(folder: Path) -> bool:
+    config = folder / "config.json"
+    return (folder / "adapter_config.json").is_file() or (config.is_file() and b'"model_type"' in config.read_bytes())
+
+
+def _digest(path: Path) -> str:
+    if path.is_dir():
+        listing = repr([(file.relative_to(path).as_posix(), _digest(file)) for file in _files(path)])
+        return hashlib.sha256(listing.encode()).hexdigest()
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _receipts(path: Path) -> Iterator[str]:
+    with suppress(AttributeError, OSError):
+        yield os.getxattr(path, _ATTRIBUTE).decode()
+    with suppress(OSError):
+        yield _receipt_file(path).read_text(encoding="utf-8")
+
+
+def _receipt_file(path: Path) -> Path:
+    from huggingface_hub.constants import HF_ASSETS_CACHE
+
+    return Path(HF_ASSETS_CACHE, "hf-ner", "outputs", hashlib.sha256(os.fsencode(path.resolve())).hexdigest())
