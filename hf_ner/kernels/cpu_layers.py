@@ -1,0 +1,103 @@
+"""Faster linear layers and dropout on the CPU, without changing any module."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+_HAS_ONEDNN = (
+    torch.backends.mkldnn.is_available()
+    and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+)
+# Under this many multiplications, setting oneDNN up costs more than it saves.
+_SMALLEST_PRODUCT = 4_000_000
+
+
+def fast_cpu_layers() -> AbstractContextManager[object]:
+    """A context in which `linear` and `dropout` run faster on CPU tensors. It does nothing while compiling or tracing.
+
+    Do not enter it around checkpointed activations: their recomputation would run outside it, with other dropout masks.
+
+    ```python
+    with fast_cpu_layers():
+        states = encoder(input_ids).last_hidden_state
+    ```
+    """
+    return nullcontext() if _is_capturing_graph() else _FastLayers()
+
+
+def _is_capturing_graph() -> bool:
+    return torch.compiler.is_compiling() or torch.jit.is_tracing()
+
+
+class _FastLayers(TorchFunctionMode):
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if func is functional.linear:
+            func = _linear
+        elif func is functional.dropout:
+            func = _dropout
+        return func(*args, **kwargs) if kwargs else func(*args)
+
+
+def _dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """Spends 16 random bits on each value, where torch spends a whole draw of its generator."""
+    if not training:
+        return input
+    if inplace or not (input.is_cpu and 0 < p < 1) or _is_capturing_graph():
+        return functional.dropout(input, p, training, inplace)
+    draws = torch.empty(input.numel() // 4 + 1, dtype=torch.int64).random_(-(2**63), None)
+    keep = draws.view(torch.int16)[: input.numel()].view(input.shape) >= int(p * 2**16) - 2**15
+    return input * keep.view(torch.uint8).to(input.dtype).div_(1 - p)
+
+
+def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Multiplies plain fp32 through oneDNN, in the same precision.
+
+    torch sends such products to MKL, which uses AVX-512 only on Intel's processors. oneDNN uses it on all.
+    """
+    if (
+        not _HAS_ONEDNN
+        or _is_capturing_graph()
+        or type(weight) not in (torch.nn.Parameter, Tensor)  # a quantized or sharded weight has its own product
+        or weight.dim() != 2
+        or input.numel() * weight.shape[0] < _SMALLEST_PRODUCT
+        or not (input.is_cpu and input.dtype == weight.dtype == torch.float32)
+        or torch.is_autocast_enabled("cpu")
+        or not torch.backends.mkldnn.enabled
+    ):
+        return functional.linear(input, weight, bias)
+    rows = input.flatten(0, -2) if input.dim() > 1 else input[None]
+    # oneDNN compiles and keeps megabytes of code for each shape, so only 16 sizes per doubling are used.
+    extra = -len(rows) % (1 << max(len(rows).bit_length() - 5, 3))
+    padded = torch.cat([rows, rows.new_zeros(extra, rows.shape[1])]) if extra else rows
+    return _OneDnnLinear.apply(padded, weight, bias)[: len(rows)].view(*input.shape[:-1], -1)
+
+
+class _OneDnnLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(input, weight)
+        return _multiply(input, weight, bias)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
+        input, weight = ctx.saved_tensors
+        for_input, for_weight, for_bias = ctx.needs_input_grad
+        return (
+            _multiply(gradient, weight.T) if for_input else None,
+            _multiply(gradient.T, input.T) if for_weight else None,
+            gradient.sum(0) if for_bias else None,
+        )
+
+
+def _multiply(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(input, weight, bias, "none", [], "")
