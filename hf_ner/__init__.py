@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from hf_ner.taggers.rules import Rules
     from hf_ner.training.arguments import NerTrainingArguments
     from hf_ner.training.bilstm import bilstm_model
+    from hf_ner.training.runs import distill, train
     from hf_ner.training.trainer import NerTrainer
 
 _MODULES = {
@@ -49,12 +50,14 @@ _MODULES = {
     "Rules": "taggers.rules",
     "SpanMetric": "evaluation.metric",
     "bilstm_model": "training.bilstm",
+    "distill": "training.runs",
     "entity_labels": "data.dataset",
     "export_onnx": "shipping.export",
     "highlight": "evaluation.highlight",
     "load": "shipping.loading",
     "load_ner_dataset": "data.dataset",
     "sample_path": "data.sample",
+    "train": "training.runs",
 }
 __all__ = list(_MODULES)
 

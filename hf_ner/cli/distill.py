@@ -2,7 +2,8 @@
 
 import argparse
 
-from hf_ner.cli.settings import Settings
+import hf_ner
+from hf_ner.cli.train import print_run
 
 _HELP = """\
 usage: hf-ner distill TEACHER [CONFIG.yaml] --unlabelled TEXT... --output_dir DIR [the settings of train]
@@ -28,13 +29,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if "--help_all" not in args.words and (not args.words or args.words[0].startswith("--")):
+    if "--help_all" not in args.words and (not args.words or args.words[0].startswith("-")):
         print(_HELP)
         raise SystemExit(2)
-    from hf_ner.cli.distilling_run import distill
-    from hf_ner.cli.training_help import describe_settings
+    from hf_ner.cli.settings import SettingsParser
+    from hf_ner.training.settings import DistillSettings
 
+    parser = SettingsParser(DistillSettings)
     if "--help_all" in args.words:
-        print(describe_settings())
+        parser.print_help()
     else:
-        distill(args.words[0], Settings(args.words[1:]))
+        print_run(lambda: hf_ner.distill(args.words[0], **parser.settings(args.words[1:])))

@@ -19,8 +19,6 @@ READ_FLAGS = {
     "complete_for": "the only types of which no entity is missing: PER,LOC",
 }
 _ACTIONS = {"partial": "store_true", "complete_for": "append", "tag_names": "append"}
-# For `Settings.take`.
-READ_TYPES = dict.fromkeys(READ_FLAGS, str) | {"partial": bool, "complete_for": list[str]}
 
 
 def add_read_arguments(parser: argparse.ArgumentParser, without: Collection[str] = ()) -> None:

@@ -1,114 +1,161 @@
-"""The settings of a training command: a YAML file, overridden by flags of the same names."""
+"""The settings of `train` and `distill`: a YAML file, overridden by flags of the same names."""
 
+import argparse
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import Field
-from difflib import get_close_matches
-from typing import Any, NamedTuple, get_args, get_origin
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import MISSING, Field, field, fields, make_dataclass
+from functools import partial
+from typing import Any, get_args, get_origin
 
+from transformers import HfArgumentParser
+from transformers.hf_argparser import string_to_bool
+
+from hf_ner.cli.reading import READ_FLAGS
+from hf_ner.data.options import ReadOptions
 from hf_ner.data.yaml_files import read_yaml_mapping
 from hf_ner.modeling.errors import NerError
-
-_TRUE, _FALSE = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
-# Settings that earlier versions of transformers had, and that tutorials still show.
-_RENAMED = {
-    "batch_size": "per_device_train_batch_size",
-    "epochs": "num_train_epochs",
-    "evaluation_strategy": "eval_strategy",
-    "group_by_length": "train_sampling_strategy",
-    "lr": "learning_rate",
-    "warmup_ratio": "warmup_steps",
-}
+from hf_ner.modeling.models import MODELS
+from hf_ner.training import settings as groups
+from hf_ner.training.arguments import NerTrainingArguments
 
 
-class Given(NamedTuple):
-    value: Any  # text, or a list or mapping of text; True for a bare flag
-    place: str
+class _Once(argparse.Action):
+    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: Any = None) -> None:
+        if getattr(namespace, self.dest) is not None:
+            raise argparse.ArgumentError(self, "is given twice")
+        setattr(namespace, self.dest, self.const if self.nargs == 0 else values)
 
 
-class Settings:
-    """Each part of a run takes the settings that it knows. Whatever is left at the end is a mistake."""
+class SettingsParser(HfArgumentParser):
+    """Has a flag for each field of a run's dataclasses, and returns the settings that were given.
 
-    def __init__(self, words: Sequence[str]) -> None:
+    The run then builds the dataclasses that its model needs. `first` is a command's own dataclass.
+    """
+
+    def __init__(self, *first: type) -> None:
+        self.types: dict[str, set[Any]] = {}
+        sections = []
+        for title, section in _sections(first).items():
+            # Several models have settings of the same name, which get one flag.
+            new = {each.name: each for each in section if each.init and each.name not in self.types}
+            self.types |= {name: _types_in(each.type) for name, each in new.items()}
+            namespace = {"_argument_group_name": title}
+            sections.append(make_dataclass("Flags", map(_as_flag, new.values()), namespace=namespace))
+        options = {"usage": argparse.SUPPRESS, "formatter_class": argparse.HelpFormatter, "add_help": False}
+        super().__init__(sections, allow_abbrev=False, exit_on_error=False, **options)
+        self.register("type", int, _checked(int, "a whole number"))
+        self.register("type", float, _checked(float, "a number"))
+        self.register("type", string_to_bool, _checked(_truth, "true or false"))
+        self.set_defaults(**dict.fromkeys(self.types))
+
+    def add_argument_group(self, *args: Any, **kwargs: Any) -> Any:
+        group = super().add_argument_group(*args, **kwargs)
+        group.register("action", None, _Once)
+        group.register("action", "store_false", partial(_Once, nargs=0, const=False))
+        return group
+
+    def settings(self, words: Sequence[str]) -> dict[str, Any]:
         """`words` is what followed the command: perhaps a YAML file, then flags."""
-        self.given: dict[str, Given] = {}
-        self.known: set[str] = set()
-        if words and not words[0].startswith("--"):
-            path, *words = words
-            for key, value in read_yaml_mapping(path).items():
-                value = os.path.expandvars(value) if isinstance(value, str) else value
-                self.given[_normalise(str(key))] = Given(value, f"{path}: {key}")
-        self.given |= _flags(words)
+        if words and not words[0].startswith("-"):
+            return self._read(words[0]) | self._parse(words[1:])
+        return self._parse(words)
 
-    def take(self, types: Mapping[str, Any]) -> dict[str, Any]:
-        """Those of the settings in `types` that were given, each as its type."""
-        self.known |= types.keys()
-        for name in types:
-            if self.given.get(f"no_{name}", Given(None, "")).value is True:
-                self.given[name] = Given("false", self.given.pop(f"no_{name}").place)
-        taken = {name: self.given.pop(name) for name in types if name in self.given}
-        return {name: _convert(given, types[name]) for name, given in taken.items() if given.value is not None}
+    def _read(self, path: str) -> dict[str, Any]:
+        """YAML values go through the parser as text, since YAML itself reads `no` as false and `3e-5` as a string."""
+        settings: dict[str, Any] = {}
+        for key, value in read_yaml_mapping(path).items():
+            name, place = _name_of(str(key)), f"{path}: {key}"
+            if name not in self.types:
+                raise NerError(f"{place} {groups.not_a_setting(name, self.types)}")
+            if isinstance(value, dict) and dict in self.types[name]:
+                settings[name] = {inner: _from_json(item) for inner, item in value.items()}
+            elif isinstance(value, dict | list) and not {type(value)} & self.types[name]:
+                raise NerError(f"{place} takes one value, not {json.dumps(value, ensure_ascii=False)}.")
+            elif value is not None:
+                values = value if isinstance(value, list) else [value]
+                settings |= self._parse([f"--{name}={os.path.expandvars(str(item))}" for item in values], place)
+        return settings
 
-    def refuse_the_rest(self, elsewhere: Mapping[str, str]) -> None:
-        """`elsewhere` says, for a setting that exists but not in this run, what it belongs to."""
-        for name, given in self.given.items():
-            if name in elsewhere:
-                raise NerError(f"{given.place} applies only to {elsewhere[name]}.")
-            nearest = [_RENAMED[name]] if name in _RENAMED else get_close_matches(name, [*self.known, *elsewhere], n=1)
-            cure = f"Did you mean {nearest[0]}?" if nearest else "`--help_all` lists them all."
-            raise NerError(f"{given.place} is not a setting. {cure}")
-
-
-def types_of(settings: Iterable[Field[Any]]) -> dict[str, Any]:
-    return {field.name: field.type for field in settings if field.init}
-
-
-def _normalise(name: str) -> str:
-    return re.sub(r"[- ]", "_", name.strip().lstrip("-").lower())
+    def _parse(self, words: Sequence[str], place: str | None = None) -> dict[str, Any]:
+        try:
+            parsed, rest = self.parse_known_args(words)
+        except argparse.ArgumentError as error:
+            problem = "needs a value" if error.message.startswith("expected") else error.message
+            raise NerError(f"{place or str(error.argument_name).split('/')[0]} {problem}.") from None
+        if rest and rest[0].startswith("-"):
+            flag = rest[0].split("=")[0]
+            raise NerError(f"{flag} {groups.not_a_setting(_name_of(flag), self.types)}")
+        if rest:
+            raise NerError(f"{rest[0]!r} follows a flag that takes one value. A YAML file goes before the flags.")
+        return {name: value for name, value in vars(parsed).items() if value is not None}
 
 
-def _flags(words: Sequence[str]) -> dict[str, Given]:
-    values: dict[str, list[str]] = {}
-    for word in words:
-        if word.startswith("--"):
-            flag, equals, value = word.partition("=")
-            current = values[flag] = [value] if equals else []
-        else:
-            current.append(word)
+def _sections(first: Iterable[type]) -> dict[str, Iterable[Field[Any]]]:
+    models = groups.model_settings()
     return {
-        _normalise(flag): Given(found if len(found) > 1 else next(iter(found), True), flag)
-        for flag, found in values.items()
+        "The run": [each for group in (*first, groups.RunSettings) for each in fields(group)],
+        "Reading data": [each for each in fields(ReadOptions) if each.name in READ_FLAGS],
+        "Neural models": [each for name in MODELS for each in models.pop(name)],
+        "The BiLSTM encoder": fields(groups.BiLstmSettings),
+        "Augmentation": fields(groups.AugmentationSettings),
+        "Training neural models": fields(NerTrainingArguments),
+        "Classic models": [each for own in models.values() for each in own],
     }
 
 
-def _convert(given: Given, annotation: Any) -> Any:
-    value, place = given
-    members = (annotation, *get_args(annotation)) if get_origin(annotation) is not list else (annotation,)
-    kinds = {get_origin(member) or member for member in members}
-    if isinstance(value, dict) and dict in kinds:
-        return {key: _typed(item) for key, item in value.items()}
-    if list in kinds and not isinstance(value, dict | bool):
-        return value if isinstance(value, list) else [value]
-    if isinstance(value, dict | list):
-        raise NerError(f"{place} takes one value, not {json.dumps(value, ensure_ascii=False)}.")
-    if bool in kinds and (value is True or value.lower() in _TRUE + _FALSE):
-        return value is True or value.lower() in _TRUE
-    if value is True:
-        raise NerError(f"{place} needs a value.")
-    if bool in kinds and str not in kinds:
-        raise NerError(f"{place} must be true or false, not {value!r}.")
-    for kind, wanted in ((float, "a number"), (int, "a whole number")):
-        if kind in kinds:
-            try:
-                return kind(value)
-            except ValueError:
-                raise NerError(f"{place} must be {wanted}, not {value!r}.") from None
-    return value
+def _as_flag(setting: Field[Any]) -> tuple[str, Any, Any]:
+    """`setting` as `HfArgumentParser` can take it: with one type, and only argparse's keywords as metadata."""
+    types = _types_in(setting.type)
+    help = setting.metadata.get("help") or READ_FLAGS.get(setting.name, "")
+    owners = [model for model, own in groups.model_settings().items() if setting.name in {each.name for each in own}]
+    help += "" if setting.default in (None, MISSING) else f" ({setting.default})"
+    help += f" For {', '.join(owners)}." if owners else ""
+    metadata = {"help": help.replace("%", "%%"), "aliases": ["-o"] if setting.name == "output_dir" else []}
+    kind: Any = str
+    if list in types:
+        kind, metadata["action"] = list[str], "extend"
+    elif types >= {bool, str}:
+        kind, metadata["nargs"], metadata["const"] = _truth_or_text, "?", True
+    elif str not in types:
+        kind = next((kind for kind in (bool, float, int) if kind in types), str)
+    # A true default is what gives a flag its `--no_` form.
+    default = setting.default is not False if kind is bool else None
+    return setting.name, kind, field(default=default, metadata=metadata)
 
 
-def _typed(value: Any) -> Any:
+def _types_in(annotation: Any) -> set[Any]:
+    members = get_args(annotation) if get_origin(annotation) not in (None, list, dict) else [annotation]
+    return {list if kind is Sequence else kind for kind in (get_origin(member) or member for member in members)}
+
+
+def _checked(convert: Callable[[str], Any], wanted: str) -> Callable[[str], Any]:
+    def checked(text: str) -> Any:
+        try:
+            return convert(text)
+        except (ValueError, argparse.ArgumentTypeError):
+            raise argparse.ArgumentTypeError(f"must be {wanted}, not {text!r}") from None
+
+    return checked
+
+
+def _truth(text: str) -> bool:
+    return string_to_bool({"on": "true", "off": "false"}.get(text.lower(), text))
+
+
+def _truth_or_text(text: str) -> bool | str:
+    try:
+        return _truth(text)
+    except argparse.ArgumentTypeError:
+        return text
+
+
+def _name_of(key: str) -> str:
+    return re.sub(r"[- ]", "_", key.strip().lstrip("-").lower())
+
+
+def _from_json(value: Any) -> Any:
     """Inside a free-form mapping there is no annotation to go by."""
     try:
         return json.loads(value) if isinstance(value, str) else value

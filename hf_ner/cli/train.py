@@ -1,8 +1,17 @@
 """`hf-ner train`."""
 
 import argparse
+import logging
+import os
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from typing import TYPE_CHECKING
 
-from hf_ner.cli.settings import Settings
+import hf_ner
+
+if TYPE_CHECKING:
+    from hf_ner.training.runs import RunResult
 
 _HELP = """\
 usage: hf-ner train [CONFIG.yaml] --train DATA --output_dir DIR [--SETTING VALUE ...]
@@ -10,10 +19,10 @@ usage: hf-ner train [CONFIG.yaml] --train DATA --output_dir DIR [--SETTING VALUE
 Train a model on labelled text. Flags override the YAML file, and have the same names as its keys.
 Run the same command again to resume a run that was cut short.
 
-  --train DATA             a file, a folder (with its validation and test files, if any) or a Hub dataset
+  --train DATA             a file, a folder (with any validation and test files) or a Hub dataset; several add up
   --validation DATA        by default, a tenth of the training data is held out
   --test DATA              scored once, at the end
-  --output_dir DIR         where the model goes
+  -o, --output_dir DIR     where the model goes
   --model NAME             flat: crf (default), softmax; nested: span, layered, generative; many types: hierarchical;
                            small and fast: bilstm-crf, template-crf, memm, hmm
   --encoder NAME           a pretrained encoder, or a trained model to go on from (FacebookAI/xlm-roberta-base)
@@ -31,7 +40,7 @@ Run the same command again to resume a run that was cut short.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Most settings are known only once torch is imported, so `Settings` parses them all, and help stays quick."""
+    """Most settings are known only once torch is imported, so they are parsed later, and help stays quick."""
     parser.format_help = lambda: _HELP  # type: ignore[method-assign]
     parser.set_defaults(words=[])
 
@@ -40,11 +49,30 @@ def run(args: argparse.Namespace) -> None:
     if not args.words:
         print(_HELP)
         raise SystemExit(2)
-    settings = Settings(args.words)
-    from hf_ner.cli.training_help import describe_settings
-    from hf_ner.cli.training_run import train
+    from hf_ner.cli.settings import SettingsParser
 
-    if "help_all" in settings.given:
-        print(describe_settings())
+    parser = SettingsParser()
+    if "--help_all" in args.words:
+        parser.print_help()
     else:
-        train(settings)
+        print_run(lambda: hf_ner.train(**parser.settings(args.words)))
+
+
+def print_run(start: Callable[[], "RunResult"]) -> None:
+    """Runs `start` with its progress on stderr, and prints its scores. Under a launcher, the first process does."""
+    import datasets
+    import torch
+
+    from hf_ner.evaluation.tables import format_table, type_table
+
+    is_first = os.environ.get("RANK", "0") == "0"
+    datasets.disable_progress_bars()
+    if not is_first:
+        logging.getLogger("hf_ner").setLevel(logging.ERROR)
+    with redirect_stdout(sys.stderr):
+        result = start()
+    if is_first:
+        for split, scores in result.scores.items():
+            print(f"Scores on the {split} split\n{format_table(type_table(scores))}\n")
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()

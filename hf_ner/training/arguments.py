@@ -1,7 +1,8 @@
 """The settings of a training run."""
 
 from dataclasses import dataclass
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
 import torch
 from transformers import TrainingArguments
@@ -9,6 +10,7 @@ from transformers.integrations import get_reporting_integration_callbacks
 
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.options import option
+from hf_ner.shipping.hub import check_push
 
 # The first two act on logits and would silently do nothing. The last would make resuming inexact.
 _UNSUPPORTED = ("label_smoothing_factor", "prediction_loss_only", "save_only_model")
@@ -72,6 +74,7 @@ class NerTrainingArguments(TrainingArguments):
     language: str | None = option(None, "For the model card: ISO codes, such as `zh` or `en,de`.")
     license: str | None = option(None, "For the model card: a Hub licence id, such as `apache-2.0`.")
     dataset_name: str | None = option(None, "For the model card: what to call the data.")
+    allow_public_words: bool = option(False, "Push a BiLSTM or a classic model to a public repo.")
 
     def __post_init__(self) -> None:
         self.eval_strategy = self.eval_strategy or ("steps" if self.eval_steps else "epoch")
@@ -91,6 +94,25 @@ class NerTrainingArguments(TrainingArguments):
     def order_seed(self) -> int:
         """The seed of what is drawn from the data."""
         return self.seed if self.data_seed is None else self.data_seed
+
+    @property
+    def model_name(self) -> str:
+        return self.hub_model_id or Path(self.output_dir).absolute().name
+
+    @property
+    def push_options(self) -> dict[str, Any]:
+        """The keywords for `push_to_hub`."""
+        return {
+            "private": self.hub_private_repo,
+            "token": self.hub_token,
+            "revision": self.hub_revision,
+            "allow_public_words": self.allow_public_words,
+        }
+
+    def check_push(self, lists_words: bool, **options: Any) -> str:
+        """Stops a run whose push would fail. Creates the repo, and returns its full name."""
+        card = {"language": self.language, "license": self.license}
+        return check_push(self.model_name, lists_words=lists_words, **card, **self.push_options | options)
 
     def _check(self) -> None:
         if self.greater_is_better is False:

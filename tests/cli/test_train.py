@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import hf_ner
-from hf_ner.cli import training_run
+from hf_ner.training import runs
 from tests import tiny
 
 
@@ -24,7 +24,7 @@ def settings_of(cli, encoder, monkeypatch):
         raise StopIteration(model.config, args)
 
     def parse(*words):
-        monkeypatch.setattr(training_run, "NerTrainer", stop)
+        monkeypatch.setattr(runs, "NerTrainer", stop)
         with pytest.raises(StopIteration) as stopped:
             assert cli("train", *words, "--encoder", encoder, "--train", "data.jsonl", "--output_dir", "out") is None
         return stopped.value.args
@@ -109,6 +109,10 @@ def test_the_shipped_configs_hold_only_known_settings(cli, path, monkeypatch):
         ("--learning_rate fast", "--learning_rate must be a number, not 'fast'"),
         ("--learning_rate", "needs a value"),
         ("--max_steps 1 2", "takes one value"),
+        ("--seed 1 --seed 2", "--seed is given twice"),
+        ("--output-dir other", "--output_dir is given twice"),
+        ("--calibrate --no_calibrate", "--no_calibrate is given twice"),
+        ("-x 1", "-x is not a setting"),
         ("--num_train_epochs 0", "more than 0"),
         ("--bf16 maybe", "true or false"),
         ("--lr_scheduler_type wavy", "wavy"),
@@ -125,9 +129,8 @@ def test_the_shipped_configs_hold_only_known_settings(cli, path, monkeypatch):
     ],
 )
 def test_a_mistake_gives_one_message(cli, encoder, words, message):
-    status, output, errors = cli(
-        "train", "--encoder", encoder, "--train", "data.jsonl", "--output_dir", "out", *words.split()
-    )
+    Path("run.yaml").write_text(f"encoder: {encoder}\ntrain: data.jsonl\n")
+    status, output, errors = cli("train", "run.yaml", "-o", "out", *words.split())
     assert (status, output) == (2, "")
     assert message in errors.splitlines()[-1]
 
@@ -137,6 +140,8 @@ def test_a_mistake_gives_one_message(cli, encoder, words, message):
     [
         ("train: data.jsonl\nepochs: 3\n", "run.yaml: epochs is not a setting. Did you mean num_train_epochs?"),
         ("seed: 1\nseed: 2\n", "run.yaml:2: seed is given twice"),
+        ("seed: [1, 2]\n", 'run.yaml: seed takes one value, not ["1", "2"]'),
+        ("Seed: one\n", "run.yaml: Seed must be a whole number, not 'one'"),
         ("My run\nseed: 1\n", "run.yaml:2:"),
         ("train: data.jsonl\n", "--output_dir is required"),
     ],
@@ -144,6 +149,20 @@ def test_a_mistake_gives_one_message(cli, encoder, words, message):
 def test_mistakes_in_the_yaml(cli, content, message):
     Path("run.yaml").write_text(content)
     assert message in cli("train", "run.yaml")[2]
+
+
+def test_files_add_up_and_the_function_does_what_the_command_does(cli, encoder):
+    tiny.dataset("We [met|ACT]").to_json("more.jsonl")
+    flags = ["--encoder", encoder, "--max_steps", 2, "--validation_share", 0, "--test", "data.jsonl"]
+    assert cli("train", "--train", "data.jsonl", "--train", "more.jsonl", *flags, "-o", "a")[0] == 0
+    settings = {"encoder": encoder, "max_steps": 2, "validation_share": 0, "test": "data.jsonl"}
+    result = hf_ner.train(train=["data.jsonl", Path("more.jsonl")], output_dir=Path("b"), **settings)
+    assert (result.output_dir, result.scores["test"]["support"]) == (Path("b"), 26)
+    assert Path("a/model.safetensors").read_bytes() == Path("b/model.safetensors").read_bytes()
+    counts = json.loads(Path("a/config.json").read_text())["training_data"]["label_counts"]
+    assert (counts["LOC"], counts["ACT"]) == (16, 1)
+    with pytest.raises(hf_ner.NerError, match="Did you mean learning_rate"):
+        hf_ner.train(train="data.jsonl", output_dir="c", lerning_rate=1)
 
 
 def test_every_setting_is_listed(cli):

@@ -150,7 +150,8 @@ def test_labelling_resumes(trained):
     ],
 )
 def test_mistakes(cli, trained, flags, message):
-    status, _, errors = cli("distill", trained(), "--encoder", trained(), "--output_dir", "student", *flags)
+    Path("run.yaml").write_text(f"encoder: {trained()}")
+    status, _, errors = cli("distill", trained(), "run.yaml", "--output_dir", "student", *flags)
     assert not list(Path().glob("student/.teacher-labels/*.jsonl")) or "absent.txt" in flags
     assert (status, message in errors) == (2, True), errors
 

@@ -1,0 +1,229 @@
+"""Whole runs: from files and settings to a saved model and its scores."""
+
+import logging
+import os
+import shutil
+from collections.abc import Mapping
+from itertools import chain
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from datasets import Dataset
+
+from hf_ner.classic.options import OPTIONS as CLASSIC_OPTIONS
+from hf_ner.classic.training import train_classic
+from hf_ner.data.atomic import atomic_path
+from hf_ner.data.dataset import entity_labels, load_ner_dataset
+from hf_ner.data.options import ReadOptions
+from hf_ner.data.texts import read_texts
+from hf_ner.data.yaml_files import read_tree
+from hf_ner.labelling.augmentation import Augmenter
+from hf_ner.labelling.distillation import Teacher, mix, new_texts
+from hf_ner.labelling.pseudo_labels import Quota
+from hf_ner.modeling.configuration import MODEL_TYPE_PREFIX
+from hf_ner.modeling.errors import NerError
+from hf_ner.modeling.loading import read_config
+from hf_ner.modeling.model import DEFAULT_ENCODER
+from hf_ner.modeling.models import MODELS
+from hf_ner.shipping.hub import advising_retry, check_push
+from hf_ner.shipping.loading import load
+from hf_ner.shipping.saving import check_output_folder
+from hf_ner.taggers.dictionary import read_dictionary
+from hf_ner.training.arguments import NerTrainingArguments
+from hf_ner.training.bilstm import bilstm_model
+from hf_ner.training.settings import (
+    BILSTM,
+    BILSTM_CRF,
+    AugmentationSettings,
+    BiLstmSettings,
+    DistillSettings,
+    RunSettings,
+    model_settings,
+    refuse_leftovers,
+    take,
+)
+from hf_ner.training.survey import Contents
+from hf_ner.training.trainer import NerTrainer
+
+logger = logging.getLogger(__name__)
+
+# Inside output_dir, until the student is saved.
+_LABELS_FOLDER = ".teacher-labels"
+# The fields of NerTrainingArguments that a classic model's run has too.
+_CARD_SETTINGS = ("language", "license", "dataset_name")
+_OUTPUT_SETTINGS = ("output_dir", "overwrite_output_dir", "push_to_hub", "hub_model_id", "hub_revision", "hub_token")
+
+
+class RunResult(NamedTuple):
+    """Where the model is, and its scores by split: `precision`, `recall`, `f1` and the same `per_label`."""
+
+    output_dir: Path
+    scores: Mapping[str, Mapping[str, Any]]
+
+
+def train(**settings: Any) -> RunResult:
+    """Trains any kind of model on labelled files, as `hf-ner train` does. To pass objects, use `NerTrainer`.
+
+    The same call again resumes a run that was cut short.
+
+    ```python
+    result = hf_ner.train(train="train.conll", encoder="google-bert/bert-base-cased", output_dir="out")
+    print(result.scores["validation"]["f1"])
+    ```
+
+    Args:
+        settings: The command's flags as keywords; `hf-ner train --help_all` lists them. `train` (a file, a folder, a
+            Hub dataset or a list of these) and `output_dir` are required. `model` names the head or the classic
+            model, and `encoder` what it starts from.
+    """
+    settings = _given(settings)
+    run = RunSettings(**take(settings, RunSettings))
+    if run.model in CLASSIC_OPTIONS:
+        return _train_classic(run, settings)
+    neural = _NeuralRun(run, settings)
+    if not run.train:
+        raise NerError("--train is required.")
+    with neural.args.main_process_first(desc="reading the data"):
+        data = neural.read_data()
+    return neural.train(data)
+
+
+def distill(teacher: Any, **settings: Any) -> RunResult:
+    """Has `teacher` label raw text, and trains a student on that and on any labelled data, as `hf-ner distill` does.
+
+    Use it to make a small model from a large one, or for self-training. The same call again resumes.
+
+    ```python
+    hf_ner.distill("dslim/bert-base-NER", unlabelled="raw.txt", model="bilstm-crf", output_dir="student")
+    ```
+
+    Args:
+        teacher: Any name that `hf_ner.load` opens, a pipeline or a `Tagger`.
+        settings: `unlabelled`, `confidence`, `balanced_share`, `gold_share` and `keep_labels`, and for the student
+            those of `train`.
+    """
+    settings = _given(settings)
+    own, run = DistillSettings(**take(settings, DistillSettings)), RunSettings(**take(settings, RunSettings))
+    if run.model in CLASSIC_OPTIONS:
+        raise NerError(f"{run.model} cannot learn from a teacher's partial labels. Try --model {BILSTM_CRF}.")
+    student = _NeuralRun(run, settings)
+    args, sources = student.args, _listed(own.unlabelled)
+    if own.balanced_share and not run.train:
+        raise NerError("--balanced_share takes the types' proportions from labelled data. Give that with --train.")
+    if own.keep_labels and (kept := Path(own.keep_labels)).exists():
+        inputs = chain(sources, *map(_listed, run.splits.values()))
+        if any(kept.resolve().is_relative_to(Path(source).resolve()) for source in inputs):
+            raise NerError(f"{kept} is one of the inputs. Name another file with --keep_labels.")
+    # Mistakes show before the teacher takes its time.
+    if run.encoder not in (None, BILSTM):
+        read_config(run.encoder)
+    if args.push_to_hub and args.should_save:
+        args.check_push(lists_words=run.encoder == BILSTM)
+
+    folder = Path(args.output_dir, _LABELS_FOLDER)
+    reading = ReadOptions(encoding=student.reading.get("encoding"), text_column=student.reading.get("text_column"))
+    with args.main_process_first(desc="labelling the text"):
+        gold = student.read_data() if any(run.splits.values()) else {}
+        quota = Quota(own.balanced_share, Contents.of(gold["train"]).label_counts) if own.balanced_share else None
+        texts = chain.from_iterable(read_texts(source, reading, prefer=["train"]) for source in sources)
+        labelled = Teacher(str(teacher), load, own.confidence, quota).label(new_texts(texts, gold), folder)
+        if own.keep_labels and args.should_save:
+            with atomic_path(own.keep_labels) as draft:
+                shutil.copyfile(labelled, draft)
+        data = mix(labelled, gold, own.gold_share)
+    result = student.train(data)
+    if args.should_save:
+        shutil.rmtree(folder)
+    return result
+
+
+class _NeuralRun:
+    """A neural model's settings, sorted into their groups and checked before any data is read."""
+
+    def __init__(self, run: RunSettings, settings: dict[str, Any]) -> None:
+        self.run = run
+        self.reading = take(settings, ReadOptions)
+        self.options = take(settings, model_settings()[run.model])
+        if run.encoder == BILSTM:
+            self.options |= take(settings, BiLstmSettings)
+        self.augmentation = AugmentationSettings(**take(settings, AugmentationSettings))
+        arguments = take(settings, NerTrainingArguments) | ({"hub_private_repo": False} if run.public else {})
+        refuse_leftovers(settings)
+        arguments["output_dir"] = str(_output_dir(arguments))
+        if isinstance(path := self.options.get("hierarchy"), str | os.PathLike):
+            self.options["hierarchy"] = read_tree(path)
+        try:
+            self.args = NerTrainingArguments(**arguments)
+        except (ValueError, ImportError) as error:
+            raise NerError(str(error)) from error
+        check_output_folder(self.args.output_dir, overwrite=self.args.overwrite_output_dir)
+
+    def read_data(self) -> Mapping[str, Dataset]:
+        return load_ner_dataset(**self.run.splits, validation_share=self.run.validation_share, **self.reading)
+
+    def train(self, data: Mapping[str, Dataset]) -> RunResult:
+        trainer = NerTrainer(
+            self._new_model(data["train"]),
+            self.args,
+            train_dataset=data["train"],
+            eval_dataset=data.get("validation"),
+            test_dataset=data.get("test"),
+            augment=self._augmenter(data["train"]),
+        )
+        trainer.train()
+        logger.info("Saved the model in %s.", self.args.output_dir)
+        return RunResult(Path(self.args.output_dir), trainer.scores)
+
+    def _new_model(self, dataset: Dataset) -> Any:
+        if not (labels := entity_labels(dataset)):
+            sources = ", ".join(map(str, _listed(self.run.train))) or "The text"
+            raise NerError(f"{sources} has no entities, so there is nothing to learn.")
+        model_class, options = MODELS[self.run.model], self.options | {"seed": self.args.seed}
+        if self.run.encoder == BILSTM:
+            return bilstm_model(dataset, model_class, **options)
+        return model_class.from_encoder_pretrained(self.run.encoder or DEFAULT_ENCODER, labels=labels, **options)
+
+    def _augmenter(self, dataset: Dataset) -> Augmenter | None:
+        settings = self.augmentation
+        if settings == AugmentationSettings():
+            return None
+        names = read_dictionary(_listed(settings.mention_dictionary)) if settings.mention_dictionary else ()
+        return Augmenter(dataset, settings.replace_mentions, settings.vary_case, names)
+
+
+def _train_classic(run: RunSettings, settings: dict[str, Any]) -> RunResult:
+    if run.encoder is not None:
+        raise NerError(f"--model {run.model} has no encoder. Leave out --encoder.")
+    reading = ReadOptions(**take(settings, ReadOptions))
+    options = CLASSIC_OPTIONS[run.model](**take(settings, CLASSIC_OPTIONS[run.model]))
+    card = {name: settings.pop(name, None) for name in _CARD_SETTINGS}
+    output = {name: settings.pop(name, None) for name in _OUTPUT_SETTINGS}
+    pushing = {"private": not run.public, "revision": output["hub_revision"], "token": output["hub_token"]}
+    pushing["allow_public_words"] = settings.pop("allow_public_words", False)
+    refuse_leftovers(settings)
+    folder = _output_dir(output)
+    check_output_folder(folder, MODEL_TYPE_PREFIX + run.model, overwrite=output["overwrite_output_dir"])
+    name = output["hub_model_id"] or folder.absolute().name
+    if output["push_to_hub"]:
+        name = check_push(name, language=card["language"], license=card["license"], lists_words=True, **pushing)
+
+    trained = train_classic(run.model, folder, **run.splits, options=options, reading=reading, name=name, **card)
+    logger.info("Saved the model in %s.", folder)
+    if output["push_to_hub"]:
+        with advising_retry(folder, name, **pushing):
+            logger.info("Pushed it: %s", trained.model.push_to_hub(name, **pushing))
+    return RunResult(folder, trained.scores)
+
+
+def _given(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def _output_dir(settings: Mapping[str, Any]) -> Path:
+    if not settings.get("output_dir"):
+        raise NerError("--output_dir is required.")
+    return Path(settings["output_dir"])
+
+
+def _listed(sources: Any) -> list[Any]:
+    return [sources] if isinstance(sources, str | os.PathLike) else list(sources or ())
