@@ -18,7 +18,7 @@ def clean(examples: Iterable[Example], report: Report, verbatim: bool = False) -
     """Entities come out once each, by start and outer first. Unless `verbatim`, a model can predict them all."""
     types: set[str] = set()
     for example in examples:
-        example = mend_text(example, report)
+        example = repair_text(example, report)
         entities = example.entities if verbatim else tuple(usable_entities(example, report))
         distinct = dict.fromkeys(entities)
         if repeats := len(entities) - len(distinct):
@@ -29,7 +29,7 @@ def clean(examples: Iterable[Example], report: Report, verbatim: bool = False) -
         yield example if ordered == example.entities else replace(example, entities=ordered)
 
 
-def mend_text(example: Example, report: Report) -> Example:
+def repair_text(example: Example, report: Report) -> Example:
     check_text_length(len(example.text), example.origin)
     if example.text.isascii() or not _SURROGATE.search(example.text):
         return example

@@ -5,6 +5,7 @@ import codecs
 import gzip
 import io
 import lzma
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,6 +22,7 @@ HEAD_LENGTH = 200_000
 # In characters. It bounds what is held at once: a line, a file read whole, or JSON that is not one record a line.
 MAX_PIECE_LENGTH = 250_000_000
 _OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh91AY": bz2.open, b"\xfd7zXZ": lzma.open}
+_CONTROL = re.compile(rb"[\x01-\x08\x0e-\x1f]")
 _BLOCK, _SAMPLE_BLOCKS = 4096, 64
 
 
@@ -30,6 +32,8 @@ def data_suffix(path: Path) -> str:
 
 
 def detect_encoding(sample: bytes, name: str) -> str:
+    if b"\0" not in sample and b"\x1b$" not in sample:  # UTF-16 and ISO-2022 need their control bytes.
+        sample = _CONTROL.sub(b" ", sample)  # chardet takes a few, such as terminal colour codes, for binary data.
     found = chardet.detect(
         sample,
         max_bytes=len(sample) or 1,

@@ -34,14 +34,22 @@ def read_examples(
     verbatim: bool = False,
     report: Report | None = None,
 ) -> Iterator[Example]:
-    """The examples of `source`, in order. What was recognised is logged first, and what was repaired at the end.
+    """Streams the labelled examples of a source. Use it where `load_ner_dataset` would be too heavy.
+
+    The format is logged first, and what was repaired or left out at the end.
 
     Args:
         source: A file, a folder, `-` for standard input, or a Hub dataset as `name` or `name:config`. A list of
             them is read as one.
+        options: What to take the data for, where it is not recognised.
         split: Needed if `source` has several, unless one of `prefer` is among them.
+        prefer: The splits to fall back on, in order.
         verbatim: Keep what no model can predict: discontinuous entities, and white space at an entity's edge.
         report: Receives the counts of what was repaired or left out.
+
+    Example:
+        >>> next(read_examples("train.conll")).entities
+        (Entity(start=10, end=14, label='LOC', score=None, fragments=()),)
     """
     report = Report() if report is None else report
     parts = find_parts(source, options, split, prefer)

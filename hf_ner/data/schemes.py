@@ -4,22 +4,18 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 from hf_ner.modeling.errors import NerError
+from hf_ner.modeling.spans import UNTYPED, split_tag, split_tags
 
 from .cleaning import MAX_TYPES, check_type_count
 from .example import WordSpan
 from .report import Report
 
-# The type of an entity whose tags are a bare B, M, E or S.
-UNTYPED = "ENTITY"
 OUTSIDE = ("O", "")
 # Other ways to write O. Unlike O, they do not show that a column holds tags.
 PLACEHOLDERS = ("0", "_", "-")
 
-_PREFIXED = re.compile(r"(?P<prefix>[BIMELSUW])(?:[-_](?P<label>\S.*))?", re.IGNORECASE)
-_SUFFIXED = re.compile(r"(?P<label>\S.+)[-_](?P<prefix>[BIMELSUW])")
 _BETWEEN_TAGS = re.compile(r"[\s,\x02]+")
 _SECOND_TAG = re.compile(r"[|,;+][BIMELSU]-")
 
@@ -76,17 +72,13 @@ def scheme_named(name: str) -> Scheme:
     return SCHEMES[key]
 
 
-@lru_cache(maxsize=65536)
-def split_tag(tag: str) -> tuple[str, str] | None:
-    """The prefix and type of `B-PER`, `b_PER`, `PER-B`, `B` or `O`. None for anything else."""
-    if tag in ("O", "o"):
-        return OUTSIDE
-    match = _PREFIXED.fullmatch(tag) or _SUFFIXED.fullmatch(tag)
-    return (match["prefix"].upper(), match["label"] or UNTYPED) if match else None
+def is_typed(tag: str) -> bool:
+    """Whether this is a tag with both a role and a type, which a word or a comment hardly ever looks like."""
+    return (parts := split_tag(tag)) is not None and parts[1] not in ("", UNTYPED)
 
 
-def split_tags(cell: str) -> list[str]:
-    """The tags of `O B-LOC` or `O,B-LOC`. None of them if there is anything else in `cell`."""
+def tags_in_cell(cell: str) -> list[str]:
+    """The tags in `O B-LOC` or `O,B-LOC`, or an empty list if the cell holds anything else."""
     tags = _BETWEEN_TAGS.split(cell.strip())
     return tags if all(map(split_tag, tags)) else []
 
@@ -121,10 +113,12 @@ def _continues(left: tuple[str, str], right: tuple[str, str]) -> bool:
 
 @dataclass(frozen=True)
 class Tagging:
-    """How one file writes its tags."""
+    """Turns the tags of one file into spans. `survey` finds out how the file writes them."""
 
     scheme: Scheme
     prefixed: bool = True
+    # The role follows the type, as in `PER-B`.
+    suffixed: bool = False
     declared: bool = False
     strict: bool = False
 
@@ -141,21 +135,26 @@ class Tagging:
         tags: Counter[str] = Counter()
         for (_, tag), count in pairs.items():
             tags[tag] += count
-        if not has_prefixes(tags) and (scheme is None or scheme_named(scheme).name == "IO"):
+        declared = None if scheme is None else scheme_named(scheme)
+        parsed = {tag: parts for tag in tags if (parts := split_tag(tag))}
+        # Under --scheme io, `B-cell` beside `protein` is a type, however common it is.
+        has_bare_types = bool(tags.keys() - {*parsed, *PLACEHOLDERS, ""})
+        if (declared is None and not has_prefixes(tags)) or (declared is SCHEMES["io"] and has_bare_types):
             return cls(SCHEMES["io"], prefixed=False)
-        if scheme is not None:
-            return cls(scheme_named(scheme), declared=True, strict=strict)
+        suffixed = [label for _, label in split_tags(list(parsed))] != [label for _, label in parsed.values()]
+        if declared is not None:
+            return cls(declared, suffixed=suffixed, declared=True, strict=strict)
 
         def misfit(candidate: Scheme) -> int:
             faults = sum(
                 count
                 for (left, right), count in pairs.items()
-                if not candidate.allows(split_tag(left) or OUTSIDE, split_tag(right) or OUTSIDE)
+                if not candidate.allows(split_tag(left, suffixed) or OUTSIDE, split_tag(right, suffixed) or OUTSIDE)
             )
             # A tagger that drops many a B- has still not written IOB1.
             return faults * 10 if candidate.begin == "I" else faults
 
-        return cls(min(SCHEMES.values(), key=misfit), strict=strict)
+        return cls(min(SCHEMES.values(), key=misfit), suffixed=suffixed, strict=strict)
 
     def __str__(self) -> str:
         return f"{self.scheme.name} tags" if self.prefixed else "IO tags with no prefix"
@@ -188,7 +187,7 @@ class Tagging:
             if prefixes and not _continues(left, right):
                 yield start, "".join(prefixes), left[1]
                 prefixes = []
-            if right is not OUTSIDE:
+            if right != OUTSIDE:
                 start = start if prefixes else index
                 prefixes.append(right[0])
             left = right
@@ -198,7 +197,7 @@ class Tagging:
             return OUTSIDE
         if not tag:
             raise NerError(f"{where(index)}: the tag is missing. Write O for a word outside any entity.")
-        parsed = split_tag(tag) if self.prefixed else ("I", tag)
+        parsed = split_tag(tag, self.suffixed) if self.prefixed else ("I", tag)
         if parsed is None:
             raise NerError(
                 f"{where(index)}: {tag[:50]!r} is not a tag like O or B-PER. Mend the row, remove it if it is a "

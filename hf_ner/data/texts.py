@@ -10,7 +10,7 @@ from typing import Any
 
 from hf_ner.modeling.errors import NerError
 
-from .cleaning import mend_text
+from .cleaning import repair_text
 from .example import Example
 from .files import HEAD_LENGTH, TextFile, decode_lines, detect_encoding
 from .formats import arrow, brat, columns, json_files, tables
@@ -35,22 +35,30 @@ def read_texts(
     *,
     prefer: Sequence[str] = ("test", "validation"),
 ) -> Iterator[Example]:
-    """Examples with no entities, one for each line of plain text (empty or not), record or labelled sentence.
+    """Streams texts to tag, as examples with no entities. Use it to feed a model from the files that `predict` takes.
+
+    There is one example for each line of plain text (empty or not), record or labelled sentence.
 
     Args:
         source: A file, a folder, a Hub dataset, or `-` for standard input.
+        options: What to take the data for, where it is not recognised.
         whole_files: Each file is one text, with its name as the id.
-        split: Of a source that has several. The default is the first of `prefer` that it has.
+        split: Of a source that has several.
+        prefer: The splits to fall back on, in order.
+
+    Example:
+        >>> [example.text for example in read_texts("reviews.csv", ReadOptions(text_column="review"))]
+        ['We met in Oslo.', 'Never again.']
     """
     report = Report()
     examples = _read_whole(source, options) if whole_files else _read_source(source, options, split, prefer, report)
-    mended = Report()  # The faults of labels that are not used are of no interest.
+    repairs = Report()  # The faults of labels that are not used are of no interest.
     for example in examples:
         if example.entities or example.is_partial:
             fields = example.fields | mark_fields(example)  # They say nothing of new labels, but are the user's.
             example = replace(example, entities=(), complete_for=None, unknown=(), fields=fields)
-        yield mend_text(example, mended)
-    mended.warn()
+        yield repair_text(example, repairs)
+    repairs.warn()
 
 
 def _read_whole(source: Source, options: ReadOptions) -> Iterator[Example]:

@@ -15,8 +15,8 @@ from ..files import TextFile
 from ..options import ReadOptions
 from ..report import Report
 from .notes import NOTES_FILE, restore_note
-from .offsets import CONVENTIONS, Poll, Ruler, place_entity
-from .spans import Span
+from .offsets import CONVENTIONS, OffsetMap, OffsetSurvey, place_entity
+from .spans import RawSpan
 
 _PART = r"\d{1,12}\s\d{1,12}"
 _ENTITY = re.compile(rf"T\S*\s+(?P<label>\S+)\s(?P<parts>{_PART}(?:; ?{_PART})*)(?:\s(?P<text>.*))?")
@@ -48,28 +48,28 @@ def read(collection: Collection, options: ReadOptions, report: Report) -> Iterat
         file = TextFile(path.with_suffix(".txt"), options.encoding)
         text = file.read()
         check_text_length(len(text), file.name)
-        ruler, spans = Ruler(text), _read_spans(TextFile(path, options.encoding), report)
+        offsets, spans = OffsetMap(text), _read_spans(TextFile(path, options.encoding), report)
         # Line ends and byte order marks differ from file to file, so each is judged alone.
         convention = options.offsets or "characters"
-        if not options.offsets and not all(ruler.fits(span, convention) for _, span in spans):
-            poll = Poll(_CONVENTIONS)
-            poll.add(ruler, [span for _, span in spans])
-            convention = poll.winner(str(path), report)
+        if not options.offsets and not all(offsets.fits(span, convention) for _, span in spans):
+            survey = OffsetSurvey(_CONVENTIONS)
+            survey.add(offsets, [span for _, span in spans])
+            convention = survey.winner(str(path), report)
         report.recognise(str(collection.folder), f"brat standoff, {file.encoding}; {CONVENTIONS[convention]}")
-        entities = tuple(place_entity(span, ruler, convention, where, report) for where, span in spans)
+        entities = tuple(place_entity(span, offsets, convention, where, report) for where, span in spans)
         name = path.relative_to(collection.folder).with_suffix("").as_posix()
         example = Example(text, entities, id=name, origin=str(path))
         yield restore_note(example, notes[name]) if name in notes else example
 
 
-def _read_spans(file: TextFile, report: Report) -> list[tuple[str, Span]]:
+def _read_spans(file: TextFile, report: Report) -> list[tuple[str, RawSpan]]:
     spans = []
     for number, line in file.lines():
         where = f"{file.name}:{number}"
         if match := _ENTITY.fullmatch(line):
             parts = [(int(start), int(end)) for start, end in map(str.split, match["parts"].split(";"))]
             surface = match["text"] if match["text"] and parts == sorted(parts) else None
-            spans.append((where, Span(tuple(sorted(parts)), match["label"], surface)))
+            spans.append((where, RawSpan(tuple(sorted(parts)), match["label"], surface)))
         elif _OTHER_ANNOTATION.match(line):
             report.count("not_entities", "relations and other annotations that are not entities, left out", where)
         elif (
@@ -79,7 +79,7 @@ def _read_spans(file: TextFile, report: Report) -> list[tuple[str, Span]]:
             and not re.match(r"T\d", line)
         ):
             # Scripts write the line ends inside an entity as they are.
-            spans[-1] = (spans[-1][0], Span(last.parts, last.label, f"{last.surface}\n{line}"))
+            spans[-1] = (spans[-1][0], RawSpan(last.parts, last.label, f"{last.surface}\n{line}"))
         elif line.strip():
             raise NerError(f"{where}: {line[:60]!r} is not a brat annotation like 'T1<TAB>LOC 0 4<TAB>Oslo'. Mend it.")
     return spans

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hf_ner.modeling.errors import NerError
+from hf_ner.modeling.spans import split_tag
 
 from ..cleaning import check_text_length
 from ..example import Example, example_from_words
 from ..options import ReadOptions
 from ..report import Report
-from ..schemes import UNTYPED, Tagging, name_tags, split_tag
+from ..schemes import Tagging, is_typed, name_tags
 from .layout import DOCUMENT_START, EXTRA_ROW, NO_VALUE, Layout, find_layout, is_word_header
 from .notes import NOTE_MARK, restore_note
 from .rows import Grid
@@ -119,7 +120,7 @@ def _sentences(grid: Grid, layout: Layout) -> Iterator[_Sentence]:
             document_id = match[1] or str(documents)
         elif layout.header_line and not split_tag(cells[-1]) and is_word_header(cells):
             continue  # Files that were joined repeat their header.
-        elif layout.index == 0 and EXTRA_ROW.fullmatch(cells[0]) and not any(map(_is_typed, cells[2:])):
+        elif layout.index == 0 and EXTRA_ROW.fullmatch(cells[0]) and not any(map(is_typed, cells[2:])):
             continue
         else:
             if len(cells) != layout.width:
@@ -163,14 +164,10 @@ def _is_comment(cells: list[str], layout: Layout, inside_sentence: bool) -> bool
     """`#oslo B-LOC` and `# O` are words with their tags; `# id 17` is not."""
     if len(cells) != layout.width:
         spaced = cells[0].strip("#") == "" or cells[0].startswith("# ")
-        return spaced or not (inside_sentence or cells[-1] == "O" or _is_typed(cells[-1]))
+        return spaced or not (inside_sentence or cells[-1] == "O" or is_typed(cells[-1]))
     if all(split_tag(cells[column]) or cells[column] in layout.known_tags for column in layout.tags):
         return layout.index == 0
     return not inside_sentence and (cells[0].strip("#") == "" or cells[0].startswith("# ") or layout.word != 0)
-
-
-def _is_typed(cell: str) -> bool:
-    return (tag := split_tag(cell)) is not None and tag[1] not in ("", UNTYPED)
 
 
 def _read_comment(comment: str, sentence: _Sentence, where: str) -> None:

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from itertools import islice, pairwise
 
 from hf_ner.modeling.errors import NerError
+from hf_ner.modeling.spans import UNTYPED, split_tag
 
 from ..files import TextFile
 from ..options import ReadOptions
-from ..schemes import OUTSIDE, UNTYPED, split_tag
+from ..schemes import OUTSIDE
 from .fields import is_record
 from .inline import is_inline
 from .json_files import opens_json

@@ -6,15 +6,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hf_ner.modeling.errors import NerError
+from hf_ner.modeling.spans import split_tag
 from hf_ner.modeling.words import join_words
 
 from ..cleaning import check_text_length
 from ..example import Offsets, locate_words
 from ..options import ReadOptions
 from ..partial import MARK_KEYS, Ranges, Types, read_marks
-from ..schemes import split_tag, split_tags
+from ..schemes import tags_in_cell
 from . import label_studio
-from .spans import Span, holds_spans, read_spans
+from .spans import RawSpan, holds_spans, read_spans
 
 TEXT_KEYS = (
     "text",
@@ -56,7 +57,7 @@ class Record:
     label_key: str = ""
     # Another field with labels in it, which is not read.
     rival_key: str = ""
-    spans: list[Span] | None = None
+    spans: list[RawSpan] | None = None
     complete_for: Types | None = None
     # As the file counts offsets.
     unknown: Ranges = ()
@@ -235,7 +236,7 @@ def _take_features(fields: _Fields, words: int) -> tuple[tuple[str, ...], ...]:
 def _as_tags(item: Any, record: Record) -> Sequence[Any] | None:
     """`item` as a list of tags, if it may be one."""
     if isinstance(item, str):
-        tags = split_tags(item)
+        tags = tags_in_cell(item)
         # One letter is a grade or a class more often than the tag of a text of one word.
         return tags if len(tags) > 1 or (tags and len(record.text.split()) == 1 and item not in "BIMELSUW") else None
     if not isinstance(item, list) or not item or not all(isinstance(tag, str | int) for tag in item):

@@ -10,6 +10,7 @@ from dataclasses import replace
 from itertools import islice
 
 from hf_ner.modeling.errors import NerError
+from hf_ner.modeling.spans import split_tag
 from hf_ner.modeling.words import STANDS_ALONE
 
 from ..cleaning import check_text_length
@@ -17,7 +18,7 @@ from ..example import Example, example_from_words
 from ..files import TextFile
 from ..options import ReadOptions
 from ..report import Report
-from ..schemes import Tagging, WordSpan, split_tag
+from ..schemes import Tagging, WordSpan
 
 _TOKEN = re.compile(r"[^ \t]+")
 _TAG = re.compile(r"[A-Za-z][\w.-]{0,50}")

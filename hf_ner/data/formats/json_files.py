@@ -17,7 +17,7 @@ from .fields import is_record
 
 MAX_JSON_DEPTH = 100
 _DECODER = json.JSONDecoder(strict=False)  # People paste tabs into strings.
-_GAP = re.compile(r"[\s,\ufeff]*")
+_GAP = re.compile(r"[\s,]*")
 _OPENING = re.compile(r'\s*(\{\s*("|\}|$)|\[\s*(\{|\[|"|\]|$))')
 _ARRAY_OF_RECORDS = re.compile(r"\[\s*([\[{\]]|null)")
 _WRAPPER_KEYS = ("data", "annotations", "examples", "records", "documents", "items", "rows", "sentences", "tasks")

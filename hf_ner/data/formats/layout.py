@@ -8,10 +8,11 @@ from itertools import combinations, islice, pairwise
 import regex
 
 from hf_ner.modeling.errors import NerError
+from hf_ner.modeling.spans import UNTYPED, split_tag
 
 from ..options import ReadOptions
 from ..report import Report, UnlabelledError
-from ..schemes import OUTSIDE, PLACEHOLDERS, SCHEMES, UNTYPED, Tagging, are_numbers, has_prefixes, split_tag
+from ..schemes import OUTSIDE, PLACEHOLDERS, SCHEMES, Tagging, are_numbers, has_prefixes, is_typed
 from .rows import MAX_TITLE_ROWS, Grid, Row, find_column, normal_name
 
 MAX_COLUMNS = 1_000
@@ -158,13 +159,12 @@ def _sample(grid: Grid) -> list[Row]:
             raise UnlabelledError(
                 f"{grid.name}:{number}: over the limit of {MAX_COLUMNS:,} columns. Plain text has no labels to read."
             )
-    return [(n, cells) for n, cells in first if grid.spreadsheet or cells[0][:1] != "#" or _ends_in_tag(cells)]
-
-
-def _ends_in_tag(cells: Sequence[str]) -> bool:
-    """`#oslo B-LOC` does. A comment that ends in `plan B` does not."""
-    tag = split_tag(cells[-1])
-    return tag is not None and tag[1] != UNTYPED
+    # `#oslo B-LOC` is a row. A comment that ends in `plan B` is not.
+    return [
+        (number, cells)
+        for number, cells in first
+        if grid.spreadsheet or cells[0][:1] != "#" or cells[-1] in ("O", "o") or is_typed(cells[-1])
+    ]
 
 
 def _find_header(sample: Sequence[Row], grid: Grid, options: ReadOptions) -> Row:
@@ -227,7 +227,7 @@ def _check_layers(columns: Sequence[Column], layers: Sequence[int], name: str) -
 
 
 def _types(counts: Counter[str]) -> set[str]:
-    return {parsed[1] for tag in counts if (parsed := split_tag(tag)) and parsed is not OUTSIDE}
+    return {parsed[1] for tag in counts if (parsed := split_tag(tag)) and parsed != OUTSIDE}
 
 
 def _holds_prefixed_tags(counts: Counter[str]) -> bool:

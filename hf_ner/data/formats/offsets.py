@@ -13,7 +13,7 @@ from hf_ner.modeling.words import STANDS_ALONE
 
 from ..example import Entity, Offsets
 from ..report import Report
-from .spans import Span
+from .spans import RawSpan
 
 Parts = tuple[tuple[int, int], ...]
 # The earlier one wins a tie.
@@ -35,7 +35,7 @@ _ENOUGH_TO_DOUBT = 10
 
 
 @dataclass
-class Ruler:
+class OffsetMap:
     """Measures spans against one text, under any of the conventions."""
 
     text: str
@@ -43,7 +43,7 @@ class Ruler:
     only_tokens: bool = False
     _scales: dict[str, list[int] | None] = field(default_factory=dict)
 
-    def place(self, span: Span, convention: str) -> Parts | None:
+    def place(self, span: RawSpan, convention: str) -> Parts | None:
         """The character offsets of the parts of `span`, or None if they are empty or outside the text."""
         unit, _, inclusive = convention.partition("-")
         parts = []
@@ -62,7 +62,7 @@ class Ruler:
             parts.append((start, end))
         return tuple(parts)
 
-    def fits(self, span: Span, convention: str) -> bool:
+    def fits(self, span: RawSpan, convention: str) -> bool:
         parts = self.place(span, convention)
         if parts is None:
             return False
@@ -105,7 +105,7 @@ class Ruler:
         return None
 
 
-class Poll:
+class OffsetSurvey:
     """Counts how many spans of a file fit each convention."""
 
     def __init__(self, conventions: Sequence[str]) -> None:
@@ -116,9 +116,9 @@ class Poll:
         self.spans = self.with_surface = self.empty = 0
         self.usual = "characters"
 
-    def add(self, ruler: Ruler, spans: Sequence[Span], inclusive: bool = False) -> None:
+    def add(self, offsets: OffsetMap, spans: Sequence[RawSpan], inclusive: bool = False) -> None:
         """`inclusive` is for a format whose token offsets are known to be."""
-        if ruler.only_tokens:
+        if offsets.only_tokens:
             self.usual = "tokens-inclusive" if inclusive else "tokens"
         if not spans:
             return
@@ -128,9 +128,9 @@ class Poll:
         counts: dict[str, int] = {}
         for convention in self.conventions:
             # In most texts, most conventions are plain character offsets under another name.
-            plain = "characters" if ruler.counts_characters(convention) else convention
+            plain = "characters" if offsets.counts_characters(convention) else convention
             if plain not in counts:
-                counts[plain] = sum(ruler.fits(span, plain) for span in spans)
+                counts[plain] = sum(offsets.fits(span, plain) for span in spans)
             self.fitting[convention] += counts[plain]
             self.spoiled[convention] += max(0, counts.get("characters", 0) - counts[plain])
 
@@ -156,19 +156,19 @@ class Poll:
         return usual
 
 
-def place_entity(span: Span, ruler: Ruler, convention: str, where: str, report: Report) -> Entity:
-    if span.surface is not None and not ruler.fits(span, convention):
-        rescue = next((other for other in CONVENTIONS if other != "bom" and ruler.fits(span, other)), None)
+def place_entity(span: RawSpan, offsets: OffsetMap, convention: str, where: str, report: Report) -> Entity:
+    if span.surface is not None and not offsets.fits(span, convention):
+        rescue = next((other for other in CONVENTIONS if other != "bom" and offsets.fits(span, other)), None)
         if rescue is not None:
             report.count("mixed_offsets", "entities that count offsets another way, placed by their text", where)
             convention = rescue
-        elif parts := ruler.place(span, convention):
-            found = " ".join(ruler.text[start:end] for start, end in parts)
+        elif parts := offsets.place(span, convention):
+            found = " ".join(offsets.text[start:end] for start, end in parts)
             detail = f"{where}, {span.surface!r:.60} against {found!r:.60}"
             report.count("text_mismatch", "entities whose text does not match their offsets, which are kept", detail)
-    parts = ruler.place(span, convention)
+    parts = offsets.place(span, convention)
     if parts is None:
-        size = f"{len(ruler.words)} tokens" if convention.startswith("tokens") else f"{len(ruler.text)} characters"
+        size = f"{len(offsets.words)} tokens" if convention.startswith("tokens") else f"{len(offsets.text)} characters"
         raise NerError(
             f"{where}: the {span.label} entity at {span.parts[0][0]} to {span.parts[-1][1]} is empty or outside its "
             f"text of {size}, read as {CONVENTIONS[convention]}. Mend it, or say what is counted with --offsets."

@@ -11,8 +11,8 @@ from ..options import ReadOptions
 from ..report import Report, UnlabelledError
 from ..schemes import Tagging, are_numbers, name_tags
 from .fields import Record, parse_record
-from .offsets import CONVENTIONS, Poll, Ruler, place_entity
-from .spans import Span
+from .offsets import CONVENTIONS, OffsetMap, OffsetSurvey, place_entity
+from .spans import RawSpan
 
 Values = Callable[[], Iterator[tuple[str, Any]]]
 _CONVENTIONS = [name for name in CONVENTIONS if name != "bom"]
@@ -26,7 +26,7 @@ _LEFT_OUT = {
 
 def read(values: Values, name: str, container: str, options: ReadOptions, report: Report) -> Iterator[Example]:
     """Goes through `values` twice: first to learn the tag scheme and what the offsets count, then to use them."""
-    poll = Poll(() if options.offsets else _CONVENTIONS)
+    survey = OffsetSurvey(() if options.offsets else _CONVENTIONS)
     kinds: set[str] = set()
     unlabelled: list[Record] = []
 
@@ -37,7 +37,7 @@ def read(values: Values, name: str, container: str, options: ReadOptions, report
                 yield _tag_strings(record, options)
             elif record.spans is not None:
                 kinds.add("spans")
-                poll.add(_ruler(record), record.spans, record.inclusive)
+                survey.add(_offset_map(record), record.spans, record.inclusive)
             elif not unlabelled:
                 unlabelled.append(record)
 
@@ -48,7 +48,7 @@ def read(values: Values, name: str, container: str, options: ReadOptions, report
             f'{unlabelled[0].where}: found no labels, such as "entities" or "ner_tags". '
             f"The other fields: {fields}. If one of them holds the labels, name it with --tag_column."
         )
-    convention = options.offsets or poll.winner(name, report)
+    convention = options.offsets or survey.winner(name, report)
     labels = {"tags": str(tagging), "spans": CONVENTIONS[convention]}
     report.recognise(name, "; ".join([container, *(labels[kind] for kind in sorted(kinds))]))
     for record in _accepted(values, options, report):
@@ -99,14 +99,14 @@ def _entities(
         return entities_at(record.words, spans)
     if record.spans is None:
         report.count("no_labels", "records with no field for labels, read as having no entities", record.where)
-    ruler = _ruler(record)
-    return tuple(place_entity(span, ruler, convention, record.where, report) for span in record.spans or ())
+    offsets = _offset_map(record)
+    return tuple(place_entity(span, offsets, convention, record.where, report) for span in record.spans or ())
 
 
 def _unknown(record: Record, convention: str) -> Iterator[tuple[int, int]]:
-    ruler = _ruler(record)
+    offsets = _offset_map(record)
     for start, end in record.unknown:
-        if (placed := ruler.place(Span(((start, end),), ""), convention)) is None:
+        if (placed := offsets.place(RawSpan(((start, end),), ""), convention)) is None:
             raise NerError(
                 f'{record.where}: the "unknown" range {start} to {end} is empty or outside its text, '
                 f"read as {CONVENTIONS[convention]}. Mend it, or say what is counted with --offsets."
@@ -114,8 +114,8 @@ def _unknown(record: Record, convention: str) -> Iterator[tuple[int, int]]:
         yield from placed
 
 
-def _ruler(record: Record) -> Ruler:
-    return Ruler(record.text, record.words if record.has_tokens else (), record.only_tokens)
+def _offset_map(record: Record) -> OffsetMap:
+    return OffsetMap(record.text, record.words if record.has_tokens else (), record.only_tokens)
 
 
 def _tag_strings(record: Record, options: ReadOptions) -> list[str]:

@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from hf_ner.modeling.errors import NerError
+from hf_ner.modeling.spans import split_tag
 from hf_ner.modeling.words import MAX_TEXT_LENGTH
 
 from ..cleaning import check_text_length
 from ..files import MAX_PIECE_LENGTH, TextFile
-from ..schemes import split_tag, split_tags
+from ..schemes import tags_in_cell
 
 # A line number and the cells on that line, of which an empty row has none.
 Row = tuple[int, list[str]]
@@ -78,7 +79,7 @@ def find_separator(lines: Sequence[str], candidates: Iterable[str] = SEPARATORS)
 def find_tagged_text(cells: Sequence[str]) -> tuple[int, int] | None:
     """Which cell is a text of several words, and which has a tag for each of those."""
     for index, cell in enumerate(cells):
-        if (count := len(split_tags(cell.strip(' "')))) > 1:
+        if (count := len(tags_in_cell(cell.strip(' "')))) > 1:
             for other, text in enumerate(cells):
                 by_character = not text.isascii() and len(text) == count > 3
                 if other != index and (by_character or len(text.replace(WORD_MARK, " ").split()) == count):
@@ -113,7 +114,7 @@ def _split_at_spaces(line: str) -> list[str]:
         return []
     if " -X- _ " in line:  # Label Studio leaves the spaces in its words and types.
         word, _, tag = line.partition(" -X- _ ")
-        if len(split_tags(tag)) < 2:
+        if len(tags_in_cell(tag)) < 2:
             return [word.strip(" ") or " ", "-X-", "_", tag.strip()]
     cells = line.replace("\t", " ").split(" ")
     if "" in cells:

@@ -19,7 +19,7 @@ _ID = re.compile(r"T\d+")
 
 
 @dataclass(frozen=True, slots=True)
-class Span:
+class RawSpan:
     """An entity as the file has it, before it is known what its offsets count. `surface` is its text, if given."""
 
     parts: tuple[tuple[int, int], ...]
@@ -34,7 +34,7 @@ def holds_spans(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(item, dict | list) for item in value)
 
 
-def read_spans(value: Any, text: str, where: str, left_out: Counter[str]) -> list[Span]:
+def read_spans(value: Any, text: str, where: str, left_out: Counter[str]) -> list[RawSpan]:
     spans = []
     item = value
     try:
@@ -67,7 +67,7 @@ def _items(value: Any) -> Iterator[Any]:
                     yield {"label": label, "text": surface} | (pair if isinstance(pair, dict) else {"span": pair})
 
 
-def _from_sequence(item: Sequence[Any], text: str) -> Span:
+def _from_sequence(item: Sequence[Any], text: str) -> RawSpan:
     """`[start, end, type]`, with the type before or after the offsets, and perhaps an id and the entity's text."""
     at = next((index for index, part in enumerate(item) if not isinstance(part, str)), 0)
     if list(map(type, item)) == [int, int, int, str] and item[3] not in text:
@@ -80,17 +80,17 @@ def _from_sequence(item: Sequence[Any], text: str) -> Span:
     surface = next(iter(spelled or [string for string in strings if string != others[0]]), None)
     if surface is not None:
         others.remove(surface)
-    return Span(((_whole(start), _whole(end)),), _label(others[0]), surface)
+    return RawSpan(((_whole(start), _whole(end)),), _label(others[0]), surface)
 
 
-def _from_mapping(item: Mapping[str, Any], text: str) -> list[Span]:
+def _from_mapping(item: Mapping[str, Any], text: str) -> list[RawSpan]:
     item = {key.lower(): value for key, value in item.items() if value is not None}
     labels = _pop(item, _LABEL_KEYS)
     surface = _surface(item, text)
     score = None if "score" not in item else float(item["score"])
     parts = tuple(sorted((_whole(start), _whole(end)) for start, end in _parts(item)))
     labels = labels if labels and isinstance(labels, list) else [labels]
-    return [Span(parts, _label(label), surface, score) for label in labels]
+    return [RawSpan(parts, _label(label), surface, score) for label in labels]
 
 
 def _surface(item: dict[str, Any], text: str) -> str | None:

@@ -16,7 +16,7 @@ from ..files import TextFile
 from ..options import ReadOptions
 from ..partial import MARK_KEYS
 from ..report import Report
-from ..schemes import split_tags
+from ..schemes import tags_in_cell
 from . import columns, label_studio, records
 from .fields import SPAN_KEYS, TAG_KEYS, TEXT_KEYS, TOKEN_KEYS
 from .json_files import MAX_JSON_DEPTH
@@ -56,7 +56,7 @@ def _make_header(top: list[Row], options: ReadOptions, name: str) -> Row | None:
         return None
     number, cells = top[0]
     width = max(len(cells), max(found[0]) + 1)
-    header = cells if len(cells) == width and not split_tags(cells[found[0][1]]) else []
+    header = cells if len(cells) == width and not tags_in_cell(cells[found[0][1]]) else []
     names = list(header) or [f"column_{index + 1}" for index in range(width)]
     roles = ((options.text_column, "--text_column", "text"), (options.tag_column, "--tag_column", "ner_tags"))
     for index, (choice, flag, usual) in zip(found[0], roles, strict=True):
@@ -86,7 +86,7 @@ def read_values(grid: Grid, header: Row, options: ReadOptions) -> Iterator[tuple
 
 
 def _is_list(cell: str) -> bool:
-    return isinstance(_parse_list(cell), list) or len(split_tags(cell)) > 1
+    return isinstance(_parse_list(cell), list) or len(tags_in_cell(cell)) > 1
 
 
 def _parse_list(cell: str) -> Any:
