@@ -10,6 +10,8 @@ from hf_ner.import_hook import register_with_transformers
 from hf_ner.version import __version__
 
 if TYPE_CHECKING:
+    from hf_ner.classic import strongest_features
+    from hf_ner.classic.crfpp import import_crfpp
     from hf_ner.data.dataset import entity_labels, load_ner_dataset
     from hf_ner.data.sample import sample_path
     from hf_ner.data.tagging import ColumnText
@@ -54,9 +56,11 @@ _MODULES = {
     "entity_labels": "data.dataset",
     "export_onnx": "shipping.export",
     "highlight": "evaluation.highlight",
+    "import_crfpp": "classic.crfpp",
     "load": "shipping.loading",
     "load_ner_dataset": "data.dataset",
     "sample_path": "data.sample",
+    "strongest_features": "classic",
     "train": "training.runs",
 }
 __all__ = list(_MODULES)

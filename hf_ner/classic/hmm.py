@@ -9,13 +9,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from hf_ner.classic.columns import shape
-from hf_ner.classic.configuration import ClassicConfig
+from hf_ner.classic.sentences import shape
+from hf_ner.classic.model import ClassicConfig
 from hf_ner.classic.lattice import Lattice, mask_of
 from hf_ner.classic.model import ClassicModel
 from hf_ner.classic.sentences import Sentence
-from hf_ner.classic.storage import Contents, SavedFiles
-from hf_ner.classic.tags import PLAIN
+from hf_ner.classic.saving import Contents, SavedFiles
+from hf_ner.classic.lattice import PLAIN
+from hf_ner.classic.vocabulary import Hashes, Indices, Vocabulary
 from hf_ner.modeling.batching import batches_by_length
 from hf_ner.modeling.errors import NerError
 
@@ -44,26 +45,31 @@ class Tables(NamedTuple):
 class Symbols:
     """What states emit: each known word, and classes for the others by their shape and ending."""
 
-    def __init__(self, words: Words, classes: Words) -> None:
-        self.words, self.classes = dict(zip(words, count())), dict(zip(classes, count(len(words))))
+    def __init__(self, words: Vocabulary, classes: Vocabulary) -> None:
+        self.words, self.classes = words, classes
 
     @classmethod
     def of(cls, sequences: Iterable[Words]) -> Self:
         counts = Counter(chain.from_iterable(sequences))
-        sizes = Counter(name for word, seen in counts.items() if seen == 1 for name in _classes(word)[:-1])
-        return cls(sorted(counts), ["unknown", *sorted(name for name in sizes if sizes[name] >= _MIN_CLASS_SIZE)])
+        sizes = Counter(name for word, seen in counts.items() if seen == 1 for name in set(_classes(word)[:-1]))
+        classes = ["unknown", *sorted(name for name in sizes if sizes[name] >= _MIN_CLASS_SIZE)]
+        return cls(Vocabulary(sorted(counts)), Vocabulary(classes))
 
     def __len__(self) -> int:
         return len(self.words) + len(self.classes)
 
-    def class_of(self, word: str) -> int:
-        return next(self.classes[name] for name in _classes(word) if name in self.classes)
-
-    def numbers(self, sequences: Iterable[Words]) -> NDArray[np.int64]:
+    def numbers(self, sequences: Iterable[Words]) -> Indices:
         """One array for all the words of `sequences`."""
-        known = self.words
-        found = [known[word] if word in known else self.class_of(word) for word in chain.from_iterable(sequences)]
-        return np.array(found, np.int64)
+        words = list(chain.from_iterable(sequences))
+        numbers = self.words.find(Hashes.of(words).keys).astype(np.int64)
+        if unknown := np.flatnonzero(numbers < 0).tolist():
+            numbers[unknown] = self.class_numbers([words[index] for index in unknown])
+        return numbers
+
+    def class_numbers(self, words: Words) -> Indices:
+        """The finest class that there is for each word."""
+        found = self.classes.find(Hashes.of([name for word in words for name in _classes(word)]).keys).reshape(-1, 3)
+        return len(self.words) + found[np.arange(len(words)), (found >= 0).argmax(1)]
 
     def batches(self, sequences: Sequence[Words]) -> Iterator[tuple[list[int], torch.Tensor, torch.Tensor]]:
         """The indices of each batch's sequences, and what `padded` gives for them."""
@@ -78,10 +84,10 @@ class Symbols:
         return torch.from_numpy(symbols), torch.from_numpy(mask)
 
 
-def _classes(word: str) -> tuple[str, ...]:
-    """From fine to coarse."""
-    coarse = (f"unknown {shape(word)}", "unknown")
-    return (f"{coarse[0]} -{word[-2:].lower()}", *coarse) if len(word) > 3 and word.isalpha() else coarse
+def _classes(word: str) -> tuple[str, str, str]:
+    """From fine to coarse. Only a longer word has an ending."""
+    shaped = f"unknown {shape(word)}"
+    return f"{shaped} -{word[-2:].lower()}" if len(word) > 3 and word.isalpha() else shaped, shaped, "unknown"
 
 
 class Hmm(ClassicModel):
@@ -90,8 +96,7 @@ class Hmm(ClassicModel):
     kind = "hmm"
 
     def __init__(self, config: ClassicConfig, symbols: Symbols, tables: Tables) -> None:
-        super().__init__(config)
-        self.symbols, self.tables, self.transitions = symbols, tables, tables.transitions
+        self.config, self.symbols, self.tables, self.transitions = config, symbols, tables, tables.transitions
         # Tagging takes float32, for the engine's compiled back end.
         self._start, self._steps, self._emitted = (
             torch.tensor(part, dtype=torch.float32).contiguous() for part in (*tables[:2], tables.emissions.T)
@@ -100,7 +105,7 @@ class Hmm(ClassicModel):
     @classmethod
     def random(cls, sequences: Iterable[Words], states: int, seed: int = 42) -> Self:
         """A start for `baum_welch`, over the words of `sequences`."""
-        symbols, generator = Symbols.of(checked(sequences)), np.random.default_rng(seed)
+        symbols, generator = Symbols.of(as_sequences(sequences)), np.random.default_rng(seed)
         counts = Tables(
             *(generator.uniform(0.1, 1, size) for size in (states, (states, states), (states, len(symbols))))
         )
@@ -109,37 +114,38 @@ class Hmm(ClassicModel):
 
     def lattice(self, sentences: Sequence[Sentence]) -> Lattice:
         symbols, mask = self.symbols.padded([sentence.tokens() for sentence in sentences])
-        return Lattice(self._emitted[symbols], self._steps, mask, self._start, self.config.meaning.constraints)
+        return Lattice(self._emitted[symbols], self._steps, mask, self._start, self.config.tag_set.constraints)
 
     def log_probability(self, sequences: Iterable[Words]) -> list[float]:
         """Of each list of words, summed over all its sequences of states. An unknown word counts as its class."""
-        sequences = checked(sequences)
+        sequences = as_sequences(sequences)
         start, transitions, emissions = map(torch.from_numpy, self.tables)
         result = torch.zeros(len(sequences), dtype=torch.float64)
         for batch, symbols, mask in self.symbols.batches(sequences):
             result[batch] = Lattice(emissions.T[symbols], transitions, mask, start).log_partition()
         return result.tolist()
 
-    def strongest_features(self, count: int) -> dict[str, list[tuple[str, float]]]:
+    def strongest_features(self, count: int) -> dict[str, dict[str, float]]:
         """The symbols that each tag emits most, with their probabilities."""
-        names = [*self.symbols.words, *(f"<{name}>" for name in self.symbols.classes)]
+        names = [*self.symbols.words.strings, *(f"<{name}>" for name in self.symbols.classes.strings)]
         return {
-            tag: [(names[symbol], float(row[symbol])) for symbol in np.argsort(-row, kind="stable")[:count]]
+            tag: {names[symbol]: float(row[symbol]) for symbol in np.argsort(-row, kind="stable")[:count]}
             for tag, row in zip(self.config.tags, np.exp(self.tables.emissions), strict=True)
         }
 
-    def contents(self) -> Contents:
-        symbols = {"words": list(self.symbols.words), "classes": list(self.symbols.classes)}
-        return Contents(self.tables._asdict(), {"features.json": symbols})
+    def _contents(self) -> Contents:
+        symbols = {"words": self.symbols.words.strings, "classes": self.symbols.classes.strings}
+        return Contents(self.tables._asdict(), symbols)
 
     @classmethod
-    def from_files(cls, config: ClassicConfig, files: SavedFiles) -> Self:
-        symbols, size = Symbols(**files.json("features.json")), len(config.tags)
+    def _from_files(cls, config: ClassicConfig, files: SavedFiles) -> Self:
+        features, size = files.features(), len(config.tags)
+        symbols = Symbols(Vocabulary(features["words"]), Vocabulary(features["classes"]))
         shapes = {"start": (size,), "transitions": (size, size), "emissions": (size, len(symbols))}
         return cls(config, symbols, Tables(*(files.array(name, *extents) for name, extents in shapes.items())))
 
 
-def checked(sequences: Iterable[Words]) -> list[Words]:
+def as_sequences(sequences: Iterable[Words]) -> list[Words]:
     sequences = list(sequences)
     if any(isinstance(words, str) for words in sequences):
         raise NerError(

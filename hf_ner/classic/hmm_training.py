@@ -1,7 +1,6 @@
 """Estimating an HMM: by counting in labelled text, and by Baum-Welch in raw text."""
 
 import logging
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -9,8 +8,8 @@ from itertools import chain
 import numpy as np
 import torch
 
-from hf_ner.classic.configuration import ClassicConfig
-from hf_ner.classic.hmm import Hmm, Symbols, Tables, Words, checked
+from hf_ner.classic.model import ClassicConfig
+from hf_ner.classic.hmm import Hmm, Symbols, Tables, Words, as_sequences
 from hf_ner.classic.lattice import Lattice
 from hf_ner.modeling.errors import NerError
 
@@ -19,24 +18,25 @@ logger = logging.getLogger(__name__)
 
 def smoothing_counts(config: ClassicConfig, symbols: Symbols, smoothing: float) -> Tables:
     """`smoothing` for everything that the tag scheme allows."""
-    legal = config.meaning.constraints
+    legal = config.tag_set.constraints
     emissions = np.full((len(config.tags), len(symbols)), smoothing, np.float64)
     return Tables(np.where(legal.start, smoothing, 0.0), np.where(legal.transitions, smoothing, 0.0), emissions)
 
 
-def add_labelled_counts(
-    counts: Tables, symbols: Symbols, sequences: Sequence[Words], tags: Sequence[Sequence[int]]
-) -> None:
+def labelled_counts(
+    config: ClassicConfig, symbols: Symbols, smoothing: float, sequences: Sequence[Words], tags: Sequence[Sequence[int]]
+) -> Tables:
     """A word that occurs once also counts for its class: such words are the best guide to unknown ones."""
+    counts, words = smoothing_counts(config, symbols, smoothing), symbols.numbers(sequences)
     states = np.fromiter(chain.from_iterable(tags), np.int64)
     opens = np.concatenate([np.arange(len(row)) == 0 for row in tags])
     np.add.at(counts.start, states[opens], 1)
     np.add.at(counts.transitions, (states[:-1], states[1:]), ~opens[1:])
-    np.add.at(counts.emissions, (states, symbols.numbers(sequences)), 1)
-    frequencies = Counter(chain.from_iterable(sequences))
-    for word, state in zip(chain.from_iterable(sequences), states.tolist(), strict=True):
-        if frequencies[word] == 1:
-            counts.emissions[state, symbols.class_of(word)] += 1
+    np.add.at(counts.emissions, (states, words), 1)
+    rare = np.bincount(words)[words] == 1
+    classes = symbols.class_numbers([symbols.words.strings[word] for word in words[rare]])
+    np.add.at(counts.emissions, (states[rare], classes), 1)
+    return counts
 
 
 def baum_welch(
@@ -50,7 +50,7 @@ def baum_welch(
             probability of those counts.
         tolerance: Stop when an iteration gains less than this share.
     """
-    batches = [batch[1:] for batch in model.symbols.batches(checked(sequences))]
+    batches = [batch[1:] for batch in model.symbols.batches(as_sequences(sequences))]
     if not batches:
         raise NerError("The unlabelled text has no words to learn from.")
     added = prior if isinstance(prior, Tables) else smoothing_counts(model.config, model.symbols, prior)

@@ -5,14 +5,8 @@ from typing import Any, NoReturn
 
 from transformers import AutoConfig, PreTrainedConfig
 
+from hf_ner.classic import MODEL_TYPES
 from hf_ner.modeling.errors import NerError
-
-MODEL_TYPES = ("hf-ner-template-crf", "hf-ner-memm", "hf-ner-hmm")
-
-
-def is_classic(saved: Mapping[str, Any]) -> bool:
-    """`saved` is a model's config.json."""
-    return saved["model_type"] in MODEL_TYPES
 
 
 class _Refusal(PreTrainedConfig):

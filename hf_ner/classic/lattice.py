@@ -1,10 +1,11 @@
-"""A batch of scored sentences, handed to the chain engine.
+"""A model's tags, and a batch of scored sentences on its way through the chain engine.
 
 The engine has one transition matrix for all positions. Where transitions depend on the text, its states are pairs of
 neighbouring tags instead, so that each step's own scores become emissions. The engine skips the steps between pairs
 that disagree, which leaves K³ of the K⁴.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -13,11 +14,49 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from hf_ner.classic.tags import Tags
+from hf_ner.data.schemes import OUTSIDE, SCHEMES, has_prefixes
 from hf_ner.modeling.chain import IGNORE, Chain, Constraints
+from hf_ner.modeling.spans import split_tag
 
-# Beyond this, the engine's table of steps between pairs takes gigabytes.
-MAX_PAIRED_TAGS = 80
+# The scheme of tags that are bare types, such as parts of speech.
+PLAIN = "plain"
+
+
+class Tags:
+    """The tags of a training file, in whatever scheme it has. With a `scheme`, only its legal sequences are decoded."""
+
+    def __init__(self, names: Sequence[str], scheme: str | None) -> None:
+        prefixed = scheme != PLAIN and has_prefixes(Counter(names))
+        parts = [OUTSIDE if name == "O" else (prefixed and split_tag(name)) or ("I", name) for name in names]
+        self.labels = sorted({label for _, label in parts if label})
+        self.label_ids = np.array([self.labels.index(label) if label else -1 for _, label in parts])  # (K,)
+        is_open, goes_on = (np.array([prefix in roles for prefix, _ in parts]) for roles in ("BIM", "IMEL"))
+        # (K, K), [from, to]: both tags are in one entity, by the rules of conlleval.
+        self.continues = is_open[:, None] & goes_on & (self.label_ids[:, None] == self.label_ids)
+        self.constraints = _constraints(parts, scheme)
+
+    def spans(self, tags: NDArray[np.int64]) -> NDArray[np.int64]:
+        """(count, 4) of row, start, end and label, for `tags` (B, L) that are negative after each row's end."""
+        known = tags.clip(min=0)
+        inside = (tags >= 0) & (self.label_ids[known] >= 0)
+        joined = self.continues[known[:, :-1], known[:, 1:]] & inside[:, 1:]  # (B, L - 1)
+        rows, starts = (inside & ~np.pad(joined, ((0, 0), (1, 0)))).nonzero()
+        _, lasts = (inside & ~np.pad(joined, ((0, 0), (0, 1)))).nonzero()
+        return np.stack([rows, starts, lasts + 1, self.label_ids[tags[rows, starts]]], axis=1)
+
+
+def _constraints(parts: Sequence[tuple[str, str]], scheme: str | None) -> Constraints:
+    if scheme in SCHEMES:
+        allows = SCHEMES[scheme].allows
+        legal = Constraints(
+            start=np.array([allows(OUTSIDE, part) for part in parts]),
+            transitions=np.array([[allows(left, right) for right in parts] for left in parts]),
+            end=np.array([allows(part, OUTSIDE) for part in parts]),
+        )
+        # Data that has only B and E, say, would leave a text of three words with no legal tags.
+        if (legal.start & legal.transitions.diagonal() & legal.end).any():
+            return legal
+    return Constraints(np.ones(len(parts), bool), np.ones((len(parts), len(parts)), bool), np.ones(len(parts), bool))
 
 
 class Lattice:
@@ -62,12 +101,12 @@ class Lattice:
         marginals = self.chain.marginals(self.emissions, self.mask)
         return marginals.unflatten(2, (self.size, self.size)).sum(2) if self.paired else marginals
 
-    def best_spans(self, meaning: Tags) -> tuple[Tensor, Tensor]:
+    def best_spans(self, tag_set: Tags) -> tuple[Tensor, Tensor]:
         """The spans (count, 4) on the best path, and the marginal probability (count,) of each."""
         tags = self.viterbi()
-        spans = torch.from_numpy(meaning.spans(tags.numpy()))
+        spans = torch.from_numpy(tag_set.spans(tags.numpy()))
         rows, starts, ends, _ = spans.T
-        continues = torch.from_numpy(meaning.continues)
+        continues = torch.from_numpy(tag_set.continues)
         # An entity that opens with I, as in IO and IOB1, opens there only because of the tag before it.
         starts = (starts - continues.any(0)[tags[rows, starts]].long()).clamp(min=0)
         lasts = tags[rows, ends - 1]
@@ -101,7 +140,3 @@ def _steps_between_pairs(size: int) -> Tensor:
 
 def mask_of(lengths: Sequence[int]) -> NDArray[np.bool_]:
     return np.arange(max(lengths)) < np.array(lengths)[:, None]
-
-
-def padded(rows: Sequence[Sequence[int]], fill: int) -> Tensor:
-    return torch.nn.utils.rnn.pad_sequence([torch.tensor(row) for row in rows], batch_first=True, padding_value=fill)

@@ -1,9 +1,9 @@
 """The template CRF and the MEMM: the same features and weights, normalised over a sentence or at each word."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import compress
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -11,40 +11,34 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from hf_ner.classic.configuration import ClassicConfig
-from hf_ner.classic.dictionary import Dictionary
-from hf_ner.classic.expansion import Expander
-from hf_ner.classic.features import Extractor, Ids, feature_matrix
-from hf_ner.classic.hashing import Index
-from hf_ner.classic.lattice import MAX_PAIRED_TAGS, Lattice, mask_of, previous_tags
-from hf_ner.classic.model import ClassicModel
-from hf_ner.classic.sentences import Sentence
-from hf_ner.classic.storage import Contents, SavedFiles
-from hf_ner.classic.templates import Template, Templates
+from hf_ner.classic.features import Expansion, Extractor, Template, Templates, feature_matrix
+from hf_ner.classic.lattice import Lattice, mask_of, previous_tags
+from hf_ner.classic.model import ClassicConfig, ClassicModel
+from hf_ner.classic.saving import TEMPLATE_NAME, Contents, SavedFiles
+from hf_ner.classic.sentences import DictionaryColumn, Sentence
+from hf_ner.classic.vocabulary import Ids, Vocabulary
 from hf_ner.modeling.chain import IGNORE
 from hf_ner.modeling.errors import NerError
 
 Floats = NDArray[np.float32]
+# Beyond this, the engine's table of transitions between pairs of tags takes gigabytes.
+_MAX_PAIRED_TAGS = 80
 
 
-@dataclass
-class Weights:
+class Weights(NamedTuple):
     """Features, and a row of weights for each: K for a unigram, K * K for a bigram."""
 
-    features: list[str]
+    features: Vocabulary
     values: Floats
-
-    def __post_init__(self) -> None:
-        self._index = Index(self.features)
 
     @classmethod
     def of(cls, features: Sequence[str], values: Floats) -> Self:
         """Features with no weight are left out."""
         used = np.asarray(values.any(1))
-        return cls(list(compress(features, used)), values[used])
+        return cls(Vocabulary(list(compress(features, used))), values[used])
 
-    def number(self, expander: Expander, template: Template) -> Ids:
-        return self._index.find(expander.keys(template))
+    def ids(self, expansion: Expansion, template: Template) -> Ids:
+        return self.features.find(expansion.keys(template))
 
     def scores(self, ids: Ids, mask: NDArray[np.bool_]) -> Tensor:
         """(B, L, width)."""
@@ -55,14 +49,14 @@ class LinearModel(ClassicModel):
     def __init__(
         self, config: ClassicConfig, extractor: Extractor, unigrams: Weights, bigrams: Weights, transitions: Floats
     ) -> None:
-        super().__init__(config)
         check_tag_count(extractor.templates, len(config.tags))
-        self.extractor, self.unigrams, self.bigrams, self.transitions = extractor, unigrams, bigrams, transitions
+        self.config, self.extractor, self.required_column = config, extractor, extractor.required_column
+        self.unigrams, self.bigrams, self.transitions = unigrams, bigrams, transitions
 
     @staticmethod
+    @abstractmethod
     def loss(unary: Tensor, steps: Tensor, tags: Tensor) -> Tensor:
         """The negative log-likelihood of `tags` (B, L), summed. The scores are as a `Lattice` takes them."""
-        raise NotImplementedError
 
     @staticmethod
     def normalised(unary: Tensor, steps: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
@@ -70,25 +64,23 @@ class LinearModel(ClassicModel):
 
     def lattice(self, sentences: Sequence[Sentence]) -> Lattice:
         mask = mask_of([len(sentence.words) for sentence in sentences])
-        unigrams, bigrams = self.extractor.ids(sentences, self.unigrams.number, self.bigrams.number)
+        unigrams, bigrams = self.extractor.ids(sentences, self.unigrams.ids, self.bigrams.ids)
         steps = torch.from_numpy(self.transitions)
         if self.extractor.templates.bigrams:
             steps = steps + self.bigrams.scores(bigrams, mask).unflatten(2, steps.shape)
         unary, steps = self.normalised(self.unigrams.scores(unigrams, mask), steps, torch.from_numpy(mask))
-        return Lattice(unary, steps, torch.from_numpy(mask), legal=self.config.meaning.constraints)
+        return Lattice(unary, steps, torch.from_numpy(mask), legal=self.config.tag_set.constraints)
 
     @property
     def states(self) -> int:
         return len(self.config.tags) ** (2 if self.extractor.templates.bigrams else 1)
 
-    def unbuildable_columns(self) -> list[int]:
-        return sorted(self.extractor.unbuildable)
-
-    def check(self, sentence: Sentence) -> None:
+    def checked(self, sentence: Sentence) -> Sentence:
         self.extractor.check(sentence)
+        return sentence
 
-    def strongest_features(self, count: int) -> dict[str, list[tuple[str, float]]]:
-        tags, unigrams, bigrams = self.config.tags, self.unigrams.features, ["B", *self.bigrams.features]
+    def strongest_features(self, count: int) -> dict[str, dict[str, float]]:
+        tags, unigrams, bigrams = self.config.tags, self.unigrams.features.strings, ["B", *self.bigrams.features.strings]
         steps = np.concatenate([self.transitions, self.bigrams.values.reshape(-1, len(tags))])
 
         def name(row: int) -> str:
@@ -99,28 +91,27 @@ class LinearModel(ClassicModel):
         for index, tag in enumerate(tags):
             weights = np.concatenate([self.unigrams.values[:, index], steps[:, index]])
             best = np.argsort(-weights, kind="stable")[:count]
-            strongest[tag] = [(name(row), float(weights[row])) for row in best if weights[row] > 0]
+            strongest[tag] = {name(row): float(weights[row]) for row in best if weights[row] > 0}
         return strongest
 
-    def contents(self) -> Contents:
+    def _contents(self) -> Contents:
         arrays = {"unigrams": self.unigrams.values, "bigrams": self.bigrams.values, "transitions": self.transitions}
         features = {
-            "unigrams": self.unigrams.features,
-            "bigrams": self.bigrams.features,
-            "dictionary": self.extractor.dictionary.types,
+            "unigrams": self.unigrams.features.strings,
+            "bigrams": self.bigrams.features.strings,
+            "dictionary": dict(zip(self.extractor.dictionary.names.strings, self.extractor.dictionary.types, strict=True)),
         }
-        return Contents(arrays, {"features.json": features, "template.txt": str(self.extractor.templates)})
+        return Contents(arrays, features, str(self.extractor.templates))
 
     @classmethod
-    def from_files(cls, config: ClassicConfig, files: SavedFiles) -> Self:
-        features, size = files.json("features.json"), len(config.tags)
-        text = files.path("template.txt").read_text(encoding="utf-8-sig")
-        templates = Templates.from_text(text, f"{files.name}/template.txt")
+    def _from_files(cls, config: ClassicConfig, files: SavedFiles) -> Self:
+        features, size = files.features(), len(config.tags)
+        templates = Templates.from_text(files.template(), f"{files.name}/{TEMPLATE_NAME}")
         unigrams, bigrams = (
-            Weights(features[name], files.array(name, len(features[name]), width))
+            Weights(Vocabulary(features[name]), files.array(name, len(features[name]), width))
             for name, width in (("unigrams", size), ("bigrams", size * size))
         )
-        extractor = Extractor(templates, config.column_names, Dictionary(features["dictionary"]))
+        extractor = Extractor(templates, config.column_names, DictionaryColumn(features["dictionary"]))
         return cls(config, extractor, unigrams, bigrams, files.array("transitions", size, size))
 
 
@@ -159,8 +150,8 @@ class Memm(LinearModel):
 
 
 def check_tag_count(templates: Templates, tags: int) -> None:
-    if templates.bigrams and tags > MAX_PAIRED_TAGS:
+    if templates.bigrams and tags > _MAX_PAIRED_TAGS:
         raise NerError(
-            f"{templates.bigrams[0].where}: a B template that reads the text allows {MAX_PAIRED_TAGS} tags, and "
+            f"{templates.bigrams[0].where}: a B template that reads the text allows {_MAX_PAIRED_TAGS} tags, and "
             f"there are {tags}. Make it a U template, or use fewer tags with --tag_scheme iob2."
         )

@@ -1,79 +1,141 @@
-"""What the template CRF, the MEMM and the HMM have in common."""
+"""What the template CRF, the MEMM and the HMM have in common: their config, tagging, saving and card."""
 
 import os
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
 from copy import copy
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field, fields
+from functools import cached_property
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from hf_ner.classic.card import write_card
-from hf_ner.classic.configuration import FORMAT_VERSION, ClassicConfig
-from hf_ner.classic.lattice import Lattice
+import numpy as np
+from numpy.typing import NDArray
+
+from hf_ner.classic.lattice import Lattice, Tags
+from hf_ner.classic.saving import Contents, SavedFiles, save_folder
 from hf_ner.classic.sentences import Sentence, split_sentence
-from hf_ner.classic.storage import Contents, SavedFiles, save_folder
 from hf_ner.data.tagging import ColumnText
-from hf_ner.modeling.configuration import MODEL_TYPE_PREFIX
+from hf_ner.modeling.configuration import Observed
+from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.head import TransitionTable
-from hf_ner.shipping.cards import CARD_NAME
+from hf_ner.modeling.spans import Overlap, Span, keep_compatible
+from hf_ner.shipping.cards import render_card
 from hf_ner.shipping.hub import push_model
 
 
-class ClassicModel:
-    """A subclass scores sentences as a `Lattice`, and says which files it is saved as."""
+@dataclass
+class ClassicConfig:
+    """Its methods are those of `NerConfig` that documents and reports call."""
+
+    tags: list[str]
+    document_context: ClassVar = False
+    # The scheme whose illegal sequences are never decoded. None allows all, as CRF++ does.
+    scheme: str | None = None
+    word_rule: str = "words"
+    # Whether words that a file or a caller gives are tagged as they are, not split further by `word_rule`.
+    keeps_words: bool = False
+    # The built-in columns that stand in for columns 1, 2... of the training file.
+    column_names: list[str] = field(default_factory=list)
+    training_data: dict[str, Any] = field(default_factory=dict)
+    # The settings and figures of the run. Nothing depends on them.
+    training: dict[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def tag_set(self) -> Tags:
+        return Tags(self.tags, self.scheme)
+
+    @property
+    def labels(self) -> list[str]:
+        return self.tag_set.labels
+
+    @cached_property
+    def observed(self) -> Observed:
+        return Observed(**self.training_data)
+
+    def parents(self) -> dict[str, str]:
+        return {}
+
+    def allowed_overlap(self) -> Overlap:
+        return "flat"
+
+    def resolve(self, spans: Iterable[Span]) -> list[Span]:
+        """The spans that are left when, best first, each rules out those that overlap it."""
+        ranked = sorted(spans, key=lambda span: -span.score)
+        return [ranked[index] for index in keep_compatible((span[:2] for span in ranked), "flat")]
+
+
+class ClassicModel(ABC):
+    """A subclass scores sentences as a `Lattice`, and says what is saved of it."""
 
     kind: ClassVar[str]
-    transitions: Any  # (K, K), [from, to]
+    config: ClassicConfig
+    transitions: NDArray[np.floating]  # (K, K), [from, to]
+    card: str | None = None
+    # The last of a file's columns that the input has to bring, or 0 if raw text will do.
+    required_column = 0
 
-    def __init__(self, config: ClassicConfig) -> None:
-        self.config = config
-        self.card: str | None = None
-
+    @abstractmethod
     def lattice(self, sentences: Sequence[Sentence]) -> Lattice:
-        """For sentences that each have a word at least."""
-        raise NotImplementedError
+        """The scores of sentences that each have a word at least."""
 
-    def strongest_features(self, count: int) -> dict[str, list[tuple[str, float]]]:
+    @abstractmethod
+    def strongest_features(self, count: int) -> dict[str, dict[str, float]]:
         """For each tag, the `count` features that speak most for it, with their weights."""
-        raise NotImplementedError
 
-    def contents(self) -> Contents:
-        raise NotImplementedError
+    @abstractmethod
+    def _contents(self) -> Contents: ...
 
     @classmethod
-    def from_files(cls, config: ClassicConfig, files: SavedFiles) -> Self:
-        raise NotImplementedError
+    @abstractmethod
+    def _from_files(cls, config: ClassicConfig, files: SavedFiles) -> Self: ...
 
     @property
     def states(self) -> int:
         """How many scores a word has in the lattice."""
         return len(self.config.tags)
 
-    def unbuildable_columns(self) -> list[int]:
-        """The columns that the model reads and that raw text cannot give."""
-        return []
-
-    def check(self, sentence: Sentence) -> None:
-        """Stops if the sentence lacks one of those columns."""
-
-    def split(self, source: ColumnText) -> Sentence:
-        sentence = split_sentence(source, self.config.word_rule, self.config.keeps_words)
-        self.check(sentence)
+    def checked(self, sentence: Sentence) -> Sentence:
+        """Stops if the sentence lacks the `required_column`."""
         return sentence
 
+    def split(self, source: ColumnText) -> Sentence:
+        return self.checked(split_sentence(source, self.config.word_rule, self.config.keeps_words))
+
     def transition_table(self) -> TransitionTable:
-        legal = self.config.meaning.constraints.transitions & (self.transitions > -float("inf"))
+        legal = self.config.tag_set.constraints.transitions & (self.transitions > -float("inf"))
         rows = zip(self.transitions.tolist(), legal.tolist(), strict=True)
         return self.config.tags, [[score if ok else None for score, ok in zip(*row, strict=True)] for row in rows]
 
+    @classmethod
+    def load(cls, files: SavedFiles) -> Self:
+        names = [field.name for field in fields(ClassicConfig)]
+        if missing := [name for name in names if name not in files.config]:
+            raise NerError(f"The config.json of {files.name} lacks {', '.join(missing)}. Copy or train it again.")
+        model = cls._from_files(ClassicConfig(**{name: files.config[name] for name in names}), files)
+        model.card = files.card()
+        return model
+
     def save_pretrained(self, save_directory: str | os.PathLike[str]) -> None:
-        config = {"model_type": MODEL_TYPE_PREFIX + self.kind, "format_version": FORMAT_VERSION, **asdict(self.config)}
-        arrays, files = self.contents()
-        save_folder(
-            save_directory, config, Contents(arrays, {**files, **({CARD_NAME: self.card} if self.card else {})})
-        )
+        config = {"model_type": f"hf-ner-{self.kind}", **asdict(self.config)}
+        save_folder(save_directory, config, self._contents(), self.card)
 
     def push_to_hub(self, repo_id: str, **options: Any) -> str:
         """Uploads the model and its card, to a repo that is private if it is new. Returns the commit's URL."""
         with_card = copy(self)
-        with_card.card = self.card or write_card(self, repo_id)
+        with_card.card = self.card or self.render_card(repo_id)
         return push_model(with_card, repo_id, **options)
+
+    def render_card(self, name: str, **run: Any) -> str:
+        """`run` has what `cards.render_card` takes about the data and the scores."""
+        return render_card(
+            Path(__file__).with_name("card.md.jinja"),
+            name=name,
+            kind=self.kind,
+            library="hf-ner",
+            config=self.config,
+            settings=self.config.training,
+            packages=("scipy", "torch"),
+            details={"columns": self.required_column},
+            **{"contents": {}, "scores": {}} | run,
+        )

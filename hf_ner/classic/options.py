@@ -4,18 +4,16 @@ from dataclasses import dataclass
 from math import inf
 from typing import Literal
 
-from hf_ner.classic.columns import BUILT_IN
 from hf_ner.data.schemes import scheme_named
-from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.options import check_options, option
+
+WordRule = Literal["words", "shapes", "characters", "jieba"]
 
 
 @dataclass(kw_only=True)
 class ClassicOptions:
     tag_scheme: str | None = option(None, "The tags to learn, such as iob2. By default the file's own, or bioes.")
-    word_rule: Literal["words", "shapes", "characters", "jieba"] | None = option(
-        None, "How text is split into words. By default, as the training data needs."
-    )
+    word_rule: WordRule | None = option(None, "How text is split into words. By default, as the training data needs.")
     flatten: Literal["outer", "inner"] | None = option(None, "Of overlapping training entities, keep only these.")
 
     def __post_init__(self) -> None:
@@ -56,11 +54,3 @@ OPTIONS: dict[str, type[TemplateOptions | HmmOptions]] = {
     "memm": TemplateOptions,
     "hmm": HmmOptions,
 }
-
-
-def parse_column_names(names: str | None) -> list[str]:
-    parsed = [name.strip() for name in names.split(",")] if names else []
-    for name in parsed:
-        if name not in BUILT_IN:
-            raise NerError(f"column_names: there is no built-in column {name!r}. Choose from {', '.join(BUILT_IN)}.")
-    return parsed

@@ -101,7 +101,7 @@ class ClassicPipeline(NerPipeline):
         ]
 
     def _spans(self, lattice: Lattice) -> list[list[Span]]:
-        return spans_by_row(*lattice.best_spans(self.model.config.meaning), len(lattice.mask))
+        return spans_by_row(*lattice.best_spans(self.model.config.tag_set), len(lattice.mask))
 
     def _words(self, lattice: Lattice) -> list[list[Span]]:
         """A span for each word, with its tag as the label."""
@@ -112,7 +112,7 @@ class ClassicPipeline(NerPipeline):
 
     def _doubted(self, lattice: Lattice, probability: float) -> list[list[Span]]:
         tags = lattice.viterbi().clamp(min=0)
-        inside = torch.from_numpy(self.model.config.meaning.label_ids >= 0).long()[tags]
+        inside = torch.from_numpy(self.model.config.tag_set.label_ids >= 0).long()[tags]
         return doubted_words(inside, lattice.marginals().gather(2, tags[..., None])[..., 0], lattice.mask, probability)
 
     def _entities(self, document: Document, spans: list[Span]) -> Result:

@@ -1,25 +1,38 @@
-"""A text as the rows that a classic model tags."""
+"""A text as the table that a classic model tags: a row for each word, and the columns that templates read."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
-from itertools import accumulate, chain, pairwise
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property, lru_cache
+from itertools import accumulate, chain, groupby, pairwise
+from operator import itemgetter
+from types import ModuleType
+from typing import NamedTuple, Self
 
+import numpy as np
 import regex
 
+from hf_ner.classic.vocabulary import Substrings, Vocabulary
+from hf_ner.data.schemes import SCHEMES
 from hf_ner.data.tagging import ColumnText
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.words import cut_words, split_words
+from hf_ner.modeling.spans import Range
+from hf_ner.modeling.words import STANDS_ALONE, cut_words, split_words
+
+# A column's number, where 0 is the word, or the name of a built-in column.
+Column = int | str
 
 _NO_WORD_ALONE = regex.compile(r"[\s\p{M}]")
 _HAN, _KANA = regex.compile(r"\p{Han}"), regex.compile(r"[\p{Hiragana}\p{Katakana}]")
 # Shared by short texts: finding and storing their characters one by one would take a third of the time of tagging.
 _EACH_CHARACTER = list(pairwise(range(4097)))
+_SLICES_AT_ONCE = 1_000_000
 
 
 class Sentence(NamedTuple):
+    """`features` has the further columns of each word, and `origin` the file and line, for messages."""
+
     text: str
-    words: list[tuple[int, int]]
+    words: list[Range]
     features: Sequence[Sequence[str]] = ()
     origin: str = ""
 
@@ -28,6 +41,11 @@ class Sentence(NamedTuple):
         if len(self.words) == len(text) and self.words == _EACH_CHARACTER[: len(text)]:
             return list(text)
         return [text[start:end] for start, end in self.words]
+
+    @property
+    def width(self) -> int:
+        """The last column that every word has."""
+        return min(map(len, self.features), default=0)
 
     def part(self, start: int, stop: int) -> "Sentence":
         return self._replace(words=self.words[start:stop], features=self.features[start:stop])
@@ -60,7 +78,7 @@ def rule_for_words(tokens: Sequence[str]) -> str:
     return "jieba" if 10 * han > len(tokens) and 10 * kana < han else "words"
 
 
-def jieba() -> Any:
+def _jieba() -> ModuleType:
     try:
         import rjieba
     except ImportError:
@@ -68,10 +86,121 @@ def jieba() -> Any:
     return rjieba
 
 
-def _words_by_rule(text: str, rule: str) -> list[tuple[int, int]]:
+def _words_by_rule(text: str, rule: str) -> list[Range]:
     if rule == "jieba":
-        edges = pairwise(accumulate(map(len, jieba().cut(text)), initial=0))
+        edges = pairwise(accumulate(map(len, _jieba().cut(text)), initial=0))
         return [(start, end) for start, end in edges if not text[start:end].isspace()]
     if rule == "characters" and len(text) <= len(_EACH_CHARACTER) and not _NO_WORD_ALONE.search(text):
         return _EACH_CHARACTER[: len(text)]
     return split_words(text, rule)
+
+
+@lru_cache(maxsize=65536)
+def shape(word: str) -> str:
+    """`McCoy-12` as `XxXx-d`: the classes of its characters, with repeats left out."""
+    return "".join(kind for kind, _ in groupby(map(_character_class, word)))
+
+
+def _character_class(character: str) -> str:
+    if character.isnumeric():
+        return "d" if character.isdigit() else "n"
+    if character.isalpha():
+        return "X" if character.isupper() else "c" if STANDS_ALONE.match(character) else "x"
+    return character
+
+
+_WORD_COLUMNS: dict[str, Callable[[str], str]] = {
+    "lower": str.lower,
+    "shape": shape,
+    **{f"prefix{size}": itemgetter(slice(size)) for size in range(1, 5)},
+    **{f"suffix{size}": itemgetter(slice(-size, None)) for size in range(1, 5)},
+}
+_JIEBA_COLUMNS = ("jieba_word", "jieba_pos", "jieba_place")
+BUILT_IN_COLUMNS = (*_WORD_COLUMNS, "dictionary", *_JIEBA_COLUMNS)
+
+
+class DictionaryColumn:
+    """Tags each word with its place in a listed name. White space is ignored, so any splitting of a text finds a name.
+
+    `types` gives each name's types, such as `LOC|PER`.
+    """
+
+    def __init__(self, types: Mapping[str, str]) -> None:
+        self.names, self.types = Vocabulary(list(types)), list(types.values())
+        self.lengths = np.array(sorted(set(map(len, types))), np.int64)
+
+    @classmethod
+    def from_entries(cls, entries: Iterable[tuple[str, str]]) -> Self:
+        """From names and their types. A name may be listed under several."""
+        labels: dict[str, set[str]] = {}
+        for name, label in entries:
+            labels.setdefault("".join(name.split()), set()).add(label)
+        return cls({name: "|".join(sorted(found)) for name, found in labels.items() if name})
+
+    def tags(self, sentences: Sequence[Sequence[str]]) -> list[str]:
+        """BIOES tags for the names that cover whole words. Of two that overlap, the earlier wins, then the longer."""
+        tokens = ["".join(token.split()) for token in chain.from_iterable(sentences)]
+        sizes, counts = np.fromiter(map(len, tokens), np.int64), np.fromiter(map(len, sentences), np.int64)
+        text, ends, filled = Substrings("".join(tokens)), sizes.cumsum(), np.flatnonzero(sizes)
+        starts, sentence_ends = ends - sizes, np.repeat(ends[counts.cumsum() - 1], counts)
+        # At each offset where a word ends, the index of the next word. Elsewhere 0.
+        stops = np.zeros(ends[-1] + self.lengths[-1] + 1, np.int64)
+        stops[ends[filled]] = filled + 1
+        matches: list[tuple[int, int, str]] = []
+        for block in np.array_split(filled, len(filled) * len(self.lengths) // _SLICES_AT_ONCE + 1):
+            reached = starts[block, None] + self.lengths[::-1]  # (words, lengths), the longest first
+            rows, columns = ((stops[reached] > 0) & (reached <= sentence_ends[block, None])).nonzero()
+            firsts, reached = block[rows], reached[rows, columns]
+            names = self.names.find(text.hashes(starts[firsts], reached).keys)
+            for first, stop, name in np.stack([firsts, stops[reached], names], axis=1)[names >= 0].tolist():
+                if not matches or matches[-1][1] <= first:
+                    matches.append((first, stop, self.types[name]))
+        return SCHEMES["bioes"].encode(matches, len(tokens))
+
+
+class Columns:
+    """The columns of a batch of sentences, each as one list over all of their words.
+
+    `names` are the built-in columns that stand in for columns 1, 2... of a sentence that lacks them.
+    """
+
+    def __init__(self, sentences: Sequence[Sentence], names: Sequence[str], dictionary: DictionaryColumn) -> None:
+        self._sentences, self._names, self._dictionary = sentences, names, dictionary
+        self._tokens = [sentence.tokens() for sentence in sentences]
+        self._words = list(chain.from_iterable(self._tokens))
+
+    def __getitem__(self, column: Column) -> list[str]:
+        if isinstance(column, int):
+            return self._numbered(column) if column else self._words
+        if column == "dictionary":
+            return self._dictionary.tags(self._tokens)
+        if column in _JIEBA_COLUMNS:
+            return list(map(itemgetter(_JIEBA_COLUMNS.index(column)), self._jieba_rows))
+        return list(map(_WORD_COLUMNS[column], self._words))
+
+    def _numbered(self, column: int) -> list[str]:
+        given = [sentence.width >= column for sentence in self._sentences]
+        built = [] if all(given) else self[self._names[column - 1]]
+        values: list[str] = []
+        for sentence, is_given in zip(self._sentences, given, strict=True):
+            place = slice(len(values), len(values) + len(sentence.words))
+            values += [row[column - 1] for row in sentence.features] if is_given else built[place]
+        return values
+
+    @cached_property
+    def _jieba_rows(self) -> list[tuple[str, str, str]]:
+        return [row for sentence in self._sentences for row in _jieba_rows(sentence)]
+
+
+def _jieba_rows(sentence: Sentence) -> list[tuple[str, str, str]]:
+    """For each word: jieba's word that it starts in, that word's part of speech, and its own place in that word."""
+    offset = sentence.words[0][0]
+    tagged = _jieba().tag(sentence.text[offset : sentence.words[-1][1]]) or [("", "x")]
+    edges = list(accumulate((len(word) for word, _ in tagged), initial=offset))
+    rows = []
+    for start, end in sentence.words:
+        index = min(bisect_right(edges, start), len(tagged)) - 1
+        opens, closes = start == edges[index], end >= edges[index + 1]
+        word, part_of_speech = tagged[index]
+        rows.append((word, part_of_speech, "MBES"[opens + 2 * closes]))
+    return rows

@@ -1,57 +1,59 @@
-"""From examples and settings to a trained classic model."""
+"""From labelled files and settings to a trained classic model in a folder."""
 
 import json
 import logging
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
+from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from hf_ner.classic.card import write_card
-from hf_ner.classic.corpus import Corpus
-from hf_ner.classic.default_templates import default_templates
-from hf_ner.classic.dictionary import Dictionary
-from hf_ner.classic.features import Extractor
+from hf_ner.classic.features import Extractor, Templates, parse_column_names
 from hf_ner.classic.hmm import Hmm, Symbols
-from hf_ner.classic.hmm_training import add_labelled_counts, baum_welch, smoothing_counts
-from hf_ner.classic.linear import LinearModel, Memm, TemplateCrf, check_tag_count
-from hf_ner.classic.model import ClassicModel
-from hf_ner.classic.objective import Objective
-from hf_ner.classic.optimizer import fit
-from hf_ner.classic.options import OPTIONS, ClassicOptions, HmmOptions, TemplateOptions, parse_column_names
+from hf_ner.classic.hmm_training import baum_welch, labelled_counts, smoothing_counts
+from hf_ner.classic.lattice import PLAIN
+from hf_ner.classic.linear import Memm, TemplateCrf, check_tag_count
+from hf_ner.classic.linear_training import Objective, fit
+from hf_ner.classic.model import ClassicConfig, ClassicModel
+from hf_ner.classic.options import OPTIONS, ClassicOptions, HmmOptions, TemplateOptions
 from hf_ner.classic.pipeline import ClassicPipeline
-from hf_ner.classic.sentences import split_sentence
-from hf_ner.classic.tags import PLAIN
-from hf_ner.classic.templates import Templates
+from hf_ner.classic.sentences import DictionaryColumn, Sentence, rule_for_words, split_sentence
 from hf_ner.data.atomic import atomic_write
 from hf_ner.data.cleaning import clean
-from hf_ner.data.example import Example
+from hf_ner.data.example import Entity, Example
+from hf_ner.data.flattening import flattened, report_overlaps
 from hf_ner.data.options import ReadOptions
 from hf_ner.data.reading import read_parts
 from hf_ner.data.report import Report, UnlabelledError
+from hf_ner.data.schemes import SCHEMES, WordSpan
 from hf_ner.data.splits import Sources, named_splits
 from hf_ner.data.tagging import ColumnText, predictions
 from hf_ner.data.texts import read_texts
-from hf_ner.evaluation.scores import Tally
+from hf_ner.evaluation.scores import HISTORY_NAME, tally
+from hf_ner.modeling.documents import overlapping
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.words import STANDS_ALONE
+from hf_ner.modeling.spans import UNTYPED, Range, depths, outer_first
+from hf_ner.modeling.words import STANDS_ALONE, WORD_RULES, split_words
 from hf_ner.taggers.dictionary import read_dictionary
 
 logger = logging.getLogger(__name__)
 
 # Paths are not saved, and the number of threads changes nothing.
 _NOT_RECORDED = ("template", "dictionary", "unlabelled", "threads")
+_SAMPLE_SIZE = 2000
+# Up to this share of entities may be at odds with the words by mistake.
+_STRAY_SHARE = 0.02
 
 
 class Trained(NamedTuple):
+    """`losses` has what was minimised, at each iteration, and `scores` are by split."""
+
     model: ClassicModel
-    # What was minimised, at each iteration.
     losses: list[float]
-    # By split.
-    scores: Mapping[str, Mapping[str, Any]] = {}
+    scores: Mapping[str, Mapping[str, Any]]
 
 
 def train_classic(
@@ -79,30 +81,106 @@ def train_classic(
         raise NerError(f"--model {kind} trains in one process. Run `hf-ner train` without a launcher.")
     data, scheme = _read_splits(train, validation, test, reading)
     # Tags that do not mark every entity's start are harder to learn, and only a CRF++ user may count on them.
-    if scheme not in ("io", "iob1", "ioe2") or getattr(options, "template", None):
-        options = replace(options)
-        options.tag_scheme = options.tag_scheme or scheme
-    examples = data.get("train", [])
-    if isinstance(options, TemplateOptions):
-        names = read_dictionary(options.dictionary or [])
-        model, losses, _ = train_linear(Memm if kind == "memm" else TemplateCrf, examples, options, names)
-    else:
-        # Where there is labelled data, the flags for reading describe that.
-        raw_reading = ReadOptions() if examples else reading
-        raw = list(read_texts(options.unlabelled, raw_reading, prefer=["train"])) if options.unlabelled else []
-        model, losses, _ = train_hmm(examples, options, raw)
+    if scheme in ("io", "iob1", "ioe2") and not getattr(options, "template", None):
+        scheme = None
+    model, losses = fit_classic(kind, data.get("train", []), options, scheme, reading)
     # Saved at once, so that a fault in the test data cannot cost the model.
     model.save_pretrained(folder)
-    with atomic_write(folder / "training_history.json") as history:
+    with atomic_write(folder / HISTORY_NAME) as history:
         json.dump([{"step": step, "loss": loss} for step, loss in enumerate(losses, 1)], history)
-    scores = {split: _score(model, data[split]) for split in data if split != "train"}
-    contents = {split: _counts(data[split]) for split in data}
-    described = {"language": language, "license": license, "dataset_name": dataset_name}
-    model.card = write_card(model, name or folder.absolute().name, contents, scores, **described)
+    ner = ClassicPipeline(model)
+    scores = {split: tally(predictions(ner, data[split])).scores() for split in data if split != "train"}
+    model.card = model.render_card(
+        name or folder.absolute().name,
+        contents={split: _counts(examples) for split, examples in data.items()},
+        scores=scores,
+        partial_splits=[split for split in scores if "partial" in scores[split]],
+        language=language,
+        license=license,
+        dataset_name=dataset_name,
+    )
     model.save_pretrained(folder)
-    if model.unbuildable_columns():
+    if model.required_column:
         logger.warning("The model reads columns that raw text lacks, so it tags only data that has them.")
     return Trained(model, losses, scores)
+
+
+def fit_classic(
+    kind: str,
+    examples: Sequence[Example],
+    options: TemplateOptions | HmmOptions,
+    scheme: str | None = None,
+    reading: ReadOptions | None = None,
+) -> tuple[ClassicModel, list[float]]:
+    """The model, and its loss at each iteration. `scheme` is that of the examples' file, if it has tags."""
+    scheme = options.tag_scheme or scheme
+    if isinstance(options, TemplateOptions):
+        model, losses = _fit_linear(kind, examples, options, scheme)
+    else:
+        # Where there is labelled data, the flags for reading describe that.
+        model, losses = _fit_hmm(examples, options, scheme, ReadOptions() if examples or not reading else reading)
+    settings = asdict(options) | {"tag_scheme": scheme} | model.config.training | {"iterations": len(losses)}
+    model.config.training = {
+        name: value for name, value in settings.items() if name not in _NOT_RECORDED and value is not None
+    }
+    return model, losses
+
+
+def _fit_linear(
+    kind: str, examples: Sequence[Example], options: TemplateOptions, scheme: str | None
+) -> tuple[ClassicModel, list[float]]:
+    templates = Templates.from_file(options.template) if options.template else None
+    dictionary = DictionaryColumn.from_entries(read_dictionary(options.dictionary or []))
+    config, sentences, tags = _tag_examples(examples, options, scheme, by_rows=templates is not None)
+    config.column_names = parse_column_names(options.column_names)
+    if not options.constrained and config.scheme != PLAIN:
+        config.scheme = None
+    if templates is None:
+        templates = Templates.default(_reads_characters(sentences, config), bool(dictionary.types), options.jieba)
+        if any(sentence.features for sentence in sentences):
+            logger.info("The default template reads only the words. A --template can read the file's other columns.")
+    extractor, size = Extractor(templates, config.column_names, dictionary), len(config.tags)
+    extractor.check_sources(options.jieba)
+    check_tag_count(templates, size)
+    for sentence in sentences:
+        extractor.check(sentence)
+
+    model_class = Memm if kind == "memm" else TemplateCrf
+    objective = Objective(model_class.loss, extractor, sentences, tags, size, options.freq, options.all_pairs)
+    if not len(objective.counts):
+        raise NerError(f"No feature occurs {options.freq} times. Lower --freq.")
+    pairs = "every tag" if objective.all_pairs else "the tags that it occurs with; --all_pairs adds the others"
+    figures = f"{len(sentences):,} texts, {size} tags, {len(objective.counts):,} features"
+    logger.info("%s (each string with %s).", figures, pairs)
+    vector, losses = fit(objective, options)
+    config.training = {"all_pairs": objective.all_pairs, "features": len(vector), "objective": round(losses[-1], 4)}
+    return model_class(config, extractor, *objective.weights(vector)), losses
+
+
+def _fit_hmm(
+    examples: Sequence[Example], options: HmmOptions, scheme: str | None, reading: ReadOptions
+) -> tuple[ClassicModel, list[float]]:
+    """Counts in `examples`, then runs Baum-Welch on any unlabelled text. With no examples, it starts at random."""
+    texts = list(read_texts(options.unlabelled, reading, prefer=["train"])) if options.unlabelled else []
+
+    def unlabelled(rule: str) -> list[list[str]]:
+        return [split_sentence(ColumnText.from_example(text), rule, False).tokens() for text in texts]
+
+    if examples:
+        config, sentences, tags = _tag_examples(examples, options, scheme)
+        sequences, raw = [sentence.tokens() for sentence in sentences], unlabelled(config.word_rule)
+        # Words that only the raw text has stay in their classes, which know more about them than a flat start.
+        symbols = Symbols.of(sequences)
+        counts = labelled_counts(config, symbols, options.smoothing, sequences, tags)
+        model = Hmm(config, symbols, counts.logarithms())
+    else:
+        raw = unlabelled(rule := options.word_rule or "words")
+        model = Hmm.random(raw, options.states or 1, options.seed)
+        model.config = replace(model.config, word_rule=rule, keeps_words=False)
+        counts = smoothing_counts(model.config, model.symbols, options.smoothing)
+    # The labelled counts stay in every estimate, or the states would drift away from what their tags mean.
+    model, history = baum_welch(model, raw, options.maxiter, counts) if texts else (model, [])
+    return model, [-value for value in history]
 
 
 def _read_splits(
@@ -128,102 +206,102 @@ def _read_splits(
     return data, scheme
 
 
-def _score(model: ClassicModel, examples: Sequence[Example]) -> dict[str, Any]:
-    tally = Tally()
-    for example, found in predictions(ClassicPipeline(model), examples):
-        tally.add(example.entities, example.judged(found))
-    return tally.scores()
+def _tag_examples(
+    examples: Sequence[Example], options: ClassicOptions, scheme: str | None, by_rows: bool = False
+) -> tuple[ClassicConfig, list[Sentence], list[list[int]]]:
+    """A config that suits the examples, their sentences, and the index of each word's tag.
+
+    With `by_rows`, the words that the file marks are tagged as they are, unless a rule is named.
+    """
+    if partial := next((example for example in examples if example.is_partial), None):
+        raise NerError(
+            f"{partial.origin or 'An example'} is only partly labelled, and this model would learn that every "
+            "other word is outside an entity. Use --model crf or bilstm-crf, or label the data in full."
+        )
+    rule, keeps_words = (options.word_rule, False) if options.word_rule else _choose_words(examples, by_rows)
+    scheme = scheme or "bioes"
+    sentences, tags, labels, totals = [], [], Counter[str](), Counter[str]()
+    for example in examples:
+        edges = [edge for entity in example.entities for edge in (entity.start, entity.end)]
+        sentence = split_sentence(ColumnText.from_example(example), rule, keeps_words, edges)
+        spans = _word_spans(example.entities, sentence)
+        flat = flattened(spans, options.flatten)
+        totals["blank"] += len(example.entities) - len(spans)
+        totals["flattened"] += len(spans) - len(flat)
+        totals["overlapping"] += sum(depth > 0 for depth in depths([span[:2] for span in flat]))
+        totals["inside_given"] += _misfits(example.entities, example.words) if example.words else 0
+        totals["merged"] += scheme == "io" and sum(a[1:] == (b[0], b[2]) for a, b in pairwise(flat))
+        labels.update(label for *_, label in flat)
+        sentences.append(sentence)
+        tags.append(_encode(flat, len(sentence.words), scheme))
+    _report(totals, labels)
+    names = sorted({tag for row in tags for tag in row})
+    numbers = {name: number for number, name in enumerate(names)}
+    observed = {
+        "label_counts": dict(sorted(labels.items())),
+        "words": sum(map(len, tags)),
+        "cuts_given_words": totals["inside_given"] > _STRAY_SHARE * labels.total(),
+    }
+    config = ClassicConfig(names, scheme, rule, keeps_words, training_data=observed)
+    return config, sentences, [[numbers[tag] for tag in row] for row in tags]
+
+
+def _choose_words(examples: Sequence[Example], by_rows: bool) -> tuple[str, bool]:
+    """The rule for raw text, and whether given words are kept."""
+    sample = examples[:: -(-len(examples) // _SAMPLE_SIZE) or 1]
+    if given := [example.text[start:end] for example in sample for start, end in example.words]:
+        rule = rule_for_words(given)
+        if rule == "characters" or by_rows:
+            # A stray row of two characters is still one row.
+            single = rule == "characters" and all(b - a == 1 for example in examples for a, b in example.words)
+            return rule, by_rows and not single
+    entities = sum(len(example.entities) for example in sample)
+    for rule in WORD_RULES:
+        misfits = sum(_misfits(example.entities, split_words(example.text, rule)) for example in sample)
+        if misfits <= _STRAY_SHARE * entities:
+            break
+    if misfits and rule != "characters":
+        logger.warning(
+            "Some training entities start or end inside a word. They are trained on, but in new text only "
+            "--word_rule characters could find such a boundary."
+        )
+    return rule, False
+
+
+def _misfits(entities: Sequence[Entity], words: Sequence[Range]) -> int:
+    edges = {edge for word in words for edge in word} if entities else set()
+    return sum(entity.start not in edges or entity.end not in edges for entity in entities)
+
+
+def _word_spans(entities: Sequence[Entity], sentence: Sentence) -> list[WordSpan]:
+    spans = ((*overlapping(sentence.words, entity.start, entity.end), entity.label) for entity in entities)
+    return sorted((span for span in spans if span[0] < span[1]), key=outer_first)
+
+
+def _report(totals: Counter[str], labels: Counter[str]) -> None:
+    report_overlaps(totals["overlapping"], totals["flattened"])
+    if not labels:
+        raise NerError("The training data has no entities, so there is nothing to learn.")
+    if totals["merged"]:
+        logger.warning("IO tags join %d training entities to their neighbours. Other schemes do not.", totals["merged"])
+    if totals["blank"]:
+        logger.warning("%d training entities cover no word, and are left out.", totals["blank"])
+
+
+def _encode(spans: Sequence[WordSpan], length: int, scheme: str) -> list[str]:
+    """The tags of `length` words, spelled as files spell them: `B` where there are no types."""
+    if scheme == PLAIN:
+        return [tag.removeprefix("I-") for tag in SCHEMES["io"].encode(spans, length)]
+    return [tag[0] if tag[2:] == UNTYPED else tag for tag in SCHEMES[scheme].encode(spans, length)]
+
+
+def _reads_characters(sentences: Sequence[Sentence], config: ClassicConfig) -> bool:
+    """Whether most words are single characters, as in Chinese."""
+    tokens = [token for sentence in sentences[:1000] for token in sentence.tokens()]
+    alone = sum(bool(STANDS_ALONE.fullmatch(token)) for token in tokens)
+    return config.word_rule == "characters" or (config.word_rule != "jieba" and 2 * alone > len(tokens))
 
 
 def _counts(examples: Sequence[Example]) -> SimpleNamespace:
     labels = Counter(entity.label for example in examples for entity in example.entities)
     return SimpleNamespace(examples=len(examples), label_counts=labels)
-
-
-def train_linear(
-    model_class: type[LinearModel],
-    examples: Sequence[Example],
-    options: TemplateOptions,
-    names: Iterable[tuple[str, str]] = (),
-) -> Trained:
-    """A template CRF or an MEMM. `names` are the dictionary's names with their types."""
-    templates = Templates.from_file(options.template) if options.template else None
-    column_names, dictionary = parse_column_names(options.column_names), Dictionary.from_entries(names)
-    corpus = Corpus.of(examples, options, by_rows=templates is not None)
-    config = replace(corpus.config, column_names=column_names)
-    if not options.constrained and config.scheme != PLAIN:
-        config.scheme = None
-    extractor = Extractor(templates or _default_templates(corpus, dictionary, options), column_names, dictionary)
-    check_columns(extractor, options.jieba)
-    check_tag_count(extractor.templates, len(config.tags))
-    for sentence in corpus.sentences:
-        extractor.check(sentence)
-
-    size = len(config.tags)
-    objective = Objective(
-        model_class.loss, extractor, corpus.sentences, corpus.tags, size, options.freq, options.all_pairs
-    )
-    if not len(objective.counts):
-        raise NerError(f"No feature occurs {options.freq} times. Lower --freq.")
-    pairs = "every tag" if objective.all_pairs else "the tags that it occurs with; --all_pairs adds the others"
-    figures = f"{len(corpus.sentences):,} texts, {size} tags, {len(objective.counts):,} features"
-    logger.info("%s (each string with %s).", figures, pairs)
-    vector, losses = fit(objective, options)
-    config.training = _recorded(options) | {
-        "all_pairs": objective.all_pairs,
-        "features": len(vector),
-        "iterations": len(losses),
-        "objective": round(losses[-1], 4),
-    }
-    return Trained(model_class(config, extractor, *objective.weights(vector)), losses)
-
-
-def train_hmm(examples: Sequence[Example], options: HmmOptions, unlabelled: Sequence[Example] = ()) -> Trained:
-    """Counts in `examples`, then runs Baum-Welch on `unlabelled`. With no examples, it starts at random."""
-    corpus = Corpus.of(examples, options) if examples else None
-    rule = corpus.config.word_rule if corpus else options.word_rule or "words"
-    raw = [split_sentence(ColumnText.from_example(example), rule, False).tokens() for example in unlabelled]
-    if corpus is None:
-        model = Hmm.random(raw, options.states or 1, options.seed)
-        model.config = replace(model.config, word_rule=rule, keeps_words=False)
-        counts = smoothing_counts(model.config, model.symbols, options.smoothing)
-    else:
-        sequences = [sentence.tokens() for sentence in corpus.sentences]
-        # Words that only the raw text has stay in their classes, which know more about them than a flat start.
-        symbols = Symbols.of(sequences)
-        counts = smoothing_counts(corpus.config, symbols, options.smoothing)
-        add_labelled_counts(counts, symbols, sequences, corpus.tags)
-        model = Hmm(corpus.config, symbols, counts.logarithms())
-    # The labelled counts stay in every estimate, or the states would drift away from what their tags mean.
-    model, history = baum_welch(model, raw, options.maxiter, counts) if unlabelled else (model, [])
-    model.config.training = _recorded(options) | {"iterations": len(history)}
-    return Trained(model, [-value for value in history])
-
-
-def check_columns(extractor: Extractor, jieba: bool = False) -> None:
-    """Stops where a column has no source, or a source has no template that reads it."""
-    read = extractor.templates.columns()
-    for number, name in enumerate(extractor.column_names, 1):
-        if number in read:
-            read[name] = read[number]
-    if "dictionary" in read and not extractor.dictionary.types:
-        raise NerError(f"{read['dictionary'].where}: this template reads a dictionary. Give one with --dictionary.")
-    if extractor.dictionary.types and "dictionary" not in read:
-        raise NerError("No template reads the dictionary. Add a line such as U90:%x[0,dictionary].")
-    if jieba and not any(str(column).startswith("jieba") for column in read):
-        raise NerError("--jieba only extends the default template. In your own, add a line like U91:%x[0,jieba_pos].")
-
-
-def _default_templates(corpus: Corpus, dictionary: Dictionary, options: TemplateOptions) -> Templates:
-    if any(sentence.features for sentence in corpus.sentences):
-        logger.info("The default template reads only the words. A --template can read the file's other columns.")
-    tokens = [token for sentence in corpus.sentences[:1000] for token in sentence.tokens()]
-    alone = sum(bool(STANDS_ALONE.fullmatch(token)) for token in tokens)
-    by_character = corpus.config.word_rule != "jieba" and (
-        corpus.config.word_rule == "characters" or 2 * alone > len(tokens)
-    )
-    return default_templates(by_character, bool(dictionary.types), options.jieba)
-
-
-def _recorded(options: ClassicOptions) -> dict[str, Any]:
-    return {name: value for name, value in asdict(options).items() if name not in _NOT_RECORDED and value is not None}

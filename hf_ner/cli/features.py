@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from hf_ner.modeling.errors import NerError
+from hf_ner.classic import strongest_features
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,17 +13,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if args.top < 1:
-        raise NerError(f"--top must be at least 1, not {args.top}.")
-    from hf_ner.classic.kinds import is_classic
-    from hf_ner.modeling.loading import read_config
-    from hf_ner.shipping.loading import load
-
-    if not is_classic(read_config(args.model)):
-        raise NerError(f"{args.model} is a neural model. Only a template CRF, an MEMM or an HMM has features to list.")
-    strongest = load(args.model).model.strongest_features(args.top)
+    strongest = strongest_features(args.model, args.top)
     if args.json:
-        print(json.dumps({tag: dict(features) for tag, features in strongest.items()}, ensure_ascii=False))
+        print(json.dumps(strongest, ensure_ascii=False))
         return
     for tag, features in strongest.items():
-        print(tag, *(f"{weight:9.4f}  {feature}" for feature, weight in features), "", sep="\n")
+        print(tag, *(f"{weight:9.4f}  {feature}" for feature, weight in features.items()), "", sep="\n")

@@ -1,9 +1,6 @@
 """`hf-ner import-crfpp`."""
 
 import argparse
-from pathlib import Path
-
-from hf_ner.data.options import ReadOptions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,19 +19,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    encoding = ReadOptions(encoding=args.encoding).encoding
-    from hf_ner.classic.card import write_card
     from hf_ner.classic.crfpp import import_crfpp
-    from hf_ner.evaluation.scores import HISTORY_NAME
-    from hf_ner.taggers.dictionary import read_dictionary
-    from hf_ner.training.checkpoints import refuse_to_overwrite
 
-    refuse_to_overwrite(args)
-    names, folder = read_dictionary(args.dictionary), Path(args.output_dir)
     model = import_crfpp(
-        args.model, encoding=encoding, word_rule=args.word_rule, column_names=args.column_names, names=names
+        args.model,
+        args.output_dir,
+        overwrite_output_dir=args.overwrite_output_dir,
+        encoding=args.encoding,
+        word_rule=args.word_rule,
+        column_names=args.column_names,
+        dictionary=args.dictionary,
     )
-    model.card = write_card(model, folder.absolute().name)
-    model.save_pretrained(folder)
-    (folder / HISTORY_NAME).unlink(missing_ok=True)
-    print(f"Wrote {folder}: {len(model.config.tags)} tags, {model.config.training['features']:,} features.")
+    print(f"Wrote {args.output_dir}: {len(model.config.tags)} tags, {model.config.training['features']:,} features.")

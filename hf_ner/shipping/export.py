@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hf_ner.classic.kinds import is_classic
+from hf_ner.classic import is_classic
 from hf_ner.data.atomic import atomic_path
 from hf_ner.data.example import Entity, Example
 from hf_ner.data.reading import read_examples

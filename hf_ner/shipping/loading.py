@@ -6,7 +6,7 @@ from typing import Any
 
 from transformers import CONFIG_MAPPING, AutoModelForTokenClassification
 
-from hf_ner.classic.kinds import is_classic
+from hf_ner.classic import is_classic
 from hf_ner.modeling.configuration import MODEL_TYPE_PREFIX
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.loading import download_options, read_config
@@ -30,10 +30,10 @@ def load(name: str | os.PathLike[str], **options: Any) -> NerPipeline:
     saved = read_config(name, **download)
     if is_classic(saved):
         # Imported here, so that the other models do not wait for SciPy.
-        from hf_ner.classic.loading import load_classic
+        from hf_ner.classic import load_classic
         from hf_ner.classic.pipeline import ClassicPipeline
 
-        return ClassicPipeline(load_classic(name, saved, download), **options)
+        return ClassicPipeline(load_classic(name, **download), **options)
     if is_export(saved):
         if (device := options.get("device")) is not None and str(device).split(":")[0] not in ("cpu", "-1"):
             raise NerError(f"{name} is an ONNX export, which runs on the CPU. On {device}, use the original model.")

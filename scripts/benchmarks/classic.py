@@ -19,9 +19,8 @@ import torch
 from common import corpus, print_table
 
 import hf_ner
-from hf_ner.classic.linear import Memm, TemplateCrf
 from hf_ner.classic.options import HmmOptions, TemplateOptions
-from hf_ner.classic.training import train_hmm, train_linear
+from hf_ner.classic.training import fit_classic
 from hf_ner.data.example import Entity, Example
 from hf_ner.data.reading import read_examples
 from hf_ner.data.report import Report
@@ -104,12 +103,12 @@ def main() -> None:
     default = TemplateOptions(tag_scheme="bmes")
     seg = TemplateOptions(tag_scheme="bmes", template=str(corpus("crfpp", "seg/template")))
     runs = {
-        "template-crf, `seg` template": partial(train_linear, TemplateCrf, options=seg),
-        "template-crf": partial(train_linear, TemplateCrf, options=default),
-        "memm": partial(train_linear, Memm, options=default),
-        "hmm": partial(train_hmm, options=HmmOptions(tag_scheme="bmes")),
+        "template-crf, `seg` template": partial(fit_classic, "template-crf", options=seg),
+        "template-crf": partial(fit_classic, "template-crf", options=default),
+        "memm": partial(fit_classic, "memm", options=default),
+        "hmm": partial(fit_classic, "hmm", options=HmmOptions(tag_scheme="bmes")),
     }
-    train_linear(TemplateCrf, train[:20], seg)  # Loads the compiled kernels.
+    fit_classic("template-crf", train[:20], seg)  # Loads the compiled kernels.
     with tempfile.TemporaryDirectory() as folder:
         path, tagger = Path(folder, "crfsuite"), pycrfsuite.Tagger()
         training, _ = timed(partial(train_crfsuite, train, path))
@@ -122,7 +121,7 @@ def main() -> None:
         score = f1(zip(test, found, strict=True))
         entries = [Entry("python-crfsuite, `seg` template", score, training, megabytes(path), tag, [])]
         for number, (name, run) in enumerate(runs.items()):
-            training, (model, *_) = timed(partial(run, train))
+            training, (model, _) = timed(partial(run, train))
             model.save_pretrained(path := Path(folder, str(number)))
             entries.append(saved(name, path, training))
     entries += [saved(folder.name, folder) for folder in args.models]

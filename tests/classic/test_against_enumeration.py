@@ -21,9 +21,9 @@ IDS = [f"{model}-{'paired' if template == PAIRED else 'plain'}" for model, templ
 def tables(model):
     """Each feature's weights, which the caller may change."""
     weights = {"B": model.transitions.astype(float)}
-    weights |= dict(zip(model.unigrams.features, model.unigrams.values.astype(float), strict=True))
+    weights |= dict(zip(model.unigrams.features.strings, model.unigrams.values.astype(float), strict=True))
     return weights | dict(
-        zip(model.bigrams.features, model.bigrams.values.astype(float).reshape(-1, 3, 3), strict=True)
+        zip(model.bigrams.features.strings, model.bigrams.values.astype(float).reshape(-1, 3, 3), strict=True)
     )
 
 

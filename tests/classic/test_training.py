@@ -32,8 +32,8 @@ def test_train_evaluate_and_list_features(cli, data, tmp_path, model):
 
 
 def test_threads_do_not_change_the_model(train, data, monkeypatch):
-    monkeypatch.setattr("hf_ner.classic.objective._BATCH_SCORES", 1)
-    monkeypatch.setattr("hf_ner.classic.objective._BATCH_WORDS", 50)
+    monkeypatch.setattr("hf_ner.classic.linear_training._BATCH_SCORES", 1)
+    monkeypatch.setattr("hf_ner.classic.linear_training._BATCH_WORDS", 50)
     one, three = ((train(data, "--threads", n, "--maxiter", 8) / "model.safetensors").read_bytes() for n in (1, 3))
     assert one == three
 
