@@ -12,7 +12,8 @@ def hub(monkeypatch, tmp_path):
     server = Hub()
     threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01}, daemon=True).start()
     home = tmp_path / "hf-home"
-    settings = {"HF_ENDPOINT": server.url, "HF_TOKEN": TOKEN, "HF_HOME": home, "HF_HUB_DISABLE_XET": 1}
+    settings = {"HF_ENDPOINT": server.url, "HF_TOKEN": TOKEN, "HF_HOME": home}
+    monkeypatch.delenv("HF_HUB_DISABLE_XET", raising=False)
     for name, value in settings.items():
         monkeypatch.setenv(name, str(value))
     for name, value in {
@@ -20,7 +21,7 @@ def hub(monkeypatch, tmp_path):
         "HUGGINGFACE_CO_URL_TEMPLATE": server.url + "/{repo_id}/resolve/{revision}/{filename}",
         "HF_HUB_CACHE": str(home / "hub"),
         "HF_TOKEN_PATH": str(home / "token"),
-        "HF_HUB_DISABLE_XET": True,
+        "HF_HUB_DISABLE_XET": False,
         "HF_HUB_OFFLINE": False,
     }.items():
         monkeypatch.setattr(constants, name, value)

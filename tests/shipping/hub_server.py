@@ -8,17 +8,27 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
-TOKEN = "hf_secretTokenOfTheTests"
+import yaml
+
+TOKEN, READ_ONLY_TOKEN = "hf_secretTokenOfTheTests", "hf_readOnly"
+LICENCES = {"apache-2.0", "mit", "cc-by-4.0", "other"}
 
 
 @dataclass
 class Repo:
     private: bool
     files: dict = field(default_factory=dict)
+    # The files of each branch and pull request besides main.
+    revisions: dict = field(default_factory=dict)
+    commits: int = 0
 
-    @property
-    def commit(self):
-        return hashlib.sha1(repr(sorted(self.files.items())).encode()).hexdigest()
+    def at(self, revision):
+        every = {"main": self.files, **self.revisions}
+        return (every | {checksum(files): files for files in every.values()}).get(revision)
+
+
+def checksum(files):
+    return hashlib.sha1(repr(sorted(files.items())).encode()).hexdigest()
 
 
 class Hub(ThreadingHTTPServer):
@@ -26,14 +36,17 @@ class Hub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repos = {}
-        self.refuses_commits = False
+        # Like a full quota, this lets through a commit that has only small files.
+        self.refuses_weights = False
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body, path = self.rfile.read(int(self.headers["Content-Length"])), urlsplit(self.path).path
         if path == "/api/validate-yaml":
-            return self.reply({})
+            return self.validate(json.loads(body)["content"])
+        if self.headers["Authorization"] == f"Bearer {READ_ONLY_TOKEN}":
+            return self.reply({"error": "You have read access but not the required permissions"}, 403)
         if self.headers["Authorization"] != f"Bearer {TOKEN}":
             return self.reply({"error": "Invalid credentials"}, 401)
         if path == "/api/repos/create":
@@ -42,38 +55,59 @@ class Handler(BaseHTTPRequestHandler):
             private = request.get("private") or request.get("visibility") == "private"
             self.server.repos.setdefault(name, Repo(bool(private)))
             return self.reply({"url": f"{self.server.url}/{name}"})
-        name, action = re.fullmatch(r"/api/models/(.+)/(preupload|commit)/main", path).groups()
+        name, action, revision = re.fullmatch(
+            r"/api/models/(.+)/(preupload|commit|branch)/(.+)", unquote(path)
+        ).groups()
+        repo = self.server.repos[name]
+        if action == "branch":
+            if revision.startswith("refs/"):
+                return self.reply({"error": "Invalid reference for a branch"}, 400)
+            if repo.at(revision) is not None:
+                return self.reply({"error": "Reference already exists"}, 409)
+            repo.revisions[revision] = dict(repo.files)
+            return self.reply({})
+        if repo.at(revision) is None:
+            return self.reply({"error": "Invalid rev id"}, 404, {"X-Error-Code": "RevisionNotFound"})
         if action == "preupload":
             files = json.loads(body)["files"]
             return self.reply({"files": [file | {"uploadMode": "regular", "shouldIgnore": False} for file in files]})
-        if self.server.refuses_commits:
+        return self.commit(name, repo.at(revision), [json.loads(line) for line in body.splitlines()])
+
+    def commit(self, name, files, lines):
+        if self.server.refuses_weights and any(line["value"].get("path", "").endswith("tensors") for line in lines):
             return self.reply({"error": "Storage quota exceeded"}, 403)
-        repo = self.server.repos[name]
-        for line in map(json.loads, body.splitlines()):
+        for line in lines:
             if line["key"] == "file":
-                repo.files[line["value"]["path"]] = base64.b64decode(line["value"]["content"])
-        return self.reply({"commitUrl": f"{self.server.url}/{name}/commit/{repo.commit}", "commitOid": repo.commit})
+                files[line["value"]["path"]] = base64.b64decode(line["value"]["content"])
+            elif line["key"] == "deletedFile":
+                del files[line["value"]["path"]]
+        self.server.repos[name].commits += 1
+        commit = checksum(files)
+        return self.reply({"commitUrl": f"{self.server.url}/{name}/commit/{commit}", "commitOid": commit})
+
+    def validate(self, card):
+        metadata = (yaml.safe_load(card.split("---")[1]) if card.startswith("---") else None) or {}
+        errors = [f"{code} is not an ISO 639 code" for code in metadata.get("language", []) if len(code) > 3]
+        errors += [f"{name} is not a licence" for name in [metadata.get("license", "mit")] if name not in LICENCES]
+        self.reply({"errors": [{"message": error} for error in errors]}, 400 if errors else 200)
 
     def do_GET(self):
-        pattern = r"/(?:api/models/)?([^/]+/[^/]+)(?:/(resolve|tree|revision)/[^/]+/?(.*))?"
-        match = re.fullmatch(pattern, unquote(urlsplit(self.path).path))
+        pattern = r"/(?:api/models/)?([^/]+/[^/]+)(?:/(resolve|tree|revision)/([^/]+)/?(.*))?"
+        match = re.fullmatch(pattern, urlsplit(self.path).path)
         if not match or (repo := self.server.repos.get(match[1])) is None:
             return self.reply({}, 404, {"X-Error-Code": "RepoNotFound"})
-        name, action, path = match.groups()
-        commit = {"X-Repo-Commit": repo.commit}
-        if action == "resolve" and path in repo.files:
-            return self.reply(repo.files[path], 200, commit | {"ETag": hashlib.sha1(repo.files[path]).hexdigest()})
+        name, action, revision, path = map(unquote, match.groups(""))
+        if (files := repo.at(revision or "main")) is None:
+            return self.reply({}, 404, {"X-Error-Code": "RevisionNotFound"})
+        commit = {"X-Repo-Commit": checksum(files)}
+        if action == "resolve" and path in files:
+            return self.reply(files[path], 200, commit | {"ETag": hashlib.sha1(files[path]).hexdigest()})
         if path:
             return self.reply({}, 404, commit | {"X-Error-Code": "EntryNotFound"})
         if action == "tree":
-            entries = [
-                {"type": "file", "path": file, "size": len(data), "oid": "0"} for file, data in repo.files.items()
-            ]
-            return self.reply(entries)
-        siblings = [{"rfilename": file} for file in repo.files]
-        return self.reply(
-            {"id": name, "sha": repo.commit, "siblings": siblings, "pipeline_tag": "token-classification"}
-        )
+            return self.reply([{"type": "file", "path": file, "size": len(files[file]), "oid": "0"} for file in files])
+        info = {"id": name, "sha": checksum(files), "private": repo.private, "pipeline_tag": "token-classification"}
+        return self.reply(info | {"siblings": [{"rfilename": file} for file in files]})
 
     do_HEAD = do_GET
 

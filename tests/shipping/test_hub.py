@@ -83,10 +83,10 @@ def test_a_missing_login_fails_before_training(hub, encoder, tmp_path, monkeypat
 
 
 def test_a_failed_upload_leaves_the_model_and_says_how_to_retry(hub, encoder, tmp_path, cli):
-    hub.refuses_commits = True
+    hub.refuses_weights = True
     with pytest.raises(NerError, match="To try again: hf-ner push") as error:
         tiny.trainer("crf", encoder, tmp_path / "out", push_to_hub=True, max_steps=1).train()
-    hub.refuses_commits = False
+    hub.refuses_weights = False
     assert cli(*str(error.value).split("hf-ner ")[-1].split())[0] == 0
     assert hub.repos["me/out"].files["model.safetensors"] == (tmp_path / "out/model.safetensors").read_bytes()
 
