@@ -1,6 +1,5 @@
 """Registers our classes as soon as transformers is imported, so that `import hf_ner` itself need not import it."""
 
-import pkgutil
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -8,20 +7,19 @@ from types import ModuleType
 
 from wrapt import register_post_import_hook
 
-_MODELING = [
-    f"hf_ner.modeling.{module.name}" for module in pkgutil.iter_modules([Path(__file__).with_name("modeling")])
-]
+_PACKAGE = Path(__file__).parent
+_MODULES = [".".join(file.relative_to(_PACKAGE.parent).with_suffix("").parts) for file in _PACKAGE.glob("*/**/*.py")]
 
 
 def register_with_transformers() -> None:
-    for name in ("transformers", *_MODELING):
+    for name in ("transformers", *_MODULES):
         register_post_import_hook(_register_when_ready, name)
     register_post_import_hook(_register_chain_backends, "hf_ner.modeling.chain")
 
 
 def _register_when_ready(imported: ModuleType) -> None:
     """If one of our own modules is what imports transformers, this waits for that module to finish."""
-    others = (sys.modules.get(name) for name in _MODELING if name != imported.__name__)
+    others = (sys.modules.get(name) for name in _MODULES if name != imported.__name__)
     if "transformers" in sys.modules and not any(module and _is_loading(module) for module in others):
         import_module("hf_ner.registration")
 

@@ -21,7 +21,7 @@ def run(args: argparse.Namespace) -> None:
     from hf_ner.shipping.loading import load
 
     model = load(args.model, device="cpu").model
-    options = {name: getattr(args, name) for name in ("revision", "overwrite_card", "allow_public_words")}
-    options["private"] = not args.public
+    given = {name: getattr(args, name) for name in ("revision", "overwrite_card", "allow_public_words")}
+    options = {"private": not args.public} | {name: value for name, value in given.items() if value}
     with advising_retry(args.model, args.repo, **options):
         print(model.push_to_hub(args.repo, **options))

@@ -6,7 +6,7 @@ A card holds no training text and no local path.
 import hashlib
 import json
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
 from importlib.metadata import version
 from pathlib import Path
@@ -58,14 +58,13 @@ def render_card(
     language: str | None = None,
     license: str | None = None,
     dataset_name: str | None = None,
-    partial_splits: Collection[str] = (),
 ) -> str:
     """The card of a trained model.
 
-    `template` extends `base`, and also sees `details`. `contents` and `scores` are by split. In `partial_splits`, not
-    every entity is labelled, so the card shows only their recall, and leaves them out of `model-index`.
+    `template` extends `base`, and also sees `details`. `contents` and `scores` are by split. Of scores on partial
+    labels the card shows only recall, and `model-index` nothing.
     """
-    full_scores = {split: figures for split, figures in scores.items() if split not in partial_splits}
+    full_scores = {split: figures for split, figures in scores.items() if "partial" not in figures}
     metadata = ModelCardData(
         model_name=name,
         library_name=library,
@@ -89,7 +88,6 @@ def render_card(
         paths=sorted(path_to(label, parents) for label in config.labels),
         contents=contents,
         scores=scores,
-        partial_splits=partial_splits,
         settings={name: value for name, value in settings.items() if value not in (None, -1, {})},
         versions={"hf-ner": __version__} | {package: version(package) for package in packages},
         **details or {},

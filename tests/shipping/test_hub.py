@@ -1,47 +1,19 @@
 import json
-import re
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+from huggingface_hub import ModelCard
 
 import hf_ner
 from hf_ner import NerError
 from tests import tiny
-from tests.shipping.hub_server import TOKEN
+from tests.shipping.hub_server import READ_ONLY_TOKEN, TOKEN, Repo
 
 TEXTS = ["Ada Lovelace left Acme for New York.", "", "他在北京大学读书。" + " x" * 50 + " Oslo"]
 
 
-def same(left, right):
-    return [tiny.triples(found) for found in left] == [tiny.triples(found) for found in right] and all(
-        one["score"] == pytest.approx(other["score"], abs=1e-4)
-        for lists in zip(left, right, strict=True)
-        for one, other in zip(*lists, strict=True)
-    )
-
-
-def test_every_head_runs_where_hf_ner_is_not_installed(hub, trained, cli, tmp_path):
-    expected = {trained(head): hf_ner.load(trained(head))(TEXTS) for head in tiny.HEADS}
-    for head in ("crf", "span"):
-        assert cli("push", trained(head), f"me/{head}")[0] == 0
-        expected[f"me/{head}"] = expected[trained(head)]
-    snippet = re.search(r"```python\n(.*?)```", hub.repos["me/crf"].files["README.md"].decode(), re.DOTALL)[1]
-    assert 'model="me/crf"' in snippet
-
-    request = {"models": list(expected), "texts": TEXTS, "snippet": snippet, "save_to": str(tmp_path / "again")}
-    script = Path(__file__).with_name("without_hf_ner.py")
-    result = subprocess.run([sys.executable, script], input=json.dumps(request), capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    answer = json.loads(result.stdout.splitlines()[-1])
-    for name, entities in expected.items():
-        assert all(same(found, entities) for found in answer[name]), name
-    assert same(answer["task"], expected["me/span"])
-    assert same(hf_ner.load(tmp_path / "again")(TEXTS), expected["me/span"])
-    assert "trust_remote_code=True" in answer["object"]
-    assert "trust_remote_code=True" in answer["untrusted"]
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 def test_a_push_holds_the_model_and_nothing_else(hub, encoder, tmp_path):
@@ -104,3 +76,88 @@ def test_an_edited_card_is_not_overwritten(hub, trained, cli, tmp_path):
     (folder / "README.md").write_text("Written at home\n")
     cli("push", folder, "me/model", "--overwrite_card")
     assert files["README.md"] == b"Written at home\n"
+
+
+def test_a_refused_push_changes_nothing(hub, trained, cli):
+    cli("push", trained(), "me/model")
+    repo = hub.repos["me/model"]
+    before, hub.refuses_weights = dict(repo.files), True
+    assert cli("push", trained("span"), "me/model")[0] == 2
+    assert (repo.files, repo.commits) == (before, 1)
+
+
+def test_the_retry_keeps_the_revision(hub, trained, cli):
+    hub.refuses_weights = True
+    error = cli("push", trained(), "me/model", "--revision", "next", "--public")[2]
+    hub.refuses_weights = False
+    assert error.endswith(f"To try again: hf-ner push {trained()} me/model --revision next --public\n")
+    assert cli(*error.split("hf-ner ")[-1].split())[0] == 0
+    assert "config.json" in hub.repos["me/model"].revisions["next"] and not hub.repos["me/model"].files
+
+
+def test_a_pull_request_is_pushed_to_and_not_created_as_a_branch(hub, trained, cli):
+    repo = hub.repos["me/model"] = Repo(private=True, revisions={"refs/pr/1": {}})
+    assert cli("push", trained(), "me/model", "--revision", "refs/pr/1")[0] == 0
+    assert "config.json" in repo.revisions["refs/pr/1"] and not repo.files
+
+
+STOCK = {
+    "config.json": b'{"model_type": "bert"}',
+    "special_tokens_map.json": b'{"unk_token": "<unk>"}',
+    "vocab.txt": b"<unk>",
+    "pytorch_model.bin.index.json": b'{"weight_map": {"a": "pytorch_model-00001-of-00001.bin"}}',
+    "pytorch_model-00001-of-00001.bin": b"",
+}
+RELEASED = {"config.json": b'{"model_type": "hf-ner-crf"}', "chain_sums.py": b"# Part of a model that hf-ner saved. "}
+
+
+@pytest.mark.parametrize(
+    "earlier", [STOCK, RELEASED, "classic-1/memm", "onnx-1/crf"], ids=["stock", "0.2.0", None, None]
+)
+def test_the_commit_removes_an_earlier_models_files_and_no_others(hub, trained, cli, earlier):
+    if isinstance(earlier, str):
+        earlier = {file.name: file.read_bytes() for file in (FIXTURES / earlier).iterdir() if file.suffix != ".jsonl"}
+    theirs = dict.fromkeys([".gitattributes", "handler.py", "LICENSE", "old/vocab.txt", "best.safetensors"], b"mine")
+    repo = hub.repos["me/model"] = Repo(private=True, files=earlier | theirs)
+    cli("push", trained(), "me/fresh")
+    assert cli("push", trained(), "me/model")[0] == 0
+    assert repo.commits == 1
+    assert repo.files.keys() == hub.repos["me/fresh"].files.keys() | theirs.keys()
+    assert theirs.items() <= repo.files.items()
+
+
+def test_a_card_with_only_a_licence_is_replaced_and_the_licence_stays(hub, trained, cli):
+    repo = hub.repos["me/model"] = Repo(private=True, files={"README.md": b"---\r\nlicense: mit\r\n---\r\n"})
+    for head in ("crf", "span"):
+        cli("push", trained(head), "me/model")
+        card = ModelCard(repo.files["README.md"].decode())
+        assert card.data.license == "mit" and f"`{head}` head" in card.text
+
+
+@pytest.mark.parametrize("model", ["crf", "hmm"])
+@pytest.mark.parametrize(
+    ("flags", "token", "message"),
+    [
+        (["--language", "english"], TOKEN, "english is not an ISO 639 code"),
+        (["--license", "Apache"], TOKEN, "Apache is not a licence"),
+        ([], READ_ONLY_TOKEN, "may not write to me/model"),
+    ],
+    ids=["language", "licence", "token"],
+)
+def test_what_would_stop_the_push_stops_the_run_first(
+    hub, encoder, cli, tmp_path, monkeypatch, model, flags, token, message
+):
+    hub.repos["me/model"] = Repo(private=True)
+    monkeypatch.setenv("HF_TOKEN", token)
+    flags = [*flags, *(["--encoder", encoder] if model == "crf" else []), "--push_to_hub", "--hub_model_id", "me/model"]
+    status, _, error = cli(
+        "train", "--model", model, "--train", secrets(tmp_path), "--output_dir", tmp_path / "out", *flags
+    )
+    assert status == 2 and message in error
+    assert not list(tmp_path.glob("out/*"))
+
+
+def secrets(folder):
+    path = folder / "secrets.jsonl"
+    path.write_text(3 * (json.dumps(tiny.example("[Zebulon|PER] paid with 4111111111111111 in [北京|LOC]")) + "\n"))
+    return path

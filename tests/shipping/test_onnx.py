@@ -3,7 +3,6 @@ import os
 import shutil
 import sys
 from pathlib import Path
-from unittest.mock import Mock
 
 import pytest
 import torch
@@ -11,7 +10,6 @@ from transformers import pipeline
 
 import hf_ner
 from hf_ner import NerError
-from hf_ner.modeling import hub
 from hf_ner.modeling.models import MODELS
 from hf_ner.shipping import onnx_graph, onnx_int8
 from hf_ner.shipping.export import export_onnx
@@ -161,15 +159,10 @@ def test_weights_too_large_for_one_file_load_from_the_hubs_cache(trained, traced
     assert_same_entities(hf_ner.load(tmp_path / "snapshot")(TEXTS), hf_ner.load(trained())(TEXTS))
 
 
-def test_push_uploads_the_export_and_nothing_beside_it(exported, cli, tmp_path, monkeypatch):
+def test_push_uploads_the_export_and_nothing_beside_it(exported, hub, cli, tmp_path):
     (shutil.copytree(exported, tmp_path / "onnx") / "private.txt").touch()
-    api = Mock(upload_folder=lambda folder_path, **options: shutil.copytree(folder_path, tmp_path / "hub"))
-    monkeypatch.setattr(hub, "HfApi", lambda token: api)
-    monkeypatch.setattr(hub, "create_repo", lambda repo_id, **options: repo_id)
-    monkeypatch.setattr(hub, "_card_on_hub", lambda *arguments: None)
     assert cli("push", tmp_path / "onnx", "me/model")[0] == 0
-    contents = [{file.name: file.read_bytes() for file in each.iterdir()} for each in (tmp_path / "hub", exported)]
-    assert contents[0] == contents[1]
+    assert hub.repos["me/model"].files == {file.name: file.read_bytes() for file in exported.iterdir()}
 
 
 def test_threads_follow_torch(exported, monkeypatch):

@@ -1,0 +1,47 @@
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import hf_ner
+from tests import tiny
+
+TEXTS = ["Ada Lovelace left Acme for New York.", "", "他在北京大学读书。" + " x" * 50 + " Oslo"]
+# Folders that each hold an older transformers. scripts/test_lowest.sh makes them.
+OLDER = [folder for folder in os.environ.get("HF_NER_OLDER_TRANSFORMERS", "").split(os.pathsep) if folder]
+
+
+def same(left, right):
+    return [tiny.triples(found) for found in left] == [tiny.triples(found) for found in right] and all(
+        one["score"] == pytest.approx(other["score"], abs=1e-4)
+        for lists in zip(left, right, strict=True)
+        for one, other in zip(*lists, strict=True)
+    )
+
+
+@pytest.mark.parametrize("older", [None, *OLDER], ids=lambda folder: Path(folder or "installed").name)
+def test_every_head_runs_where_hf_ner_is_not_installed(hub, trained, cli, tmp_path, monkeypatch, older):
+    if older:
+        monkeypatch.setenv("PYTHONPATH", older)
+    expected = {trained(head): hf_ner.load(trained(head))(TEXTS) for head in tiny.HEADS}
+    for head in ("crf", "span"):
+        assert cli("push", trained(head), f"me/{head}")[0] == 0
+        expected[f"me/{head}"] = expected[trained(head)]
+    snippet = re.search(r"```python\n(.*?)```", hub.repos["me/crf"].files["README.md"].decode(), re.DOTALL)[1]
+    assert 'model="me/crf"' in snippet
+
+    request = {"models": list(expected), "texts": TEXTS, "snippet": snippet, "save_to": str(tmp_path / "again")}
+    script = Path(__file__).with_name("without_hf_ner.py")
+    result = subprocess.run([sys.executable, script], input=json.dumps(request), capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    answer = json.loads(result.stdout.splitlines()[-1])
+    for name, entities in expected.items():
+        assert all(same(found, entities) for found in answer[name]), name
+    assert same(answer["task"], expected["me/span"])
+    assert same(hf_ner.load(tmp_path / "again")(TEXTS), expected["me/span"])
+    assert "trust_remote_code=True" in answer["object"]
+    assert "trust_remote_code=True" in answer["untrusted"]
