@@ -38,8 +38,8 @@ STAGES = [
     },
     {
         "export model exported": "exported",
-        "distill model --unlabelled raw.txt --train sample/test.jsonl --model bilstm-crf --max_steps 1 "
-        "--confidence 0 --output_dir student": "",
+        "distill teacher --unlabelled raw.txt --train sample/test.jsonl --model bilstm-crf --max_steps 1 "
+        "--output_dir student": "",
         "evaluate model sample/test.jsonl": "LOC",
         "features imported": "Oslo",
     },
@@ -88,6 +88,7 @@ def main(work: Path) -> None:
         sys.exit(f"Add a run of {', '.join(sorted(missing))} to STAGES in {__file__}.")
     site = install(build_wheel(work / "source"), work / "venv")
     shutil.copytree(site / "hf_ner/data/sample", work / "sample", ignore=shutil.ignore_patterns("__*"))
+    shutil.copytree(ROOT / "tests/fixtures/format-2/crf", work / "teacher")
     tiny.save_encoder(work / "encoder")
     for name, text in FILES.items():
         (work / name).write_text(text, encoding="utf-8")
