@@ -14,11 +14,13 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from hf_ner.classic.sentences import BUILT_IN_COLUMNS, Column, Columns, DictionaryColumn, Sentence
-from hf_ner.classic.vocabulary import Hashes, Ids, Indices, Keys
+from hf_ner.classic.vocabulary import Categorical, Hashes, Ids, Indices, Keys
 from hf_ner.data.files import TextFile
 from hf_ner.modeling.errors import NerError
 
 MAX_REACH = 100
+# A short text takes all its templates in one look-up, and a long one stays in cache.
+_LOOKUPS_AT_ONCE = 16_384
 _MACRO = re.compile(r"%x\[\s*([-+]?[0-9]{1,9})\s*,\s*(\w{1,40})\s*\]", re.ASCII)
 
 _CHOICES = ", ".join(BUILT_IN_COLUMNS)
@@ -119,8 +121,6 @@ class Expansion:
         self.positions = np.arange(sizes.sum()) - np.repeat(sizes.cumsum() - sizes, sizes)
         self._following = np.repeat(sizes, sizes) - self.positions - 1
         self._columns, self._reach = columns, reach
-        # What a template finds before a sentence and after it. These follow each column's values.
-        self._padding = [f"_B{beyond:+}" for beyond in range(-reach, reach + 1)]
         self._indices: dict[int, Indices] = {}
         self._strings: dict[Column, NDArray[np.object_]] = {}
         self._hashes: dict[Column, Hashes] = {}
@@ -129,7 +129,7 @@ class Expansion:
         parts: list[Iterable[str]] = [repeat(template.literals[0], len(self.positions))]
         for (row, column), literal in zip(template.cells, template.literals[1:], strict=True):
             if column not in self._strings:
-                self._strings[column] = np.array(self._columns[column] + self._padding, object)
+                self._strings[column] = np.array(self._padded(column).tolist(), object)
             parts += [self._strings[column][self._shifted(row)].tolist(), repeat(literal)]
         return map("".join, zip(*parts, strict=False))
 
@@ -137,11 +137,18 @@ class Expansion:
         whole = template.literal_hashes[0]
         for number, (row, column) in enumerate(template.cells, 1):
             if column not in self._hashes:
-                self._hashes[column] = Hashes.of(self._columns[column] + self._padding)
+                values, indices = self._padded(column)
+                self._hashes[column] = Hashes.of(values).take(indices)
             whole = whole.followed_by(self._hashes[column].take(self._shifted(row)))
             if template.literals[number]:
                 whole = whole.followed_by(template.literal_hashes[number])
         return np.broadcast_to(whole.keys, self.positions.shape)
+
+    def _padded(self, column: Column) -> Categorical:
+        """The column's values, and then what a template finds before a sentence and after it."""
+        values, indices = self._columns[column]
+        padding = [f"_B{beyond:+}" for beyond in range(-self._reach, self._reach + 1)]
+        return Categorical(values + padding, np.concatenate([indices, len(values) + np.arange(len(padding))]))
 
     def _shifted(self, row: int) -> Indices:
         """For each word, the index of the value that is `row` rows away."""
@@ -152,8 +159,8 @@ class Expansion:
         return self._indices[row]
 
 
-# Gives the id of what a template expands to at each word, or -1.
-Lookup = Callable[[Expansion, Template], Ids]
+# Gives the id of what each template in turn expands to at each word, or -1.
+Lookup = Callable[[Expansion, Sequence[Template]], Ids]
 
 
 class Extractor:
@@ -196,11 +203,12 @@ class Extractor:
         """The ids (words, templates) of the unigram features, and of the bigram features."""
         lengths = [len(sentence.words) for sentence in sentences]
         expansion = Expansion(lengths, Columns(sentences, self.column_names, self.dictionary), self.templates.reach)
+        step = max(_LOOKUPS_AT_ONCE // sum(lengths), 1)
 
         def looked_up(templates: Sequence[Template], lookup: Lookup) -> Ids:
             ids = np.empty((len(templates), sum(lengths)), np.int32)
-            for row, template in zip(ids, templates, strict=True):
-                row[:] = lookup(expansion, template)
+            for at in range(0, len(templates), step):
+                ids[at : at + step] = lookup(expansion, templates[at : at + step]).reshape(-1, ids.shape[1])
             return ids.T
 
         pairs = looked_up(self.templates.bigrams, bigrams)

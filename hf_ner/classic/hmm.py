@@ -2,21 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, count
+from itertools import chain
 from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from hf_ner.classic.sentences import shape
-from hf_ner.classic.model import ClassicConfig
-from hf_ner.classic.lattice import Lattice, mask_of
-from hf_ner.classic.model import ClassicModel
-from hf_ner.classic.sentences import Sentence
+from hf_ner.classic.lattice import PLAIN, Lattice, mask_of
+from hf_ner.classic.model import ClassicConfig, ClassicModel
 from hf_ner.classic.saving import Contents, SavedFiles
-from hf_ner.classic.lattice import PLAIN
-from hf_ner.classic.vocabulary import Hashes, Indices, Vocabulary
+from hf_ner.classic.sentences import Sentence, shape
+from hf_ner.classic.vocabulary import Categorical, Hashes, Indices, Vocabulary
 from hf_ner.modeling.batching import batches_by_length
 from hf_ner.modeling.errors import NerError
 
@@ -60,11 +57,11 @@ class Symbols:
 
     def numbers(self, sequences: Iterable[Words]) -> Indices:
         """One array for all the words of `sequences`."""
-        words = list(chain.from_iterable(sequences))
+        words, indices = Categorical.of(chain.from_iterable(sequences))
         numbers = self.words.find(Hashes.of(words).keys).astype(np.int64)
         if unknown := np.flatnonzero(numbers < 0).tolist():
             numbers[unknown] = self.class_numbers([words[index] for index in unknown])
-        return numbers
+        return numbers[indices]
 
     def class_numbers(self, words: Words) -> Indices:
         """The finest class that there is for each word."""
@@ -125,7 +122,7 @@ class Hmm(ClassicModel):
             result[batch] = Lattice(emissions.T[symbols], transitions, mask, start).log_partition()
         return result.tolist()
 
-    def strongest_features(self, count: int) -> dict[str, dict[str, float]]:
+    def _strongest_features(self, count: int) -> dict[str, dict[str, float]]:
         """The symbols that each tag emits most, with their probabilities."""
         names = [*self.symbols.words.strings, *(f"<{name}>" for name in self.symbols.classes.strings)]
         return {
@@ -137,10 +134,15 @@ class Hmm(ClassicModel):
         symbols = {"words": self.symbols.words.strings, "classes": self.symbols.classes.strings}
         return Contents(self.tables._asdict(), symbols)
 
+    def _hashed(self, config: ClassicConfig) -> Self:
+        (words, first), (classes, second) = self.symbols.words.hashed(), self.symbols.classes.hashed()
+        emissions = self.tables.emissions[:, np.concatenate([first, len(words) + second])]
+        return type(self)(config, Symbols(words, classes), self.tables._replace(emissions=emissions))
+
     @classmethod
     def _from_files(cls, config: ClassicConfig, files: SavedFiles) -> Self:
         features, size = files.features(), len(config.tags)
-        symbols = Symbols(Vocabulary(features["words"]), Vocabulary(features["classes"]))
+        symbols = Symbols(Vocabulary(features["words"], config.hashed), Vocabulary(features["classes"], config.hashed))
         shapes = {"start": (size,), "transitions": (size, size), "emissions": (size, len(symbols))}
         return cls(config, symbols, Tables(*(files.array(name, *extents) for name, extents in shapes.items())))
 

@@ -8,9 +8,9 @@ from itertools import chain
 import numpy as np
 import torch
 
-from hf_ner.classic.model import ClassicConfig
 from hf_ner.classic.hmm import Hmm, Symbols, Tables, Words, as_sequences
 from hf_ner.classic.lattice import Lattice
+from hf_ner.classic.model import ClassicConfig
 from hf_ner.modeling.errors import NerError
 
 logger = logging.getLogger(__name__)

@@ -37,8 +37,12 @@ class Weights(NamedTuple):
         used = np.asarray(values.any(1))
         return cls(Vocabulary(list(compress(features, used))), values[used])
 
-    def ids(self, expansion: Expansion, template: Template) -> Ids:
-        return self.features.find(expansion.keys(template))
+    def ids(self, expansion: Expansion, templates: Sequence[Template]) -> Ids:
+        return self.features.find(np.concatenate([expansion.keys(template) for template in templates]))
+
+    def hashed(self) -> "Weights":
+        features, order = self.features.hashed()
+        return Weights(features, self.values[order])
 
     def scores(self, ids: Ids, mask: NDArray[np.bool_]) -> Tensor:
         """(B, L, width)."""
@@ -79,8 +83,12 @@ class LinearModel(ClassicModel):
         self.extractor.check(sentence)
         return sentence
 
-    def strongest_features(self, count: int) -> dict[str, dict[str, float]]:
-        tags, unigrams, bigrams = self.config.tags, self.unigrams.features.strings, ["B", *self.bigrams.features.strings]
+    def _strongest_features(self, count: int) -> dict[str, dict[str, float]]:
+        tags, unigrams, bigrams = (
+            self.config.tags,
+            self.unigrams.features.strings,
+            ["B", *self.bigrams.features.strings],
+        )
         steps = np.concatenate([self.transitions, self.bigrams.values.reshape(-1, len(tags))])
 
         def name(row: int) -> str:
@@ -96,22 +104,22 @@ class LinearModel(ClassicModel):
 
     def _contents(self) -> Contents:
         arrays = {"unigrams": self.unigrams.values, "bigrams": self.bigrams.values, "transitions": self.transitions}
-        features = {
-            "unigrams": self.unigrams.features.strings,
-            "bigrams": self.bigrams.features.strings,
-            "dictionary": dict(zip(self.extractor.dictionary.names.strings, self.extractor.dictionary.types, strict=True)),
-        }
-        return Contents(arrays, features, str(self.extractor.templates))
+        features = {"unigrams": self.unigrams.features.strings, "bigrams": self.bigrams.features.strings}
+        return Contents(arrays, features | self.extractor.dictionary.to_json(), str(self.extractor.templates))
+
+    def _hashed(self, config: ClassicConfig) -> Self:
+        extractor = Extractor(self.extractor.templates, config.column_names, self.extractor.dictionary.hashed())
+        return type(self)(config, extractor, self.unigrams.hashed(), self.bigrams.hashed(), self.transitions)
 
     @classmethod
     def _from_files(cls, config: ClassicConfig, files: SavedFiles) -> Self:
         features, size = files.features(), len(config.tags)
         templates = Templates.from_text(files.template(), f"{files.name}/{TEMPLATE_NAME}")
         unigrams, bigrams = (
-            Weights(Vocabulary(features[name]), files.array(name, len(features[name]), width))
+            Weights(Vocabulary(features[name], config.hashed), files.array(name, len(features[name]), width))
             for name, width in (("unigrams", size), ("bigrams", size * size))
         )
-        extractor = Extractor(templates, config.column_names, DictionaryColumn(features["dictionary"]))
+        extractor = Extractor(templates, config.column_names, DictionaryColumn.from_json(features, config.hashed))
         return cls(config, extractor, unigrams, bigrams, files.array("transitions", size, size))
 
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import compress, count, pairwise
+from itertools import chain, compress, count, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -171,8 +171,8 @@ class _Numbering:
     def __init__(self) -> None:
         self.ids: dict[str, int] = defaultdict(count().__next__)
 
-    def __call__(self, expansion: Expansion, template: Template) -> Ids:
-        return np.fromiter(map(self.ids.__getitem__, expansion.strings(template)), np.int32)
+    def __call__(self, expansion: Expansion, templates: Sequence[Template]) -> Ids:
+        return np.fromiter(map(self.ids.__getitem__, chain.from_iterable(map(expansion.strings, templates))), np.int32)
 
 
 def _extract(extractor: Extractor, batches: Sequence[Sequence[Sentence]], size: int, freq: int) -> list[_FeatureTable]:

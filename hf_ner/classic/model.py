@@ -4,7 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from copy import copy
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -40,6 +40,8 @@ class ClassicConfig:
     training_data: dict[str, Any] = field(default_factory=dict)
     # The settings and figures of the run. Nothing depends on them.
     training: dict[str, Any] = field(default_factory=dict)
+    # Whether the model holds digests in place of its words, as one that was pushed does.
+    hashed: bool = False
 
     @cached_property
     def tag_set(self) -> Tags:
@@ -69,6 +71,7 @@ class ClassicModel(ABC):
     """A subclass scores sentences as a `Lattice`, and says what is saved of it."""
 
     kind: ClassVar[str]
+    lists_words: ClassVar = True
     config: ClassicConfig
     transitions: NDArray[np.floating]  # (K, K), [from, to]
     card: str | None = None
@@ -80,8 +83,10 @@ class ClassicModel(ABC):
         """The scores of sentences that each have a word at least."""
 
     @abstractmethod
-    def strongest_features(self, count: int) -> dict[str, dict[str, float]]:
-        """For each tag, the `count` features that speak most for it, with their weights."""
+    def _strongest_features(self, count: int) -> dict[str, dict[str, float]]: ...
+
+    @abstractmethod
+    def _hashed(self, config: ClassicConfig) -> Self: ...
 
     @abstractmethod
     def _contents(self) -> Contents: ...
@@ -102,6 +107,19 @@ class ClassicModel(ABC):
     def split(self, source: ColumnText) -> Sentence:
         return self.checked(split_sentence(source, self.config.word_rule, self.config.keeps_words))
 
+    def strongest_features(self, count: int) -> dict[str, dict[str, float]]:
+        """For each tag, the `count` features that speak most for it, with their weights."""
+        if self.config.hashed:
+            raise NerError(
+                "This model was pushed with hashes in place of its words, so its features cannot be listed. "
+                "Give the folder that training wrote."
+            )
+        return self._strongest_features(count)
+
+    def hashed(self) -> Self:
+        """A copy that tags alike, and holds hashes in place of the words of its training data and dictionaries."""
+        return self if self.config.hashed else self._hashed(replace(self.config, hashed=True))
+
     def transition_table(self) -> TransitionTable:
         legal = self.config.tag_set.constraints.transitions & (self.transitions > -float("inf"))
         rows = zip(self.transitions.tolist(), legal.tolist(), strict=True)
@@ -112,7 +130,12 @@ class ClassicModel(ABC):
         names = [field.name for field in fields(ClassicConfig)]
         if missing := [name for name in names if name not in files.config]:
             raise NerError(f"The config.json of {files.name} lacks {', '.join(missing)}. Copy or train it again.")
-        model = cls._from_files(ClassicConfig(**{name: files.config[name] for name in names}), files)
+        try:
+            model = cls._from_files(ClassicConfig(**{name: files.config[name] for name in names}), files)
+        except NerError:
+            raise
+        except (KeyError, TypeError, ValueError) as error:
+            raise NerError(f"The files of {files.name} do not belong together. Copy or train it again.") from error
         model.card = files.card()
         return model
 

@@ -18,7 +18,9 @@ from hf_ner.modeling.loading import read_config
 from hf_ner.shipping.cards import CARD_NAME
 from hf_ner.shipping.saving import writing_model
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# The settings that format 1 lacks, as its models behave.
+_FORMAT_1 = {"hashed": False}
 FEATURES_NAME, TEMPLATE_NAME = "features.json", "template.txt"
 
 
@@ -28,7 +30,9 @@ class Contents(NamedTuple):
     template: str | None = None
 
 
-def save_folder(directory: str | os.PathLike[str], config: dict[str, object], contents: Contents, card: str | None) -> None:
+def save_folder(
+    directory: str | os.PathLike[str], config: dict[str, object], contents: Contents, card: str | None
+) -> None:
     tensors: dict[str, NDArray[Any]] = {}
     for name, array in contents.arrays.items():
         # Most weights of a large model are 0, and take a bit each.
@@ -51,7 +55,9 @@ class SavedFiles:
 
     def __init__(self, name: str | os.PathLike[str], download: Mapping[str, Any]) -> None:
         self.name, self._download, self.config = name, download, read_config(name, **download)
-        if is_classic(self.config) and (version := self.config.get("format_version", 1)) > FORMAT_VERSION:
+        if (version := self.config.get("format_version", 1)) == 1:
+            self.config |= _FORMAT_1
+        if is_classic(self.config) and version > FORMAT_VERSION:
             raise NerError(
                 f"{name} has format version {version}, and this hf-ner reads up to version {FORMAT_VERSION}. "
                 "Upgrade hf-ner."

@@ -6,12 +6,12 @@ from functools import cached_property, lru_cache
 from itertools import accumulate, chain, groupby, pairwise
 from operator import itemgetter
 from types import ModuleType
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import regex
 
-from hf_ner.classic.vocabulary import Substrings, Vocabulary
+from hf_ner.classic.vocabulary import Categorical, Substrings, Vocabulary
 from hf_ner.data.schemes import SCHEMES
 from hf_ner.data.tagging import ColumnText
 from hf_ner.modeling.errors import NerError
@@ -25,7 +25,7 @@ _NO_WORD_ALONE = regex.compile(r"[\s\p{M}]")
 _HAN, _KANA = regex.compile(r"\p{Han}"), regex.compile(r"[\p{Hiragana}\p{Katakana}]")
 # Shared by short texts: finding and storing their characters one by one would take a third of the time of tagging.
 _EACH_CHARACTER = list(pairwise(range(4097)))
-_SLICES_AT_ONCE = 1_000_000
+_SLICES_AT_ONCE = 32_768
 
 
 class Sentence(NamedTuple):
@@ -119,68 +119,85 @@ _JIEBA_COLUMNS = ("jieba_word", "jieba_pos", "jieba_place")
 BUILT_IN_COLUMNS = (*_WORD_COLUMNS, "dictionary", *_JIEBA_COLUMNS)
 
 
-class DictionaryColumn:
-    """Tags each word with its place in a listed name. White space is ignored, so any splitting of a text finds a name.
+class DictionaryColumn(NamedTuple):
+    """Tags each word with its place in a listed name. White space is ignored, so any splitting finds a name."""
 
-    `types` gives each name's types, such as `LOC|PER`.
-    """
-
-    def __init__(self, types: Mapping[str, str]) -> None:
-        self.names, self.types = Vocabulary(list(types)), list(types.values())
-        self.lengths = np.array(sorted(set(map(len, types))), np.int64)
+    names: Vocabulary
+    # Of each name, such as `LOC|PER`.
+    types: list[str]
+    # The lengths that names have, from the longest down.
+    lengths: list[int]
 
     @classmethod
     def from_entries(cls, entries: Iterable[tuple[str, str]]) -> Self:
         """From names and their types. A name may be listed under several."""
         labels: dict[str, set[str]] = {}
         for name, label in entries:
-            labels.setdefault("".join(name.split()), set()).add(label)
-        return cls({name: "|".join(sorted(found)) for name, found in labels.items() if name})
+            labels.setdefault(_without_spaces(name), set()).add(label)
+        return cls.from_json({"dictionary": {name: "|".join(sorted(found)) for name, found in labels.items() if name}})
 
-    def tags(self, sentences: Sequence[Sequence[str]]) -> list[str]:
-        """BIOES tags for the names that cover whole words. Of two that overlap, the earlier wins, then the longer."""
-        tokens = ["".join(token.split()) for token in chain.from_iterable(sentences)]
-        sizes, counts = np.fromiter(map(len, tokens), np.int64), np.fromiter(map(len, sentences), np.int64)
-        text, ends, filled = Substrings("".join(tokens)), sizes.cumsum(), np.flatnonzero(sizes)
-        starts, sentence_ends = ends - sizes, np.repeat(ends[counts.cumsum() - 1], counts)
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any], is_hashed: bool = False) -> Self:
+        types = saved["dictionary"]
+        lengths = saved["name_lengths"] if is_hashed else sorted(set(map(len, types)), reverse=True)
+        return cls(Vocabulary(list(types), is_hashed), list(types.values()), lengths)
+
+    def to_json(self) -> dict[str, object]:
+        return {"dictionary": dict(zip(self.names.strings, self.types, strict=True)), "name_lengths": self.lengths}
+
+    def hashed(self) -> Self:
+        names, order = self.names.hashed()
+        return self._replace(names=names, types=[self.types[index] for index in order])
+
+    def tags(self, words: Categorical, counts: Sequence[int]) -> list[str]:
+        """BIOES tags for sentences of `counts` words. Of two names that overlap, the earlier wins, then the longer."""
+        words, lengths = words.map(_without_spaces), np.array(self.lengths)
+        sizes = np.fromiter(map(len, words.values), np.int64)[words.indices]
+        text, ends, filled = Substrings("".join(words.tolist())), sizes.cumsum(), np.flatnonzero(sizes)
+        starts, sentence_ends = ends - sizes, np.repeat(ends[np.cumsum(counts) - 1], counts)
         # At each offset where a word ends, the index of the next word. Elsewhere 0.
-        stops = np.zeros(ends[-1] + self.lengths[-1] + 1, np.int64)
+        stops = np.zeros(ends[-1] + lengths[0] + 1, np.int64)
         stops[ends[filled]] = filled + 1
         matches: list[tuple[int, int, str]] = []
-        for block in np.array_split(filled, len(filled) * len(self.lengths) // _SLICES_AT_ONCE + 1):
-            reached = starts[block, None] + self.lengths[::-1]  # (words, lengths), the longest first
-            rows, columns = ((stops[reached] > 0) & (reached <= sentence_ends[block, None])).nonzero()
-            firsts, reached = block[rows], reached[rows, columns]
-            names = self.names.find(text.hashes(starts[firsts], reached).keys)
-            for first, stop, name in np.stack([firsts, stops[reached], names], axis=1)[names >= 0].tolist():
+        for block in np.array_split(filled, len(filled) * len(lengths) // _SLICES_AT_ONCE + 1):
+            reached = starts[block, None] + lengths  # (words, lengths)
+            whole = (stops.take(reached) > 0) & (reached <= sentence_ends[block, None])
+            firsts, reached = np.repeat(block, whole.sum(1)), reached[whole]
+            names = self.names.find(text.keys(starts.take(firsts), reached))
+            hits = np.flatnonzero(names >= 0)
+            for first, stop, name in np.stack([firsts[hits], stops[reached[hits]], names[hits]], axis=1).tolist():
                 if not matches or matches[-1][1] <= first:
                     matches.append((first, stop, self.types[name]))
-        return SCHEMES["bioes"].encode(matches, len(tokens))
+        return SCHEMES["bioes"].encode(matches, len(sizes))
+
+
+def _without_spaces(text: str) -> str:
+    return "".join(text.split())
 
 
 class Columns:
-    """The columns of a batch of sentences, each as one list over all of their words.
+    """The columns of a batch of sentences, each over all of their words.
 
     `names` are the built-in columns that stand in for columns 1, 2... of a sentence that lacks them.
     """
 
     def __init__(self, sentences: Sequence[Sentence], names: Sequence[str], dictionary: DictionaryColumn) -> None:
         self._sentences, self._names, self._dictionary = sentences, names, dictionary
-        self._tokens = [sentence.tokens() for sentence in sentences]
-        self._words = list(chain.from_iterable(self._tokens))
+        self._words = Categorical.of(chain.from_iterable(sentence.tokens() for sentence in sentences))
 
-    def __getitem__(self, column: Column) -> list[str]:
+    def __getitem__(self, column: Column) -> Categorical:
         if isinstance(column, int):
-            return self._numbered(column) if column else self._words
+            return Categorical.of(self._numbered(column)) if column else self._words
         if column == "dictionary":
-            return self._dictionary.tags(self._tokens)
+            counts = [len(sentence.words) for sentence in self._sentences]
+            return Categorical.of(self._dictionary.tags(self._words, counts))
         if column in _JIEBA_COLUMNS:
-            return list(map(itemgetter(_JIEBA_COLUMNS.index(column)), self._jieba_rows))
-        return list(map(_WORD_COLUMNS[column], self._words))
+            return Categorical.of(map(itemgetter(_JIEBA_COLUMNS.index(column)), self._jieba_rows))
+        return self._words.map(_WORD_COLUMNS[column])
 
     def _numbered(self, column: int) -> list[str]:
         given = [sentence.width >= column for sentence in self._sentences]
-        built = [] if all(given) else self[self._names[column - 1]]
+        built = [] if all(given) else self[self._names[column - 1]].tolist()
         values: list[str] = []
         for sentence, is_given in zip(self._sentences, given, strict=True):
             place = slice(len(values), len(values) + len(sentence.words))

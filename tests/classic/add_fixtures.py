@@ -4,8 +4,9 @@ import json
 import tempfile
 from pathlib import Path
 
-import hf_ner
 from hf_ner.classic.configuration import FORMAT_VERSION
+
+import hf_ner
 from hf_ner.cli.main import main
 from tests.classic.samples import MARKED, MODELS, PAIRED, record, write, write_jsonl
 

@@ -90,8 +90,9 @@ def test_every_model_has_a_fixture():
         ("model.safetensors", lambda data: data[:-9], "model.safetensors of .* is cut short"),
         ("features.json", lambda data: data[:-9], "features.json of .* is cut short"),
         ("features.json", lambda data: data.replace(b"[", b'["U:a", "U:b",', 1), "no unigrams of shape"),
+        ("config.json", lambda data: data.replace(b'"hashed": false', b'"hashed": true'), "do not belong together"),
         ("template.txt", None, "lacks its template.txt"),
-        ("config.json", lambda data: data.replace(b'"format_version": 1', b'"format_version": 9'), "Upgrade hf-ner"),
+        ("config.json", lambda data: data.replace(b'"format_version": 2', b'"format_version": 9'), "Upgrade hf-ner"),
     ],
 )
 def test_a_damaged_model_is_refused(classic, tmp_path, name, change, message):

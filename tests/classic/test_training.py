@@ -48,7 +48,9 @@ def test_push_and_load_from_the_hub(hub, cli, train, data, capsys):
     snippet = re.search(r"```python\n(.*?)```", repo.files["README.md"].decode(), re.DOTALL)[1]
     assert 'load("me/crf")' in snippet
     exec(snippet)
-    train(data, "--push_to_hub", "--hub_model_id", "me/hmm", "--public", model="hmm")
+    public = ["--push_to_hub", "--hub_model_id", "me/hmm", "--public"]
+    train(data, *public, model="hmm", error="--allow_public_words")
+    train(data, *public, "--allow_public_words", model="hmm")
     assert not hub.repos["me/hmm"].private and "model.safetensors" in hub.repos["me/hmm"].files
 
 
