@@ -1,24 +1,45 @@
 """The settings of a training run."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import torch
 from transformers import TrainingArguments
 from transformers.integrations import get_reporting_integration_callbacks
 
+from hf_ner.modeling.encoders import can_pack
 from hf_ner.modeling.errors import NerError
+from hf_ner.modeling.model import NerModel
 from hf_ner.modeling.options import option
 from hf_ner.shipping.hub import check_push
 
-# The first two act on logits and would silently do nothing. The last would make resuming inexact.
-_UNSUPPORTED = ("label_smoothing_factor", "prediction_loss_only", "save_only_model")
-_CHOICES = {
-    "flatten": ("outer", "inner"),
-    "metric_for_best_model": ("f1", "macro_f1", "precision", "recall"),
-    "train_sampling_strategy": ("group_by_length", "random", "sequential"),
-}
+ENTITY_METRICS = ("precision", "recall", "f1", "macro_f1")
+# These would silently do nothing, except the last, which would make resuming inexact.
+_UNSUPPORTED = ("label_smoothing_factor", "prediction_loss_only", "batch_eval_metrics", "save_only_model")
+_CHOICES = {"flatten": ("outer", "inner"), "train_sampling_strategy": ("group_by_length", "random", "sequential")}
+_WIDTH_OF_BASE, _RATE_FOR_BASE, _HIGHEST_RATE = 768, 5e-5, 1e-3
+# An encoder of up to this many layers has too few to spare the lower ones.
+_SHALLOW = 6
+
+
+class _Recipe(NamedTuple):
+    """Defaults for a kind of encoder. The number of epochs aims at `steps`, within the bounds of `epochs`."""
+
+    batch_size: int
+    weight_decay: float
+    head_lr_multiplier: float
+    transition_lr_multiplier: float
+    patience: int
+    steps: int
+    epochs: tuple[int, int]
+
+
+_PRETRAINED = _Recipe(16, 0.01, 10.0, 100.0, patience=5, steps=2000, epochs=(3, 20))
+_BILSTM = _Recipe(32, 0.05, 1.0, 5.0, patience=10, steps=8000, epochs=(5, 40))
+_RATE_FOR_BILSTM = 4e-3
 
 
 @dataclass
@@ -53,7 +74,7 @@ class NerTrainingArguments(TrainingArguments):
     save_steps: float | None = option(None, "Steps between checkpoints.")
     save_total_limit: int | None = option(2, "Checkpoints to keep while training. The best one always stays.")
     load_best_model_at_end: bool = option(True, "End with the best checkpoint instead of the last.")
-    metric_for_best_model: str = option("f1", "Or `macro_f1`, `precision` or `recall`.")
+    metric_for_best_model: str = option("f1", "Or `macro_f1`, `precision`, `recall` or `loss`.")
     resume_from_checkpoint: bool | str | None = option(None, "By default, this run's last one in output_dir.")
     use_cpu: bool = option(False, "Train on the CPU although there is a GPU.")
     logging_steps: float = option(50, "Steps between logs of the loss.")
@@ -83,12 +104,58 @@ class NerTrainingArguments(TrainingArguments):
         # Without this, processes on a machine with no accelerator would each take themselves for the only one.
         self.use_cpu |= not torch.accelerator.is_available()
         self._check()
+        # Checkpoints hold pickles, and stay local.
+        self.hub_strategy = "end"
+        self.ddp_find_unused_parameters = bool(self.ddp_find_unused_parameters)
+        # No buffer changes in training, and the untrained part of the embedding table is one.
+        self.ddp_broadcast_buffers = bool(self.ddp_broadcast_buffers)
+        self.saves_each_best = self.load_best_model_at_end or self.save_strategy == "best"
+        self.save_strategy = "no" if self.save_strategy == "best" else self.save_strategy
+        self._filled_in: dict[str, Any] = {}
         # The stock rule that checkpoints and evaluations coincide is not needed: each new best is checkpointed.
         wants_best, self.load_best_model_at_end = self.load_best_model_at_end, False
         super().__post_init__()
         self.load_best_model_at_end = wants_best
         # Found out here, a misspelt or missing logger costs no time.
         get_reporting_integration_callbacks(self.report_to)
+
+    def fill_in_defaults(self, model: NerModel, rows: int) -> None:
+        """Chooses the settings that were left open, for `model` and a training set of so many rows."""
+        encoder = model.config.encoder_config
+        recipe = _BILSTM if model.config.is_bilstm else _PRETRAINED
+        # Narrow encoders need higher rates: 2e-4 for MiniLM, 5e-5 for a base model, 2.8e-5 for a large one.
+        rate = min(_RATE_FOR_BASE * (_WIDTH_OF_BASE / encoder.hidden_size) ** 2, _HIGHEST_RATE)
+        batch_size = self.per_device_train_batch_size or recipe.batch_size
+        steps_per_epoch = max(rows / (batch_size * self.gradient_accumulation_steps * self.world_size), 1)
+        fewest, most = recipe.epochs
+        defaults = {
+            "learning_rate": _RATE_FOR_BILSTM if model.config.is_bilstm else rate,
+            "layerwise_lr_decay": 0.9 if encoder.num_hidden_layers > _SHALLOW else 1.0,
+            "head_lr_multiplier": recipe.head_lr_multiplier,
+            "transition_lr_multiplier": recipe.transition_lr_multiplier,
+            "weight_decay": recipe.weight_decay,
+            "per_device_train_batch_size": batch_size,
+            "num_train_epochs": float(min(max(math.ceil(recipe.steps / steps_per_epoch), fewest), most)),
+            "early_stopping_patience": recipe.patience,
+            # Batches of mixed lengths learn more steadily, and packing takes away the padding that they would cost.
+            "train_sampling_strategy": "random" if can_pack(model.encoder) else "group_by_length",
+        }
+        chosen = {name: value for name, value in defaults.items() if getattr(self, name) is None}
+        vars(self).update(chosen, _filled_in=self._filled_in | chosen)
+
+    def reopen_defaults(self) -> None:
+        """Undoes `fill_in_defaults` for another model, except for the settings that have been changed since."""
+        vars(self).update({name: None for name, value in self._filled_in.items() if getattr(self, name) == value})
+
+    @property
+    def best_metric_key(self) -> str:
+        return f"eval_{self.metric_for_best_model.removeprefix('eval_')}"
+
+    def best_metric_of(self, metrics: Mapping[str, float]) -> float:
+        if self.best_metric_key not in metrics:
+            names = ", ".join(key.removeprefix("eval_") for key in metrics if key.startswith("eval_"))
+            raise NerError(f"metric_for_best_model is {self.metric_for_best_model!r}, but validation gives {names}.")
+        return metrics[self.best_metric_key]
 
     @property
     def order_seed(self) -> int:
@@ -115,8 +182,8 @@ class NerTrainingArguments(TrainingArguments):
         return check_push(self.model_name, lists_words=lists_words, **card, **self.push_options | options)
 
     def _check(self) -> None:
-        if self.greater_is_better is False:
-            raise NerError("Every metric_for_best_model is better when greater, so leave greater_is_better out.")
+        if self.greater_is_better is False and self.metric_for_best_model.removeprefix("eval_") in ENTITY_METRICS:
+            raise NerError(f"{self.metric_for_best_model} is better when greater, so leave greater_is_better out.")
         for name in _UNSUPPORTED:
             if getattr(self, name):
                 raise NerError(f"{name} does not apply to hf-ner's models.")
@@ -129,5 +196,5 @@ class NerTrainingArguments(TrainingArguments):
         if self.labelled_share is not None and not 0 <= self.labelled_share < 1:
             raise NerError(f"labelled_share must be at least 0 and below 1, not {self.labelled_share}.")
         for name, choices in _CHOICES.items():
-            if (value := getattr(self, name)) is not None and value.removeprefix("eval_") not in choices:
+            if (value := getattr(self, name)) is not None and value not in choices:
                 raise NerError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")

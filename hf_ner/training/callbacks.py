@@ -1,50 +1,84 @@
 """When to stop, when to checkpoint, and what to tell the user meanwhile."""
 
+import logging
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 from tqdm.auto import tqdm
-from transformers import ProgressCallback, TrainerCallback
+from transformers import ProgressCallback, TrainerCallback, TrainerControl, TrainerState
+
+from hf_ner.training.arguments import NerTrainingArguments
+from hf_ner.training.checkpoints import point_at_best
+
+logger = logging.getLogger(__name__)
 
 
-def has_stalled(args: Any, state: Any) -> bool:
-    """Whether the last `early_stopping_patience` evaluations were all below the best.
+def has_stalled(args: NerTrainingArguments, state: TrainerState) -> bool:
+    """Whether the last `early_stopping_patience` evaluations were all worse than the best.
 
     It reads the log, which checkpoints hold, so a resumed run stops where an uninterrupted one would. Warm-up does
     not count, and neither does a model that has yet to find its first entity.
     """
-    key = f"eval_{args.metric_for_best_model.removeprefix('eval_')}"
     after = max(state.best_global_step or 0, args.get_warmup_steps(state.max_steps))
-    since_best = [entry for entry in state.log_history if key in entry and entry["step"] > after]
-    return 0 < args.early_stopping_patience <= len(since_best)
+    since_best = [entry for entry in state.log_history if args.best_metric_key in entry and entry["step"] > after]
+    return 0 < (args.early_stopping_patience or 0) <= len(since_best)
+
+
+def keep_best_or_stop(
+    args: NerTrainingArguments, state: TrainerState, control: TrainerControl, metrics: Mapping[str, float]
+) -> None:
+    """Has a new best model checkpointed, or stops a run that has stalled. A tie goes to the later model."""
+    score, best = args.best_metric_of(metrics), state.best_metric
+    if best is None or (score >= best if args.greater_is_better else score <= best):
+        state.best_metric, state.best_global_step = score, state.global_step
+        control.should_save |= args.saves_each_best
+    elif has_stalled(args, state):
+        logger.info("Stopping early: no better score in %d evaluations.", args.early_stopping_patience)
+        control.should_training_stop = True
 
 
 class Schedule(TrainerCallback):
-    """Stops early, tells the sampler and the augmenter the epoch, and keeps checkpoints exact."""
+    """Tells the sampler and the augmenter the epoch, and keeps checkpoints exact."""
 
     def __init__(self) -> None:
         self.sampler: Any = None
         self.augmenter: Any = None
         self.save_is_due = False
 
-    def on_epoch_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+    def on_train_begin(
+        self, args: NerTrainingArguments, state: TrainerState, control: TrainerControl, model: Any, **kwargs: Any
+    ) -> None:
+        point_at_best(state, args.output_dir)
+        # It was fitted to the weights that are about to change.
+        model.config.calibration = None
+
+    def on_epoch_begin(
+        self, args: NerTrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
         for listener in (self.sampler, self.augmenter):
             if listener is not None:
                 listener.epoch = int(state.epoch or 0)
 
-    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+    def on_step_end(
+        self, args: NerTrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
         # A checkpoint from just before the epoch's evaluation would resume just after it.
         if control.should_save and (state.epoch.is_integer() or control.should_training_stop):
             self.save_is_due, control.should_save = True, False
 
-    def on_epoch_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+    def on_epoch_end(
+        self, args: NerTrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
         control.should_save, self.save_is_due = control.should_save or self.save_is_due, False
 
 
 class Progress(ProgressCallback):
     """The stock bar, with the loss on it and a line per evaluation, all on stderr. A log file gets lines alone."""
 
-    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+    def on_train_begin(
+        self, args: NerTrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
         self.current_step = state.global_step
         if state.is_world_process_zero:
             self.training_bar = tqdm(
@@ -55,7 +89,9 @@ class Progress(ProgressCallback):
                 dynamic_ncols=True,
             )
 
-    def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **kwargs: Any) -> None:
+    def on_log(
+        self, args: NerTrainingArguments, state: TrainerState, control: TrainerControl, logs: Any = None, **kwargs: Any
+    ) -> None:
         if self.training_bar is None:
             return
         if "loss" in logs:

@@ -1,90 +1,175 @@
-"""Finding the checkpoint that a run may resume from, and refusing to trample what another run left."""
+"""A run's checkpoints: each is whole or absent, and says which run it is from."""
 
 import hashlib
 import json
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError
+from transformers import PreTrainedModel, TrainerState
+from transformers.trainer import TRAINER_STATE_NAME
+
 from hf_ner.modeling.errors import NerError
-from hf_ner.shipping.saving import STAGING_PREFIX, check_output_folder
+from hf_ner.shipping.saving import STAGING_PREFIX
 
 MANIFEST_NAME = "run.json"
+HOW_TO_RESUME = "Run the same command again to resume from the last checkpoint."
+
+_STAGING_NAME = f"{STAGING_PREFIX}checkpoint"
+_TRASH_PREFIX = f"{STAGING_PREFIX}old-"
 _NOT_FLAGS = ("train data", "validation data", "encoder", "model", "augmentation", "world_size")
 
 
-def describe_run(model: Any, args: Any, digests: Mapping[str, str]) -> dict[str, Any]:
-    """Everything that must be the same for a checkpoint to belong to this run."""
+class Checkpoints:
+    """The checkpoints in `folder`. `run` has everything that must be the same for one to belong to this run."""
+
+    def __init__(self, folder: Path, run: Mapping[str, Any]) -> None:
+        self.folder = folder
+        self.run = json.loads(json.dumps(run))
+
+    def to_resume(self, asked: str | bool | None, overwrite: bool) -> Path | None:
+        """The checkpoint that was `asked` for, or else this run's last whole one.
+
+        Checkpoints of any other run in the folder stop this one, unless it may `overwrite` them.
+        """
+        own = self._own() if asked is not False else []
+        others = [
+            path
+            for path in checkpoints_in(self.folder)
+            if asked is False or self._changes(path) or not (own or _manifest(path))
+        ]
+        if others and not overwrite:
+            raise self._refusal(others[-1])
+        if not isinstance(asked, str | os.PathLike):
+            if asked and not own:
+                raise NerError(f"There is no whole checkpoint of this run to resume from in {self.folder}.")
+            return own[-1] if own else None
+        if not _is_whole(Path(asked)):
+            raise NerError(f"{asked} is not a whole checkpoint.")
+        if self._changes(Path(asked)):
+            raise self._refusal(Path(asked))
+        return Path(asked)
+
+    def rewind_to(self, checkpoint: Path | None) -> None:
+        """Leaves in the folder only this run's checkpoints up to `checkpoint`, which may lie elsewhere."""
+        state = state_of(checkpoint) if checkpoint else TrainerState()
+        self.remove(keep=[path for path in self._own() if _step_of(path) <= state.global_step])
+        best = f"checkpoint-{state.best_global_step}"
+        if checkpoint and (checkpoint.parent / best).exists() and not (self.folder / best).exists():
+            shutil.copytree(checkpoint.parent / best, self.folder / best)
+
+    @contextmanager
+    def staging(self, step: int) -> Iterator[Path]:
+        """A hidden folder in which to write `checkpoint-{step}`."""
+        staging = self.folder / _STAGING_NAME
+        try:
+            with reporting_write_errors(self.folder):
+                (staging / f"checkpoint-{step}").mkdir(parents=True, exist_ok=True)
+                yield staging
+        except NerError:
+            shutil.rmtree(staging, ignore_errors=True)
+            raise
+
+    def publish(self, state: TrainerState, limit: int | None) -> None:
+        """Moves the staged checkpoint into place, and removes all but the `limit` newest and the best."""
+        name, best = f"checkpoint-{state.global_step}", self.folder / f"checkpoint-{state.best_global_step}"
+        staged = self.folder / _STAGING_NAME / name
+        state.best_model_checkpoint = str(best) if best.name == name or best.exists() else None
+        state.save_to_json(staged / TRAINER_STATE_NAME)
+        write_manifest(staged, self.run)
+        shutil.rmtree(self.folder / name, ignore_errors=True)
+        staged.replace(self.folder / name)
+        self.remove(keep=[*checkpoints_in(self.folder)[-(limit or 0) :], best])
+
+    def remove(self, keep: Collection[Path] = ()) -> None:
+        """Removes all but `keep`, and whatever a killed save left behind."""
+        for path in checkpoints_in(self.folder):
+            if path not in keep:
+                # Renamed first, so that a kill cannot leave half of it under a checkpoint's name.
+                path.replace(path.with_name(_TRASH_PREFIX + path.name))
+        for path in self.folder.glob(f"{STAGING_PREFIX}*"):
+            shutil.rmtree(path)
+
+    def _own(self) -> list[Path]:
+        return [path for path in checkpoints_in(self.folder) if _is_whole(path) and not self._changes(path)]
+
+    def _changes(self, checkpoint: Path) -> dict[str, Any]:
+        """The settings that the checkpoint's run had other values for, with those values."""
+        if (manifest := _manifest(checkpoint)) is None:
+            return {}
+        # A setting that the checkpoint's version of hf-ner did not have was off.
+        then = {name: manifest["run"].get(name, value and type(value)()) for name, value in self.run.items()}
+        return {name: value for name, value in then.items() if value != self.run[name]}
+
+    def _refusal(self, checkpoint: Path) -> NerError:
+        changes = self._changes(checkpoint)
+        origin = f"a run with other {', '.join(changes)}" if changes else "an earlier run"
+        # Defaults can change from one release to the next, so the same command is not always enough.
+        flags = [
+            f"--{name} {value}"
+            for name, value in changes.items()
+            if isinstance(value, str | float | int) and value != "" and name not in _NOT_FLAGS
+        ]
+        settings = f", with {' '.join(flags)}" if flags else ""
+        return NerError(
+            f"{checkpoint} is from {origin}. To resume that run, give the same command and data as before{settings}. "
+            "To start afresh, choose another --output_dir or add --overwrite_output_dir."
+        )
+
+
+def describe_model(model: PreTrainedModel) -> dict[str, Any]:
+    """What tells the model that a run starts from apart from any other."""
     config = model.config
     # A few rows of one matrix tell encoders apart, wherever their files are kept.
     sample = model.get_input_embeddings().weight[:256].detach().float().cpu().numpy()
-    run: dict[str, Any] = {f"{split} data": digest for split, digest in digests.items()}
-    run |= {"labels": config.labels, "model": config.model_type, "encoder": hashlib.sha256(sample).hexdigest()}
-    run |= {name: getattr(config, name) for name in config.options() if name != "crf_backend"}
-    run |= {name: getattr(args, name) for name in args.HYPERPARAMETERS}
-    return json.loads(json.dumps(run))
+    description = {"labels": config.labels, "model": config.model_type, "encoder": hashlib.sha256(sample).hexdigest()}
+    return description | {name: getattr(config, name) for name in config.options() if name != "crf_backend"}
 
 
-def write_manifest(checkpoint: Path, run: Mapping[str, Any]) -> None:
-    manifest = json.dumps({"run": run, "sizes": _sizes(checkpoint)}, indent=2)
-    (checkpoint / MANIFEST_NAME).write_text(manifest, encoding="utf-8")
-
-
-def refuse_to_overwrite(args: Any) -> None:
-    check_output_folder(args.output_dir, overwrite=args.overwrite_output_dir)
-
-
-def checkpoint_to_resume(args: Any, run: Mapping[str, Any], asked: str | bool | None) -> Path | None:
-    """The checkpoint that was `asked` for, or else this run's last whole one in `output_dir`.
-
-    Checkpoints of any other run in `output_dir` stop this one, unless it may overwrite them.
-    """
-    own = own_checkpoints(args.output_dir, run) if asked is not False else []
-    present = checkpoints_in(args.output_dir)
-    # Beside this run's own, a folder with no manifest is only the remains of one.
-    others = [path for path in present if _changes(path, run) or (not own and (asked is False or not _manifest(path)))]
-    if others and not args.overwrite_output_dir:
-        raise _refusal(others[-1], run)
-    if not isinstance(asked, str | os.PathLike):
-        if asked and not own:
-            raise NerError(f"There is no whole checkpoint of this run to resume from in {args.output_dir}.")
-        return own[-1] if own else None
-    if not _is_whole(Path(asked)):
-        raise NerError(f"{asked} is not a whole checkpoint.")
-    if _changes(Path(asked), run):
-        raise _refusal(Path(asked), run)
-    return Path(asked)
-
-
-def own_checkpoints(folder: str | Path, run: Mapping[str, Any]) -> list[Path]:
-    return [path for path in checkpoints_in(folder) if _is_whole(path) and not _changes(path, run)]
-
-
-def checkpoints_in(output_dir: str | Path) -> list[Path]:
+def checkpoints_in(folder: Path) -> list[Path]:
     """Oldest first."""
-    paths = (path for path in Path(output_dir).glob("checkpoint-*") if path.name.split("-", 1)[1].isdecimal())
-    return sorted(paths, key=step_of)
+    return sorted(
+        (path for path in folder.glob("checkpoint-*") if path.name.split("-", 1)[1].isdecimal()), key=_step_of
+    )
 
 
-def step_of(checkpoint: Path) -> int:
+def state_of(checkpoint: Path) -> TrainerState:
+    return TrainerState.load_from_json(checkpoint / TRAINER_STATE_NAME)
+
+
+def point_at_best(state: TrainerState, output_dir: str) -> None:
+    """Finds the best checkpoint by its step, since the folder may have moved after its path was recorded."""
+    best = Path(output_dir, f"checkpoint-{state.best_global_step}")
+    state.best_model_checkpoint = str(best) if best.exists() and not state.is_hyper_param_search else None
+
+
+def write_manifest(folder: Path, run: Mapping[str, Any]) -> None:
+    manifest = json.dumps({"run": run, "sizes": _sizes(folder)}, indent=2)
+    (folder / MANIFEST_NAME).write_text(manifest, encoding="utf-8")
+
+
+@contextmanager
+def reporting_write_errors(folder: Path) -> Iterator[None]:
+    """safetensors and torch report a full disk with errors of their own."""
+    try:
+        yield
+    except (OSError, SafetensorError, RuntimeError) as error:
+        raise NerError(
+            f"Could not write to {folder}; is the disk full? ({error}) Earlier checkpoints are whole. {HOW_TO_RESUME}"
+        ) from error
+
+
+def _step_of(checkpoint: Path) -> int:
     return int(checkpoint.name.split("-", 1)[1])
 
 
-def remove_checkpoints(output_dir: str | Path, keep: Any = ()) -> None:
-    """Removes all but `keep`, and whatever a killed save left behind."""
-    for path in checkpoints_in(output_dir):
-        if path not in keep:
-            # Renamed first, so that a kill cannot leave half of it under a checkpoint's name.
-            path.replace(path.with_name(f"{STAGING_PREFIX}old-{path.name}"))
-    for path in Path(output_dir).glob(f"{STAGING_PREFIX}*"):
-        shutil.rmtree(path)
-
-
-def _manifest(checkpoint: Path) -> dict[str, Any] | None:
+def _manifest(folder: Path) -> dict[str, Any] | None:
     try:
-        return json.loads((checkpoint / MANIFEST_NAME).read_text(encoding="utf-8"))
+        return json.loads((folder / MANIFEST_NAME).read_text(encoding="utf-8"))
     except (OSError, ValueError):
         return None
 
@@ -94,29 +179,5 @@ def _is_whole(checkpoint: Path) -> bool:
     return manifest is not None and manifest["sizes"].items() <= _sizes(checkpoint).items()
 
 
-def _sizes(checkpoint: Path) -> dict[str, int]:
-    return {file.name: file.stat().st_size for file in checkpoint.iterdir() if file.is_file()}
-
-
-def _changes(checkpoint: Path, run: Mapping[str, Any]) -> list[str]:
-    if (manifest := _manifest(checkpoint)) is None:
-        return []
-    # A setting that the checkpoint's version of hf-ner did not have was off.
-    return [name for name, value in run.items() if manifest["run"].get(name, value and None) != value]
-
-
-def _refusal(checkpoint: Path, run: Mapping[str, Any]) -> NerError:
-    changes = _changes(checkpoint, run)
-    origin = f"a run with other {', '.join(changes)}" if changes else "an earlier run"
-    then = (_manifest(checkpoint) or {"run": {}})["run"]
-    # Defaults can change from one release to the next, so the same command is not always enough.
-    flags = [
-        f"--{name} {then.get(name, type(run[name])())}"
-        for name in changes
-        if isinstance(then.get(name, run[name]), str | float | int) and name not in _NOT_FLAGS
-    ]
-    settings = f", with {' '.join(flags)}" if flags else ""
-    return NerError(
-        f"{checkpoint} is from {origin}. To resume that run, give the same command and data as before{settings}. To "
-        "start afresh, choose another --output_dir or add --overwrite_output_dir."
-    )
+def _sizes(folder: Path) -> dict[str, int]:
+    return {file.name: file.stat().st_size for file in folder.iterdir() if file.is_file()}

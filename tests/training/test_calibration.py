@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 
 import hf_ner
 from hf_ner.modeling.calibration import log_odds
-from hf_ner.training.tuning import fit_calibration
+from hf_ner.training.validation import fit_calibration
 from tests import tiny
 from tests.tiny import example, triples
 

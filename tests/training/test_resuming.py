@@ -9,7 +9,7 @@ from transformers import TrainerCallback
 
 import hf_ner
 from hf_ner import NerError
-from hf_ner.training import resumable
+from hf_ner.training import checkpoints
 from tests import tiny
 
 EPOCHS, STEPS_PER_EPOCH = 3, 3
@@ -74,7 +74,7 @@ def test_a_killed_run_ends_with_the_same_weights(encoder, tmp_path, uninterrupte
 
 def test_a_kill_in_the_middle_of_a_save(encoder, tmp_path, uninterrupted, monkeypatch):
     run = start(encoder, tmp_path)
-    run.add_callback(At(4, lambda _: monkeypatch.setattr(resumable, "write_manifest", throw(Killed))))
+    run.add_callback(At(4, lambda _: monkeypatch.setattr(checkpoints, "write_manifest", throw(Killed))))
     with pytest.raises(Killed):
         run.train()
     monkeypatch.undo()

@@ -94,13 +94,13 @@ def test_batches_are_shuffled_and_of_similar_length():
 def test_stopping_early_keeps_the_best_model(encoder, tmp_path, monkeypatch):
     data = tiny.dataset(*tiny.sentences("crf"))
     run = tiny.trainer("crf", encoder, tmp_path, data, data, num_train_epochs=10, early_stopping_patience=2)
-    scripted, seen, real = iter([0, 0, 0, 0.5, 0.4, 0.3, 0.5]), [], run._score
+    scripted, seen = iter([0, 0, 0, 0.5, 0.4, 0.3, 0.5]), []
 
-    def score(dataset):
+    def metrics(total, prefix):
         seen.append(run.model.head.classifier.weight.clone())
-        return real(dataset) | {"f1": next(scripted)}
+        return dict.fromkeys(["eval_f1", "eval_precision", "eval_recall"], next(scripted))
 
-    monkeypatch.setattr(run, "_score", score)
+    monkeypatch.setattr("hf_ner.training.trainer.metrics_of", metrics)
     assert run.train().global_step == 6
     assert torch.equal(hf_ner.load(tmp_path).model.head.classifier.weight, seen[3])
     assert not torch.equal(seen[3], seen[5])
