@@ -94,7 +94,6 @@ def train_classic(
         name or folder.absolute().name,
         contents={split: _counts(examples) for split, examples in data.items()},
         scores=scores,
-        partial_splits=[split for split in scores if "partial" in scores[split]],
         language=language,
         license=license,
         dataset_name=dataset_name,
