@@ -7,7 +7,7 @@ from typing import Any
 
 from hf_ner.data.inspection import inspect_data
 from hf_ner.data.report import Problem
-from hf_ner.evaluation.display import display_width, printable
+from hf_ner.evaluation.tables import Table, format_table, printable
 
 from .reading import add_read_arguments, read_options
 
@@ -53,7 +53,7 @@ def _lines(summary: dict[str, Any]) -> Iterator[str]:
                 name,
                 count,
                 f"{count / summary['entities']:.1%}",
-                ("#" * round(_BAR_LENGTH * count / most)).ljust(_BAR_LENGTH),
+                "#" * round(_BAR_LENGTH * count / most),
             ]
             for name, count in labels.items()
         ],
@@ -74,11 +74,6 @@ def _lines(summary: dict[str, Any]) -> Iterator[str]:
 
 
 def _table(header: list[str], rows: list[list[Any]]) -> Iterator[str]:
-    if not rows:
-        return
-    cells = [header, *([f"{cell:,}" if isinstance(cell, int) else cell for cell in row] for row in rows)]
-    widths = [max(map(display_width, column)) for column in zip(*cells, strict=True)]
-    yield ""
-    for first, *rest in cells:
-        padded = first + " " * (widths[0] - display_width(first))
-        yield "  ".join([padded, *(cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True))]).rstrip()
+    if rows:
+        cells = [[f"{cell:,}" if isinstance(cell, int) else cell for cell in row] for row in rows]
+        yield from ["", *format_table(Table(header, cells)).split("\n")]

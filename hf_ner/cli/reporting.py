@@ -10,7 +10,7 @@ from hf_ner.cli.reading import read_options
 from hf_ner.data.atomic import atomic_write
 from hf_ner.data.example import Example
 from hf_ner.data.reading import read_examples
-from hf_ner.evaluation.charts import History, Transitions
+from hf_ner.evaluation.html import History, Transitions
 from hf_ner.evaluation.report import Report
 
 logger = logging.getLogger(__name__)

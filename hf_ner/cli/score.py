@@ -12,7 +12,7 @@ from hf_ner.data.example import Example
 from hf_ner.data.options import ReadOptions
 from hf_ner.data.reading import read_examples
 from hf_ner.data.yaml_files import read_hierarchy
-from hf_ner.evaluation.lining_up import Pair, line_up
+from hf_ner.evaluation.scoring import Pair, line_up
 from hf_ner.evaluation.report import Report, build_report
 
 logger = logging.getLogger(__name__)

@@ -9,8 +9,8 @@ from itertools import pairwise
 from zlib import crc32
 
 from hf_ner.data.example import Entity, in_order
-from hf_ner.evaluation.display import printable
-from hf_ner.evaluation.entities import EntityLike, as_entity
+from hf_ner.evaluation.scores import EntityLike, as_entity
+from hf_ner.evaluation.tables import printable
 from hf_ner.modeling.errors import NerError
 
 # The first eight are far apart, and are all that a single text uses.
@@ -49,10 +49,10 @@ class Highlighted:
     def _bracketed(self) -> Iterator[tuple[str, Entity | None, int]]:
         """The pieces of `[[北京 LOC]大学 ORG]`, each with the entity that colours it and 1 for bold or 0."""
         active: dict[Entity, None] = {}
-        for opening, stretch, closing in _stretches(self.text, self.entities):
+        for opening, segment, closing in _segments(self.text, self.entities):
             active.update(dict.fromkeys(opening))
             yield from (("[", entity, 0) for entity in opening)
-            yield stretch, next(reversed(active), None), 1
+            yield segment, next(reversed(active), None), 1
             for entity in closing:
                 del active[entity]
                 yield f" {printable(entity.label)}]", entity, 0
@@ -101,9 +101,9 @@ def mark_up(text: str, entities: Iterable[Entity], hues: Mapping[str, int], focu
 
     parts: list[str] = []
     stack: list[Entity] = []
-    for opening, stretch, closing in _stretches(text, entities):
+    for opening, segment, closing in _segments(text, entities):
         stack += opening
-        parts += [*map(open_tag, opening), escape(stretch)]
+        parts += [*map(open_tag, opening), escape(segment)]
         ending, interrupted = set(closing), []
         while ending:
             entity = stack.pop()
@@ -118,8 +118,8 @@ def mark_up(text: str, entities: Iterable[Entity], hues: Mapping[str, int], focu
     return "".join(parts)
 
 
-def _stretches(text: str, entities: Iterable[Entity]) -> Iterator[tuple[list[Entity], str, list[Entity]]]:
-    """The text cut at every boundary: what opens (outer first), the printable stretch, what closes (inner first)."""
+def _segments(text: str, entities: Iterable[Entity]) -> Iterator[tuple[list[Entity], str, list[Entity]]]:
+    """The text cut at every boundary: what opens (outer first), the printable segment, what closes (inner first)."""
     opening, closing = defaultdict(list), defaultdict(list)
     for entity in in_order(entities):
         opening[entity.start].append(entity)

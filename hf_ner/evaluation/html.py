@@ -1,16 +1,42 @@
-"""A report as one HTML page that needs no other file and no network."""
+"""A report as one HTML page that needs no other file and no network: its cases, heat maps and curves."""
 
+import math
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from itertools import cycle
+from operator import attrgetter
+from pathlib import PurePath
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from hf_ner.data.example import Entity, Example
 from hf_ner.evaluation import tables
-from hf_ner.evaluation.cases import select_cases
-from hf_ner.evaluation.charts import History, Transitions, confusion_map, training_charts, transition_map
-from hf_ner.evaluation.display import printable
-from hf_ner.evaluation.highlight import HUES
+from hf_ner.evaluation.analysis import NO_ENTITY, JudgedText, Outcome, OutcomeKind
+from hf_ner.evaluation.highlight import HUES, mark_up
 from hf_ner.evaluation.report import Report
+from hf_ner.evaluation.scores import Figures
+from hf_ner.evaluation.tables import printable
+
+# These bound the size of the page, whatever the size of the data.
+MAX_ERRORS = 3000
+MAX_CORRECT = 300
+CONTEXT = 130
+MAX_EXCERPT = 1000
+_MAX_NEIGHBOURS = 20
+_LONGEST_WORD = 20
+
+History = Sequence[Mapping[str, float]]
+Transitions = tuple[Sequence[str], Sequence[Sequence[float | None]]]
+
+# A matrix grows with the square of its labels, and is unreadable long before it is too large.
+MAX_CONFUSED_TYPES = 40
+MAX_TAGS = 81
+MAX_POINTS = 400
+_HEADLINES = ("f1", "precision", "recall", "macro_f1")
+_VALIDATION_SERIES = {"eval_f1": "F1", "eval_precision": "precision", "eval_recall": "recall"}
 
 
 def render_html(
@@ -32,9 +58,11 @@ def render_html(
         figures=figures,
         hues=hues,
         label_numbers={label: number for number, label in enumerate(hues)},
-        remarks=tables.remarks(figures),
+        metric=report.tally.metric,
+        headlines={tables.heading(key, report.tally.is_partial): figures[key] for key in _HEADLINES if key in figures},
+        remarks=report.remarks(),
         types=tables.type_table(figures),
-        breakdowns=tables.breakdown_tables(figures),
+        breakdowns=report.breakdown_tables(),
         confusion=confusion_map(figures),
         charts=training_charts(history or []),
         transitions=transition_map(transitions) if transitions else None,
@@ -51,10 +79,192 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(percent=tables.percent, spelled=tables.spelled, thousands="{:,}".format)
+    environment.filters.update(percent=tables.percent, thousands="{:,}".format)
     return environment
 
 
 def _without_control_characters(value: Any) -> Any:
     # Finished markup is a subclass of str, and passes as it is.
     return printable(value) if type(value) is str else value
+
+
+@dataclass(frozen=True)
+class Case:
+    """An outcome, with its excerpt as HTML twice: marked with the gold entities, and with the predicted ones."""
+
+    outcome: Outcome
+    source: str
+    gold_html: str
+    predicted_html: str
+
+
+def select_cases(texts: Sequence[JudgedText], hues: Mapping[str, int]) -> list[Case]:
+    """Errors and then correct entities, the most confident first. Those with no score follow in reading order."""
+    ranked = [(number, outcome) for number, text in enumerate(texts) for outcome in text.outcomes]
+    ranked.sort(key=lambda item: -_confidence(item[1]))
+    errors = _balanced_sample([item for item in ranked if item[1].kind is not OutcomeKind.CORRECT], MAX_ERRORS)
+    correct = _balanced_sample([item for item in ranked if item[1].kind is OutcomeKind.CORRECT], MAX_CORRECT)
+    return [_case(texts[number], number, outcome, hues) for number, outcome in errors + correct]
+
+
+def _confidence(outcome: Outcome) -> float:
+    return outcome.predicted.score if outcome.predicted and outcome.predicted.score is not None else float("-inf")
+
+
+def _balanced_sample(ranked: list[tuple[int, Outcome]], limit: int) -> list[tuple[int, Outcome]]:
+    """At most `limit` items, in order, taken evenly from each kind and type so that every filter finds some."""
+    taken: Counter[tuple[OutcomeKind, str]] = Counter()
+    turns = []
+    for position, (_, outcome) in enumerate(ranked):
+        group = outcome.kind, outcome.entities[0].label
+        turns.append((taken[group], position))
+        taken[group] += 1
+    return [ranked[position] for position in sorted(position for _, position in sorted(turns)[:limit])]
+
+
+def _case(judged: JudgedText, number: int, outcome: Outcome, hues: Mapping[str, int]) -> Case:
+    text = judged.example.text
+    start, end = _excerpt(text, outcome.entities)
+
+    def side(entities: Sequence[Entity], focus: Entity | None) -> str:
+        focused = _clipped([focus] if focus else [], start, end)
+        shown = dict.fromkeys(focused + _clipped(_neighbours(entities, outcome.entities[0]), start, end))
+        return "… " * (start > 0) + mark_up(text[start:end], shown, hues, focused) + " …" * (end < len(text))
+
+    source = _source(judged.example, number)
+    return Case(outcome, source, side(judged.gold, outcome.gold), side(judged.predicted, outcome.predicted))
+
+
+def _source(example: Example, number: int) -> str:
+    """Where to go to mend the label. Folders are left out, as pages get passed around."""
+    place = PurePath(example.origin).name or f"text {number + 1}"
+    return place if example.id is None else f"{place}, id {example.id}"
+
+
+def _excerpt(text: str, entities: Sequence[Entity]) -> tuple[int, int]:
+    start = max(0, min(entity.start for entity in entities) - CONTEXT)
+    end = min(len(text), max(entity.end for entity in entities) + CONTEXT, start + MAX_EXCERPT)
+    # Widen to whole words, where the script has them.
+    if (space := text.rfind(" ", max(0, start - _LONGEST_WORD), start)) >= 0:
+        start = space + 1
+    if (space := text.find(" ", end, end + _LONGEST_WORD)) >= 0:
+        end = space
+    return (0 if start < _LONGEST_WORD else start), (len(text) if len(text) - end < _LONGEST_WORD else end)
+
+
+def _neighbours(entities: Sequence[Entity], centre: Entity) -> Sequence[Entity]:
+    middle = bisect_left(entities, centre.start, key=attrgetter("start"))
+    return entities[max(0, middle - _MAX_NEIGHBOURS) : middle + _MAX_NEIGHBOURS]
+
+
+def _clipped(entities: Sequence[Entity], start: int, end: int) -> list[Entity]:
+    """The parts of `entities` that lie in the excerpt, with offsets into it."""
+    parts = (Entity(max(e.start, start) - start, min(e.end, end) - start, e.label, e.score) for e in entities)
+    return [part for part in parts if part.start < part.end]
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str = ""
+    tone: str = ""
+    heat: float = 0.0
+
+
+@dataclass(frozen=True)
+class HeatMap:
+    """A square matrix over `names`, which leaves out `omitted` more."""
+
+    names: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    omitted: int
+
+
+@dataclass(frozen=True)
+class Chart:
+    """Lines, and the ticks of both axes, placed from 0 to 1."""
+
+    title: str
+    x_name: str
+    x_ticks: Sequence[tuple[float, str]]
+    y_ticks: Sequence[tuple[float, str]]
+    lines: Mapping[str, Sequence[tuple[float, float]]]
+
+
+def confusion_map(figures: Figures) -> HeatMap:
+    """Shaded by the share of the row. Of too many types, those with the most errors are kept."""
+    confusion, labels = figures["confusion"], figures["per_label"]
+    errors = dict.fromkeys([*labels, NO_ENTITY], 0)
+    for gold, row in confusion.items():
+        for predicted, count in row.items():
+            if gold != predicted:
+                errors[gold] += count
+                errors[predicted] += count
+    kept = sorted(sorted(labels, key=lambda label: -errors[label])[:MAX_CONFUSED_TYPES])
+    names = [*kept, NO_ENTITY]
+
+    def cells(gold: str) -> list[Cell]:
+        row = confusion.get(gold, {})
+        total = sum(row.values())
+        # The root keeps a rare confusion visible beside a full diagonal.
+        return [
+            Cell(f"{row[name]:,}", "good" if name == gold else "bad", math.sqrt(row[name] / total))
+            if name in row
+            else Cell()
+            for name in names
+        ]
+
+    return HeatMap(names, [cells(gold) for gold in names], len(labels) - len(kept))
+
+
+def transition_map(transitions: Transitions) -> HeatMap:
+    tags, matrix = transitions
+    rows = [[score if _is_finite(score) else None for score in row[:MAX_TAGS]] for row in matrix[:MAX_TAGS]]
+    largest = max((abs(score) for row in rows for score in row if score), default=1.0)
+
+    def cell(score: float | None) -> Cell:
+        if score is None:
+            return Cell(tone="forbidden")
+        return Cell(f"{score:z.2f}", "good" if score > 0 else "bad", abs(score) / largest)
+
+    return HeatMap(tags[:MAX_TAGS], [[cell(score) for score in row] for row in rows], len(tags) - len(rows))
+
+
+def training_charts(history: History) -> list[Chart]:
+    """The loss and the validation scores of a Trainer's `log_history`, where it has them."""
+    x_name = "epoch" if all(entry.get("epoch") is not None for entry in history) else "step"
+
+    def series(key: str, scale: float) -> list[tuple[float, float]]:
+        points = [(entry[x_name], scale * entry[key]) for entry in history if _is_finite(entry.get(key))]
+        return points[:: -math.ceil(len(points) / MAX_POINTS)][::-1] if points else []
+
+    charts = {
+        "Training loss": {"loss": series("loss", 1)},
+        "Validation": {name: series(key, 100) for key, name in _VALIDATION_SERIES.items()},
+    }
+    return [_chart(title, x_name, lines) for title, lines in charts.items() if any(lines.values())]
+
+
+def _chart(title: str, x_name: str, lines: Mapping[str, Sequence[tuple[float, float]]]) -> Chart:
+    xs, ys = zip(*(point for points in lines.values() for point in points), strict=True)
+    width, y_ticks = max(xs) or 1, _ticks(min(ys), max(ys))
+    bottom, height = y_ticks[0], y_ticks[-1] - y_ticks[0]
+    return Chart(
+        title,
+        x_name,
+        [(tick / width, f"{tick:,g}") for tick in _ticks(0, width) if tick <= width],
+        [((tick - bottom) / height, f"{tick:,g}") for tick in y_ticks],
+        {name: [(x / width, (y - bottom) / height) for x, y in points] for name, points in lines.items() if points},
+    )
+
+
+def _ticks(low: float, high: float) -> list[float]:
+    """A handful of round values that span `low` to `high`."""
+    rough = (high - low or abs(high) or 1) / 5
+    power = 10 ** math.floor(math.log10(rough))
+    step = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= rough)
+    first, last = math.floor(low / step), math.ceil(high / step)
+    return [step * tick for tick in range(first - (first == last), last + 1)]
+
+
+def _is_finite(value: float | None) -> bool:
+    return value is not None and math.isfinite(value)

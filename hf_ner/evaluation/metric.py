@@ -9,8 +9,7 @@ import evaluate
 from hf_ner.data.example import Entity
 from hf_ner.data.report import Report
 from hf_ner.data.schemes import SCHEMES, Tagging, split_tag
-from hf_ner.evaluation.entities import EntityLike, as_entity
-from hf_ner.evaluation.scores import Tally
+from hf_ner.evaluation.scores import Counts, EntityLike, as_entity
 from hf_ner.modeling.errors import NerError
 
 Labelling = Sequence[EntityLike] | Sequence[str]
@@ -69,10 +68,10 @@ class SpanMetric(evaluate.Metric):
         )
 
     def _compute(self, *, predictions: list[list[EntityLike]], references: list[list[EntityLike]]) -> dict[str, Any]:
-        tally = Tally()
+        counts = Counts()
         for gold, predicted in zip(references, predictions, strict=True):
-            tally.add(map(as_entity, gold), map(as_entity, predicted))
-        return tally.scores()
+            counts.add(map(as_entity, gold), map(as_entity, predicted))
+        return counts.scores()
 
 
 def _tag_count(labelling: Labelling) -> int:

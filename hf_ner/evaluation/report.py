@@ -1,54 +1,119 @@
-"""A full evaluation: the scores, how sure they are, and where the errors lie."""
+"""A full evaluation: the scores, how sure they are and where the errors lie, as figures and as text."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from heapq import nsmallest
+from typing import Self
 
 from hf_ner.data.example import Entity, Example
-from hf_ner.evaluation import breakdowns
-from hf_ner.evaluation.calibration import calibration, scored_predictions, threshold_for
-from hf_ner.evaluation.outcomes import JudgedText
-from hf_ner.evaluation.scores import Tally
-from hf_ner.evaluation.seqeval_scores import seqeval_scores
-from hf_ner.evaluation.significance import f1_interval, paired_test
-from hf_ner.evaluation.tables import format_report
+from hf_ner.evaluation import analysis, uncertainty
+from hf_ner.evaluation.analysis import NO_ENTITY, JudgedText
+from hf_ner.evaluation.scores import Figures, Tally, recall_only, seqeval_scores
+from hf_ner.evaluation.tables import Table, format_table, heading, percent, printable, score_table, type_table
 from hf_ner.modeling.errors import NerError
+
+CONFUSIONS_SHOWN = 5
+_BREAKDOWNS = {
+    "by_level": "level of the tree",
+    "by_frequency": "training entities",
+    "by_seen": "name in training",
+    "by_nesting": "nesting",
+    "by_length": "length in words",
+}
 
 
 @dataclass(frozen=True, repr=False)
 class Report:
     """The figures of one evaluation, and the judged texts behind them. Made by `build_report`."""
 
-    figures: dict[str, Any]
+    figures: Figures
     texts: Sequence[JudgedText]
+    tally: Tally
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Figures:
         """The object that `--json` prints. A section that does not apply to the data is absent."""
         return deepcopy(self.figures)
 
     def to_text(self) -> str:
         """The per-type table and the other sections, laid out for a terminal."""
-        return format_report(self.figures)
+        tables = [_error_table(self.figures), _confusion_table(self.figures), *self.breakdown_tables()]
+        blocks = [format_table(type_table(self.figures)), "\n".join(self.remarks())]
+        blocks += [format_table(table) for table in tables if table.rows]
+        return "\n\n".join(filter(None, blocks))
 
-    def compared_with(self, other: "Report", name: str = "the other system") -> "Report":
-        """This report with a `comparison` section: a paired test against a report on the same examples."""
+    def compared_with(self, other: "Report", name: str = "the other system") -> Self:
+        """This report with a `comparison` section: a paired test against a report on the same examples.
+
+        From the second one on, `comparisons` lists them all.
+        """
         if not self.texts or [text.example for text in self.texts] != [text.example for text in other.texts]:
             raise NerError("A paired test needs two reports on the same examples, in the same order.")
-        comparison = {"against": name, "f1": other.figures["f1"], **paired_test(self.texts, other.texts)}
-        return Report({**self.figures, "comparison": comparison}, self.texts)
+        metric = self.tally.metric
+        test = uncertainty.paired_test(self.texts, other.texts, metric)
+        tests = [*self._comparisons(), {"against": name, metric: other.figures[metric], **test}]
+        section = {"comparisons": tests} if len(tests) > 1 else {"comparison": tests[0]}
+        return replace(self, figures=self.figures | section)
 
-    def at_precision(self, wanted: float) -> "Report":
+    def at_precision(self, wanted: float) -> Self:
         """This report with an `at_precision` section: the lowest score threshold that reaches `wanted`."""
-        scored = scored_predictions(self.texts)
-        if missing := self.figures["predicted"] - len(scored):
+        scored, complete = uncertainty.scored_predictions(self.texts), self.tally.complete
+        if self.tally.is_partial and not complete.labels:
+            raise NerError("--precision needs labels that are complete for some type, and these are all partial.")
+        if missing := complete.predicted.total() - len(scored):
             raise NerError(f'--precision needs a "score" for every predicted entity, and {missing:,} have none.')
-        section = threshold_for(wanted, scored, self.figures["support"])
-        return Report({**self.figures, "at_precision": section}, self.texts)
+        section = uncertainty.threshold_for(wanted, scored, complete.gold.total())
+        return replace(self, figures=self.figures | {"at_precision": section})
+
+    def breakdown_tables(self) -> Iterator[Table]:
+        per_label = self.figures["per_label"]
+        if complete := {label: scores["complete"] for label, scores in per_label.items() if "complete" in scores}:
+            yield score_table("type, in the texts complete for it", complete, is_partial=False)
+        for key, title in _BREAKDOWNS.items():
+            groups = self.figures.get(key, {})
+            # A single band only repeats the total, but it is news that every name was seen, or none.
+            if len(groups) > 1 or (groups and key == "by_seen"):
+                yield score_table(title, groups, self.tally.is_partial)
+
+    def remarks(self) -> Iterator[str]:
+        """What there is to say about the headline figure."""
+        figures, metric, name = self.figures, self.tally.metric, heading(self.tally.metric, self.tally.is_partial)
+        scope = " where the labels are complete" if self.tally.is_partial else ""
+        if partial := figures.get("partial"):
+            yield (
+                f"The labels of {partial['texts']:,} texts are partial, so recall is of the labelled entities only. "
+                f"{partial['unjudged']:,} predictions that they neither confirm nor contradict are left out."
+            )
+        if interval := figures.get(f"{metric}_interval"):
+            yield (
+                f"{name[0].upper()}{name[1:]} {percent(figures[metric])}, {_range(interval)} "
+                f"(bootstrap over {figures['texts']:,} texts)."
+            )
+        if seqeval := figures.get("seqeval"):
+            yield f"seqeval F1 {percent(seqeval['f1'])}: the figure to compare with papers."
+        for test in self._comparisons():
+            verdict = "significant" if test["p_value"] < 0.05 else "not significant"
+            yield (
+                f"Against {printable(test['against'])} ({name} {percent(test[metric])}): "
+                f"{100 * test['difference']:+.2f}, {_range(test['interval'])}, p = {test['p_value']:.4f}, "
+                f"{verdict} at the 5% level."
+            )
+        if calibration := figures.get("calibration"):
+            yield (
+                f"Expected calibration error {percent(calibration['ece'])}%: "
+                f"the mean gap between score and precision, over {calibration['entities']:,} predictions{scope}."
+            )
+        if section := figures.get("at_precision"):
+            yield _threshold_remark(section, scope)
+
+    def _comparisons(self) -> list[Figures]:
+        first = [self.figures["comparison"]] if "comparison" in self.figures else []
+        return self.figures.get("comparisons", first)
 
     def __repr__(self) -> str:
-        return f"Report(f1={self.figures['f1']:.4f}, support={self.figures['support']}, texts={len(self.texts)})"
+        headline = f"{self.tally.metric}={self.figures[self.tally.metric]:.4f}"
+        return f"Report({headline}, support={self.figures['support']}, texts={len(self.texts)})"
 
 
 def build_report(
@@ -58,56 +123,95 @@ def build_report(
     label_counts: Mapping[str, int] | None = None,
     train: Iterable[Example] | None = None,
 ) -> Report:
-    """Score predictions against gold examples.
+    """Score predictions that are in memory. For files and models, there are `hf_ner.score` and `hf_ner.evaluate`.
 
     Args:
-        pairs: each gold example with the entities that were predicted for its text.
-        parents: the parent of each type that has one. Adds F1 per level of the tree.
-        label_counts: how many training entities each type had. Adds F1 per frequency band.
-        train: the training examples. Adds F1 on seen and unseen names, and stands in for `label_counts`.
+        pairs: Each gold example with the entities that were predicted for its text.
+        parents: The parent of each type that has one. Adds scores per level of the tree.
+        label_counts: How many training entities each type had. Adds scores per frequency band.
+        train: The training examples. Adds scores on seen and unseen names, and stands in for `label_counts`.
+
+    Example:
+        >>> gold = Example("in Oslo", (Entity(3, 7, "LOC"),))
+        >>> build_report([(gold, [Entity(3, 7, "LOC")])])
+        Report(f1=1.0000, support=1, texts=1)
     """
-    texts = [JudgedText.judge(example, predicted) for example, predicted in pairs]
-    tally = Tally()
-    for text in texts:
-        tally.add(text.gold, text.predicted)
+    texts, tally = [], Tally()
+    for example, predicted in pairs:
+        texts.append(JudgedText.judge(example, predicted))
+        tally.add_example(example, predicted)
 
     names = None
     if train is not None:
         names, counted = _names_and_label_counts(train)
         label_counts = label_counts or counted
+    breakdowns = {
+        "by_length": analysis.by_length(texts),
+        "by_nesting": analysis.by_nesting(texts),
+        "by_level": analysis.by_level(texts, tally.labels, parents) if parents else {},
+        "by_frequency": analysis.by_frequency(tally, label_counts) if label_counts else {},
+        "by_seen": analysis.by_seen(texts, names) if names is not None else {},
+    }
+    if tally.is_partial:
+        breakdowns = {
+            key: {name: recall_only(scores) for name, scores in groups.items() if scores["support"]}
+            for key, groups in breakdowns.items()
+        }
 
     sections = {
-        "partial": _partial(texts),
-        "f1_interval": f1_interval(texts) if len(texts) > 1 else None,
-        "seqeval": seqeval_scores(texts),
-        "calibration": calibration(scored_predictions(texts)),
-        "by_length": breakdowns.by_length(texts),
-        "by_nesting": breakdowns.by_nesting(texts),
-        "by_level": breakdowns.by_level(texts, tally.labels, parents) if parents else None,
-        "by_frequency": breakdowns.by_frequency(tally, label_counts) if label_counts else None,
-        "by_seen": breakdowns.by_seen(texts, names) if names is not None else None,
+        f"{tally.metric}_interval": uncertainty.bootstrap_interval(texts, tally.metric) if len(texts) > 1 else None,
+        "seqeval": None if tally.is_partial else seqeval_scores([(text.gold, text.predicted) for text in texts]),
+        "calibration": uncertainty.calibration(uncertainty.scored_predictions(texts)),
+        **breakdowns,
     }
     figures = {
         **tally.scores(),
         "texts": len(texts),
         "predicted": tally.predicted.total(),
         "correct": tally.correct.total(),
-        "errors": breakdowns.count_errors(texts),
-        "confusion": breakdowns.confusion(texts),
+        "errors": analysis.count_errors(texts),
+        "confusion": analysis.confusion(texts),
         **{name: section for name, section in sections.items() if section},
     }
-    return Report(figures, texts)
-
-
-def _partial(texts: Sequence[JudgedText]) -> dict[str, int] | None:
-    count = sum(text.example.is_partial for text in texts)
-    return {"texts": count, "unjudged": sum(text.unjudged for text in texts)} if count else None
+    return Report(figures, texts, tally)
 
 
 def _names_and_label_counts(train: Iterable[Example]) -> tuple[set[str], Counter[str]]:
     names: set[str] = set()
     counts: Counter[str] = Counter()
     for example in train:
-        names.update(breakdowns.name_of(example, entity) for entity in example.entities)
+        names.update(analysis.name_of(example, entity) for entity in example.entities)
         counts.update(entity.label for entity in example.entities)
     return names, counts
+
+
+def _threshold_remark(section: Figures, scope: str) -> str:
+    wanted = percent(section["wanted"]) + scope
+    if section["threshold"] is None:
+        return f"No score threshold reaches precision {wanted}; the best is {percent(section['best_precision'])}."
+    # All its digits, since a rounded threshold would keep other entities.
+    return (
+        f"For precision {wanted}, use --min_score {section['threshold']}: precision {percent(section['precision'])} "
+        f"and recall {percent(section['recall'])}, with {section['predicted']:,} predictions."
+    )
+
+
+def _error_table(figures: Figures) -> Table:
+    total = sum(figures["errors"].values())
+    rows = [[kind.replace("_", " "), f"{n:,}", f"{n / total:.0%}"] for kind, n in figures["errors"].items() if n]
+    return Table(["errors", "count", "share"], rows)
+
+
+def _confusion_table(figures: Figures) -> Table:
+    confused = (
+        (-count, f"{gold} -> {predicted}")
+        for gold, row in figures["confusion"].items()
+        for predicted, count in row.items()
+        if gold != predicted and NO_ENTITY not in (gold, predicted)
+    )
+    rows = [[pair, f"{-count:,}"] for count, pair in nsmallest(CONFUSIONS_SHOWN, confused)]
+    return Table(["most confused (gold -> predicted)", "count"], rows)
+
+
+def _range(interval: Figures) -> str:
+    return f"{interval['confidence']:.0%} interval {percent(interval['low'])} to {percent(interval['high'])}"

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from hf_ner.data.example import Entity, Example
-from hf_ner.evaluation.entities import EntityLike
+from hf_ner.evaluation.scores import EntityLike
 from hf_ner.modeling.errors import NerError
 
 

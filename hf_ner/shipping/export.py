@@ -129,7 +129,7 @@ def _compare(before: Tagged, exported: Any, max_f1_loss: float) -> Comparison:
 
 
 def _f1(counts: Tally) -> float:
-    return counts.scores()["f1"]
+    return counts.agreement
 
 
 def _types(config: Any) -> str:

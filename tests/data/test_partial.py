@@ -137,6 +137,6 @@ def test_score_leaves_out_what_partial_gold_cannot_judge(jsonl, cli):
     found = [{"start": 0, "end": 3, "label": "PER"}, {"start": 4, "end": 8, "label": "LOC"}, *PLAIN["entities"]]
     files = jsonl([PLAIN]), jsonl([PLAIN | {"entities": found}], "found.jsonl")
     figures = json.loads(cli("score", *files, "--complete_for", "LOC", "--json")[1])
-    assert (figures["precision"], figures["partial"]) == (0.5, {"texts": 1, "unjudged": 1})
-    assert "run high" in cli("score", *files, "--partial")[1]
+    assert (figures["per_label"]["LOC"]["precision"], figures["partial"]) == (0.5, {"texts": 1, "unjudged": 1})
+    assert "labelled recall" in cli("score", *files, "--partial")[1]
     assert "partial" not in cli("score", *files)[1]

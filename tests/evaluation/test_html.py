@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from hf_ner.data.example import Entity, Example
-from hf_ner.evaluation import cases, charts
+from hf_ner.evaluation import html as page_module
 from hf_ner.evaluation.html import render_html
 from hf_ner.evaluation.report import build_report
 
@@ -62,14 +62,14 @@ def test_curves_and_transitions_appear_only_when_given():
 
 
 def test_chart_points_are_placed_between_round_ticks():
-    loss, validation = charts.training_charts(HISTORY)
+    loss, validation = page_module.training_charts(HISTORY)
     assert loss.lines == {"loss": [(0.5, 1.0), (1.0, 0.0)]}
     assert [text for _, text in validation.y_ticks] == ["70", "75", "80", "85", "90"]
 
 
 @pytest.mark.parametrize("loss", [0.0, 1.0, 1e-9])
 def test_a_single_point_makes_a_chart(loss):
-    [chart] = charts.training_charts([{"step": 0, "loss": loss}])
+    [chart] = page_module.training_charts([{"step": 0, "loss": loss}])
     assert chart.x_name == "step"
     assert all(0 <= value <= 1 for value in chart.lines["loss"][0])
 
@@ -84,7 +84,7 @@ def test_a_long_text_is_shown_in_an_excerpt():
 
 
 def test_a_large_report_is_cut_says_so_and_keeps_rare_errors(monkeypatch):
-    monkeypatch.setattr(cases, "MAX_ERRORS", 10)
+    monkeypatch.setattr(page_module, "MAX_ERRORS", 10)
     confident = [pair("x", [], [(0, 1, "COMMON", 0.9)])] * 30
     page = render_html(build_report([*confident, pair("x", [(0, 1, "RARE")], [])]))
     assert [kind for kind, _ in articles(page)] == ["spurious"] * 9 + ["missed"]
@@ -93,11 +93,11 @@ def test_a_large_report_is_cut_says_so_and_keeps_rare_errors(monkeypatch):
 
 def test_heat_maps_of_many_types_keep_the_most_confused():
     pairs = [pair("x", [(0, 1, f"T{i}")], [(0, 1, f"T{i}")]) for i in range(500)]
-    confusion = charts.confusion_map(build_report([*pairs, pair("x", [(0, 1, "T98")], [(0, 1, "T99")])]).figures)
+    confusion = page_module.confusion_map(build_report([*pairs, pair("x", [(0, 1, "T98")], [(0, 1, "T99")])]).figures)
     assert confusion.names[-3:] == ["T98", "T99", "(none)"]
-    assert confusion.omitted == 500 - charts.MAX_CONFUSED_TYPES
-    transitions = charts.transition_map(([str(i) for i in range(100)], [[0.0] * 100] * 100))
-    assert (len(transitions.rows[0]), transitions.omitted) == (charts.MAX_TAGS, 100 - charts.MAX_TAGS)
+    assert confusion.omitted == 500 - page_module.MAX_CONFUSED_TYPES
+    transitions = page_module.transition_map(([str(i) for i in range(100)], [[0.0] * 100] * 100))
+    assert (len(transitions.rows[0]), transitions.omitted) == (page_module.MAX_TAGS, 100 - page_module.MAX_TAGS)
 
 
 def test_an_empty_report_renders():

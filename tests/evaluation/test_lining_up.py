@@ -1,7 +1,7 @@
 import pytest
 
 from hf_ner.data.example import Entity, Example
-from hf_ner.evaluation.lining_up import line_up
+from hf_ner.evaluation.scoring import line_up
 from hf_ner.modeling.errors import NerError
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from hf_ner.data.example import Entity, Example
-from hf_ner.evaluation.outcomes import JudgedText, Kind
+from hf_ner.evaluation.analysis import JudgedText, OutcomeKind
 
 
 def judge(gold, predicted):
@@ -54,6 +54,6 @@ def test_every_entity_has_one_outcome_and_no_overlap_is_left_unpaired():
         assert Counter(o.gold for o in text.outcomes if o.gold) == Counter(text.gold)
         assert Counter(o.predicted for o in text.outcomes if o.predicted) == Counter(text.predicted)
         assert all(overlap(o.gold, o.predicted) for o in text.outcomes if o.gold and o.predicted)
-        missed = [o.gold for o in text.outcomes if o.kind is Kind.MISSED]
-        spurious = [o.predicted for o in text.outcomes if o.kind is Kind.SPURIOUS]
+        missed = [o.gold for o in text.outcomes if o.kind is OutcomeKind.MISSED]
+        spurious = [o.predicted for o in text.outcomes if o.kind is OutcomeKind.SPURIOUS]
         assert not any(overlap(a, b) for a in missed for b in spurious)

@@ -130,13 +130,13 @@ def test_no_entities(pairs):
 def test_text_columns_line_up_under_wide_characters():
     text = build_report([pair("北京 Oslo", [(0, 2, "地名"), (3, 7, "LOCATION")], [(0, 2, "地名")])]).to_text()
     assert text.split("\n\n")[0].splitlines() == [
-        "type      precision  recall      F1  support",
-        "--------------------------------------------",
-        "LOCATION       0.00    0.00    0.00        1",
-        "地名         100.00  100.00  100.00        1",
-        "--------------------------------------------",
-        "micro        100.00   50.00   66.67        2",
-        "macro                         50.00",
+        "type        precision    recall      F1    support",
+        "--------  -----------  --------  ------  ---------",
+        "LOCATION         0.00      0.00    0.00          1",
+        "地名           100.00    100.00  100.00          1",
+        "--------  -----------  --------  ------  ---------",
+        "micro          100.00     50.00   66.67          2",
+        "macro                             50.00",
     ]
 
 

@@ -1,18 +1,31 @@
-"""The score taken apart: by kind of error, length, nesting, level of the type tree, and what training had shown."""
+"""Error analysis: what became of each entity, and the scores by length, nesting, level and what training showed."""
 
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass
+from enum import StrEnum
 from functools import partial
-from typing import Any
+from operator import attrgetter
+from typing import Self
 
 from hf_ner.data.example import Entity, Example
-from hf_ner.evaluation.outcomes import JudgedText, Kind
-from hf_ner.evaluation.scores import Tally, match_scores, ratio
+from hf_ner.evaluation.scores import Counts, Figures, match_scores, ratio
 from hf_ner.modeling.tree import path_to
 from hf_ner.modeling.words import split_words
 
-Breakdown = dict[str, dict[str, Any]]
+reading_order = attrgetter("start", "end", "label")
+
+# What a gold entity and a wrong prediction must share to be paired, closest first.
+# Shared edges come before mere overlap, which keeps nested entities apart.
+_PAIRING_KEYS: tuple[Callable[[Entity], Hashable], ...] = (
+    attrgetter("start", "end"),
+    attrgetter("start", "label"),
+    attrgetter("end", "label"),
+    attrgetter("label"),
+    lambda _: None,
+)
+Breakdown = dict[str, Figures]
 
 NO_ENTITY = "(none)"
 # The least value of each band, and its name.
@@ -20,9 +33,99 @@ LENGTH_BANDS = ((0, "1"), (2, "2"), (3, "3"), (4, "4"), (5, "5-9"), (10, "10+"))
 FREQUENCY_BANDS = ((0, "0"), (1, "1-9"), (10, "10-99"), (100, "100-999"), (1000, "1000+"))
 
 
+class OutcomeKind(StrEnum):
+    CORRECT = "correct"
+    WRONG_TYPE = "wrong_type"
+    WRONG_BOUNDARY = "wrong_boundary"
+    WRONG_TYPE_AND_BOUNDARY = "wrong_type_and_boundary"
+    MISSED = "missed"
+    SPURIOUS = "spurious"
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """A gold entity and the prediction that answers it. One of the two may be absent."""
+
+    gold: Entity | None
+    predicted: Entity | None
+
+    @property
+    def entities(self) -> list[Entity]:
+        return [entity for entity in (self.gold, self.predicted) if entity]
+
+    @property
+    def kind(self) -> OutcomeKind:
+        gold, predicted = self.gold, self.predicted
+        if predicted is None:
+            return OutcomeKind.MISSED
+        if gold is None:
+            return OutcomeKind.SPURIOUS
+        if gold.start == predicted.start and gold.end == predicted.end:
+            return OutcomeKind.CORRECT if gold.label == predicted.label else OutcomeKind.WRONG_TYPE
+        return OutcomeKind.WRONG_BOUNDARY if gold.label == predicted.label else OutcomeKind.WRONG_TYPE_AND_BOUNDARY
+
+
+@dataclass(frozen=True, slots=True)
+class JudgedText:
+    """An example, its gold and predicted entities in reading order, and outcomes that hold each of them once.
+
+    Predictions that partial labels say nothing about are in none of these.
+    """
+
+    example: Example
+    gold: list[Entity]
+    predicted: list[Entity]
+    outcomes: list[Outcome]
+    correct: int
+
+    @classmethod
+    def judge(cls, example: Example, predictions: Iterable[Entity]) -> Self:
+        gold, predicted = set(example.entities), set(example.judged(predictions))
+        # Entities are equal whatever their score, and it is the prediction that holds the score.
+        matches = [Outcome(Entity(*reading_order(entity)), entity) for entity in predicted if entity in gold]
+        outcomes = [*matches, *_mistakes(gold - predicted, predicted - gold)]
+        outcomes.sort(key=lambda outcome: reading_order(outcome.gold or outcome.predicted))
+        in_order = sorted(gold, key=reading_order), sorted(predicted, key=reading_order)
+        return cls(example, *in_order, outcomes, len(matches))
+
+
+def _mistakes(gold: set[Entity], predicted: set[Entity]) -> Iterator[Outcome]:
+    for pairing_key in _PAIRING_KEYS:
+        if not (gold and predicted):
+            break
+        candidates = _grouped(predicted, pairing_key)
+        for key, group in _grouped(gold, pairing_key).items():
+            for wanted, found in _overlapping_pairs(group, candidates[key]):
+                gold.remove(wanted)
+                predicted.remove(found)
+                yield Outcome(wanted, found)
+    yield from (Outcome(entity, None) for entity in gold)
+    yield from (Outcome(None, entity) for entity in predicted)
+
+
+def _grouped(entities: Iterable[Entity], key: Callable[[Entity], Hashable]) -> defaultdict[Hashable, list[Entity]]:
+    groups = defaultdict(list)
+    for entity in sorted(entities, key=reading_order):
+        groups[key(entity)].append(entity)
+    return groups
+
+
+def _overlapping_pairs(gold: list[Entity], predicted: list[Entity]) -> Iterator[tuple[Entity, Entity]]:
+    """Pair two sorted lists one to one, in a single sweep."""
+    i = j = 0
+    while i < len(gold) and j < len(predicted):
+        if gold[i].end <= predicted[j].start:
+            i += 1
+        elif predicted[j].end <= gold[i].start:
+            j += 1
+        else:
+            yield gold[i], predicted[j]
+            i, j = i + 1, j + 1
+
+
 def count_errors(texts: Sequence[JudgedText]) -> dict[str, int]:
     counts = Counter(outcome.kind for text in texts for outcome in text.outcomes)
-    return {kind.value: counts[kind] for kind in Kind if kind is not Kind.CORRECT}
+    return {kind.value: counts[kind] for kind in OutcomeKind if kind is not OutcomeKind.CORRECT}
 
 
 def confusion(texts: Sequence[JudgedText]) -> dict[str, dict[str, int]]:
@@ -34,7 +137,7 @@ def confusion(texts: Sequence[JudgedText]) -> dict[str, dict[str, int]]:
     for text in texts:
         for outcome in text.outcomes:
             gold, predicted = outcome.gold, outcome.predicted
-            if gold and predicted and outcome.kind in (Kind.CORRECT, Kind.WRONG_TYPE):
+            if gold and predicted and outcome.kind in (OutcomeKind.CORRECT, OutcomeKind.WRONG_TYPE):
                 rows[gold.label][predicted.label] += 1
                 continue
             if gold:
@@ -77,7 +180,7 @@ def by_nesting(texts: Sequence[JudgedText]) -> Breakdown:
     gold: Counter[str] = Counter()
     correct: Counter[str] = Counter()
     for text in texts:
-        places, predicted = _places(text.gold), set(text.predicted)
+        places, predicted = _nesting_of(text.gold), set(text.predicted)
         gold.update(places[entity.start, entity.end] for entity in text.gold)
         correct.update(places[entity.start, entity.end] for entity in text.gold if entity in predicted)
     if not gold["inner"]:
@@ -88,14 +191,14 @@ def by_nesting(texts: Sequence[JudgedText]) -> Breakdown:
     }
 
 
-def by_frequency(tally: Tally, label_counts: Mapping[str, int]) -> Breakdown:
+def by_frequency(counts: Counts, label_counts: Mapping[str, int]) -> Breakdown:
     """By how many training entities the type had."""
-    bands = {name: Tally() for _, name in FREQUENCY_BANDS}
-    for label in tally.labels:
+    bands = {name: Counts() for _, name in FREQUENCY_BANDS}
+    for label in counts.labels:
         band = bands[_band(FREQUENCY_BANDS, label_counts.get(label, 0))]
-        band.gold[label] = tally.gold[label]
-        band.predicted[label] = tally.predicted[label]
-        band.correct[label] = tally.correct[label]
+        band.gold[label] = counts.gold[label]
+        band.predicted[label] = counts.predicted[label]
+        band.correct[label] = counts.correct[label]
     return {name: _summary(band) for name, band in bands.items() if band.labels}
 
 
@@ -112,12 +215,12 @@ def by_level(texts: Sequence[JudgedText], labels: Iterable[str], parents: Mappin
         ancestors = {
             label: path[:level][-1] for label, path in paths.items() if len(path) >= level or label not in inner_nodes
         }
-        tally = Tally()
+        counts = Counts()
         for text in texts:
             gold, predicted = _relabelled(text.gold, ancestors), _relabelled(text.predicted, ancestors)
             unknown = {(entity.start, entity.end) for entity in text.gold if entity.label not in ancestors}
-            tally.add(gold, (e for e in predicted if (e.start, e.end) not in unknown or e in gold))
-        levels[str(level)] = _summary(tally)
+            counts.add(gold, (e for e in predicted if (e.start, e.end) not in unknown or e in gold))
+        levels[str(level)] = _summary(counts)
     return levels
 
 
@@ -145,7 +248,7 @@ def _band(bands: Sequence[tuple[int, str]], value: int) -> str:
     return next((name for least, name in reversed(bands) if value >= least), bands[0][1])
 
 
-def _places(entities: Iterable[Entity]) -> dict[tuple[int, int], str]:
+def _nesting_of(entities: Iterable[Entity]) -> dict[tuple[int, int], str]:
     places = {}
     furthest = (-1, -1)
     for span in sorted({(entity.start, entity.end) for entity in entities}, key=lambda span: (span[0], -span[1])):
@@ -160,7 +263,7 @@ def _relabelled(entities: Iterable[Entity], labels: Mapping[str, str]) -> set[En
     return {Entity(entity.start, entity.end, labels[entity.label]) for entity in entities if entity.label in labels}
 
 
-def _summary(tally: Tally) -> dict[str, Any]:
-    scores = tally.scores()
+def _summary(counts: Counts) -> Figures:
+    scores = counts.scores()
     types = len(scores.pop("per_label"))
     return {**scores, "types": types}

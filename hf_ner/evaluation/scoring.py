@@ -4,8 +4,10 @@ from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from wcwidth import wcswidth
+
 from hf_ner.data.example import Entity, Example
-from hf_ner.evaluation.display import display_width, printable
+from hf_ner.evaluation.tables import printable
 from hf_ner.modeling.errors import NerError
 
 _CURE = "Both files must hold the same texts in the same order; only the spaces in a text may differ."
@@ -61,13 +63,13 @@ def _unspaced(text: str) -> str:
     return "".join(text.split())
 
 
-def _ink(text: str) -> list[int]:
+def _non_space_offsets(text: str) -> list[int]:
     """The offsets of the characters that are not spaces."""
     return [offset for offset, character in enumerate(text) if not character.isspace()]
 
 
 def _moved(prediction: Example, text: str) -> tuple[Entity, ...]:
-    source, target = _ink(prediction.text), _ink(text)
+    source, target = _non_space_offsets(prediction.text), _non_space_offsets(text)
 
     def move(entity: Entity) -> Entity:
         first, stop = bisect_left(source, entity.start), bisect_left(source, entity.end)
@@ -83,7 +85,7 @@ def _difference(ours: Numbered, theirs: Numbered, names: tuple[str, str]) -> str
     shared = next((index for index in range(shorter) if left[index] != right[index]), shorter)
     lines = [f"{names[0]} and {names[1]} do not line up. The first difference is"]
     for name, (number, example) in zip(names, (ours, theirs), strict=True):
-        excerpt, column = _around(example.text, [*_ink(example.text), len(example.text)][shared])
+        excerpt, column = _around(example.text, [*_non_space_offsets(example.text), len(example.text)][shared])
         lines += [f"  {_place(name, number, example)}", f"    {excerpt}", f"    {' ' * column}^"]
     if shared == shorter:
         lines.append("One text ends where the other goes on, so the files may break sentences in different places.")
@@ -98,4 +100,4 @@ def _around(text: str, offset: int) -> tuple[str, int]:
     """A line's worth of `text`, and the column at which `offset` is in it."""
     start, end = max(0, offset - _SHOWN_AROUND), offset + _SHOWN_AROUND
     before = "..." * (start > 0) + printable(text[start:offset])
-    return before + printable(text[offset:end]) + "..." * (end < len(text)), display_width(before)
+    return before + printable(text[offset:end]) + "..." * (end < len(text)), wcswidth(before)
