@@ -55,7 +55,7 @@ class NerTrainingArguments(TrainingArguments):
         "gradient_accumulation_steps", "world_size", "lr_scheduler_type", "warmup_steps", "optim", "weight_decay",
         "adam_beta1", "adam_beta2", "adam_epsilon", "max_grad_norm", "train_sampling_strategy", "layerwise_lr_decay",
         "head_lr_multiplier", "transition_lr_multiplier", "flatten", "lr_scheduler_kwargs", "metric_for_best_model",
-        "bf16", "fp16", "labelled_share",
+        "labelled_share",
     )  # fmt: skip
 
     learning_rate: float | None = option(None, "For the encoder's top layer. By default 5e-5 × (768 / its width)².")

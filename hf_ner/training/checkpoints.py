@@ -13,15 +13,16 @@ from safetensors import SafetensorError
 from transformers import PreTrainedModel, TrainerState
 from transformers.trainer import TRAINER_STATE_NAME
 
+from hf_ner.evaluation.scores import HISTORY_NAME
 from hf_ner.modeling.errors import NerError
-from hf_ner.shipping.saving import STAGING_PREFIX
+from hf_ner.shipping.saving import STAGING_PREFIX, check_output_folder, own_files
 
 MANIFEST_NAME = "run.json"
 HOW_TO_RESUME = "Run the same command again to resume from the last checkpoint."
 
 _STAGING_NAME = f"{STAGING_PREFIX}checkpoint"
 _TRASH_PREFIX = f"{STAGING_PREFIX}old-"
-_NOT_FLAGS = ("train data", "validation data", "encoder", "model", "augmentation", "world_size")
+_NOT_FLAGS = ("train data", "validation data", "encoder", "model", "augmentation", "world_size", "mixed_precision")
 
 
 class Checkpoints:
@@ -36,18 +37,14 @@ class Checkpoints:
 
         Checkpoints of any other run in the folder stop this one, unless it may `overwrite` them.
         """
-        own = self._own() if asked is not False else []
-        others = [
-            path
-            for path in checkpoints_in(self.folder)
-            if asked is False or self._changes(path) or not (own or _manifest(path))
-        ]
+        own = self._own()
+        others = [path for path in checkpoints_in(self.folder) if asked is False or self._changes(path)]
         if others and not overwrite:
             raise self._refusal(others[-1])
         if not isinstance(asked, str | os.PathLike):
             if asked and not own:
                 raise NerError(f"There is no whole checkpoint of this run to resume from in {self.folder}.")
-            return own[-1] if own else None
+            return own[-1] if own and asked is not False else None
         if not _is_whole(Path(asked)):
             raise NerError(f"{asked} is not a whole checkpoint.")
         if self._changes(Path(asked)):
@@ -88,11 +85,11 @@ class Checkpoints:
     def remove(self, keep: Collection[Path] = ()) -> None:
         """Removes all but `keep`, and whatever a killed save left behind."""
         for path in checkpoints_in(self.folder):
-            if path not in keep:
+            if path not in keep and _manifest(path):
                 # Renamed first, so that a kill cannot leave half of it under a checkpoint's name.
                 path.replace(path.with_name(_TRASH_PREFIX + path.name))
-        for path in self.folder.glob(f"{STAGING_PREFIX}*"):
-            shutil.rmtree(path)
+        _empty_trash(self.folder)
+        shutil.rmtree(self.folder / _STAGING_NAME, ignore_errors=True)
 
     def _own(self) -> list[Path]:
         return [path for path in checkpoints_in(self.folder) if _is_whole(path) and not self._changes(path)]
@@ -101,8 +98,11 @@ class Checkpoints:
         """The settings that the checkpoint's run had other values for, with those values."""
         if (manifest := _manifest(checkpoint)) is None:
             return {}
+        # Up to 0.2.0, a run recorded its own flags, but not a precision that the launcher had set.
+        flagged = (name for name in ("bf16", "fp16") if manifest["run"].get(name))
+        recorded = {"mixed_precision": next(flagged, self.run["mixed_precision"])} | manifest["run"]
         # A setting that the checkpoint's version of hf-ner did not have was off.
-        then = {name: manifest["run"].get(name, value and type(value)()) for name, value in self.run.items()}
+        then = {name: recorded.get(name, value and type(value)()) for name, value in self.run.items()}
         return {name: value for name, value in then.items() if value != self.run[name]}
 
     def _refusal(self, checkpoint: Path) -> NerError:
@@ -114,10 +114,30 @@ class Checkpoints:
             for name, value in changes.items()
             if isinstance(value, str | float | int) and value != "" and name not in _NOT_FLAGS
         ]
+        if precision := changes.get("mixed_precision"):
+            flags.append("neither --bf16 nor --fp16" if precision == "no" else f"--{precision}")
         settings = f", with {' '.join(flags)}" if flags else ""
         return NerError(
             f"{checkpoint} is from {origin}. To resume that run, give the same command and data as before{settings}. "
             "To start afresh, choose another --output_dir or add --overwrite_output_dir."
+        )
+
+
+def check_output_dir(folder: Path, model_type: str = "", **options: Any) -> None:
+    """Refuses a folder in which a run would replace something that hf-ner did not write.
+
+    It also finishes a clean-up that was killed. The arguments are those of `check_output_folder`.
+    """
+    _empty_trash(folder)
+    check_output_folder(folder, model_type, **options)
+    checkpoints = checkpoints_in(folder)
+    # Only a neural model's run writes checkpoints.
+    foreign = [path for path in checkpoints if not (model_type or _manifest(path))]
+    if (folder / HISTORY_NAME).exists() and not (own_files(folder) or any(map(_manifest, checkpoints))):
+        foreign.append(folder / HISTORY_NAME)
+    if foreign:
+        raise NerError(
+            f"Training could replace {foreign[0]}, which hf-ner did not write. Move it, or choose another --output_dir."
         )
 
 
@@ -163,15 +183,22 @@ def reporting_write_errors(folder: Path) -> Iterator[None]:
         ) from error
 
 
+def _empty_trash(folder: Path) -> None:
+    for path in folder.glob(f"{_TRASH_PREFIX}checkpoint-*"):
+        shutil.rmtree(path, ignore_errors=True)
+
+
 def _step_of(checkpoint: Path) -> int:
     return int(checkpoint.name.split("-", 1)[1])
 
 
 def _manifest(folder: Path) -> dict[str, Any] | None:
+    """None for a folder that hf-ner did not write."""
     try:
-        return json.loads((folder / MANIFEST_NAME).read_text(encoding="utf-8"))
+        manifest = json.loads((folder / MANIFEST_NAME).read_text(encoding="utf-8"))
     except (OSError, ValueError):
         return None
+    return manifest if isinstance(manifest, dict) and manifest.keys() == {"run", "sizes"} else None
 
 
 def _is_whole(checkpoint: Path) -> bool:

@@ -27,10 +27,10 @@ from hf_ner.modeling.model import DEFAULT_ENCODER
 from hf_ner.modeling.models import MODELS
 from hf_ner.shipping.hub import advising_retry, check_push
 from hf_ner.shipping.loading import load
-from hf_ner.shipping.saving import check_output_folder
 from hf_ner.taggers.dictionary import read_dictionary
 from hf_ner.training.arguments import NerTrainingArguments
 from hf_ner.training.bilstm import bilstm_model
+from hf_ner.training.checkpoints import check_output_dir
 from hf_ner.training.settings import (
     BILSTM,
     BILSTM_CRF,
@@ -156,7 +156,7 @@ class _NeuralRun:
             self.args = NerTrainingArguments(**arguments)
         except (ValueError, ImportError) as error:
             raise NerError(str(error)) from error
-        check_output_folder(self.args.output_dir, overwrite=self.args.overwrite_output_dir)
+        check_output_dir(Path(self.args.output_dir), overwrite=self.args.overwrite_output_dir)
 
     def read_data(self) -> Mapping[str, Dataset]:
         return load_ner_dataset(**self.run.splits, validation_share=self.run.validation_share, **self.reading)
@@ -202,7 +202,7 @@ def _train_classic(run: RunSettings, settings: dict[str, Any]) -> RunResult:
     pushing["allow_public_words"] = settings.pop("allow_public_words", False)
     refuse_leftovers(settings)
     folder = _output_dir(output)
-    check_output_folder(folder, MODEL_TYPE_PREFIX + run.model, overwrite=output["overwrite_output_dir"])
+    check_output_dir(folder, MODEL_TYPE_PREFIX + run.model, overwrite=output["overwrite_output_dir"])
     name = output["hub_model_id"] or folder.absolute().name
     if output["push_to_hub"]:
         name = check_push(name, language=card["language"], license=card["license"], lists_words=True, **pushing)

@@ -30,7 +30,6 @@ from hf_ner.modeling.model import NerModel
 from hf_ner.modeling.saving import saved_class
 from hf_ner.shipping.cards import CARD_NAME, is_edited, render_card
 from hf_ner.shipping.hub import advising_retry
-from hf_ner.shipping.saving import check_output_folder
 from hf_ner.training.arguments import NerTrainingArguments
 from hf_ner.training.augmenting import Augmentation
 from hf_ner.training.batching import SimilarLengthSampler
@@ -38,6 +37,7 @@ from hf_ner.training.callbacks import Progress, Schedule, has_stalled, keep_best
 from hf_ner.training.checkpoints import (
     HOW_TO_RESUME,
     Checkpoints,
+    check_output_dir,
     describe_model,
     point_at_best,
     reporting_write_errors,
@@ -51,6 +51,8 @@ from hf_ner.training.validation import Validator, metrics_of
 logger = logging.getLogger(__name__)
 
 _CARD_TEMPLATE = Path(__file__).with_name("card.md.jinja")
+# In fp16 the gradient scaler skips a step that overflows. With more batches than this in a row, the weights are lost.
+_MOST_OVERFLOWS = 20
 
 
 class NerTrainer(Trainer):
@@ -153,7 +155,7 @@ class NerTrainer(Trainer):
             return self._run_loop(resume_from_checkpoint, trial=trial, **kwargs)
 
         args = self.args
-        check_output_folder(args.output_dir, overwrite=args.overwrite_output_dir, tokenizer=self._model_tokenizer)
+        check_output_dir(Path(args.output_dir), overwrite=args.overwrite_output_dir, tokenizer=self._model_tokenizer)
         self._checkpoints = checkpoints = Checkpoints(Path(args.output_dir), self._describe_run())
         asked = args.resume_from_checkpoint if resume_from_checkpoint is None else resume_from_checkpoint
         checkpoint = checkpoints.to_resume(asked, args.overwrite_output_dir)
@@ -260,7 +262,8 @@ class NerTrainer(Trainer):
     def training_step(self, *args: Any, **kwargs: Any) -> Tensor:
         loss = super().training_step(*args, **kwargs)
         # Summed over the processes, so that they all stop together.
-        if not self.accelerator.reduce(loss).isfinite():
+        self._overflows = 0 if self.accelerator.reduce(loss).isfinite() else self._overflows + 1
+        if self._overflows > (_MOST_OVERFLOWS if self._mixed_precision == "fp16" else 0):
             best = self.state.best_model_checkpoint
             raise NerError(
                 f"The loss became NaN or infinite at step {self.state.global_step + 1}. Lower --learning_rate, or use "
@@ -393,9 +396,16 @@ class NerTrainer(Trainer):
         return data | self._model_description | self._hyperparameters() | {"augmentation": augmentation}
 
     def _hyperparameters(self) -> dict[str, Any]:
-        return {name: getattr(self.args, name) for name in self.args.HYPERPARAMETERS}
+        settings = {name: getattr(self.args, name) for name in self.args.HYPERPARAMETERS}
+        return settings | {"mixed_precision": self._mixed_precision}
+
+    @property
+    def _mixed_precision(self) -> str:
+        """What really runs: a launcher can set it, and on a CPU fp16 is passed over."""
+        return self.accelerator.mixed_precision if self.accelerator.native_amp or self.is_deepspeed_enabled else "no"
 
     def _run_loop(self, checkpoint: str | bool | None, **kwargs: Any) -> TrainOutput:
+        self._overflows = 0
         try:
             with ExitStack() as self._after_loop:
                 return super().train(checkpoint, **kwargs)

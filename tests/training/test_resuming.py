@@ -140,13 +140,78 @@ def test_resuming_into_another_folder(encoder, tmp_path, uninterrupted):
     assert finish(encoder, tmp_path / "second", resume_from_checkpoint=checkpoint) == (uninterrupted, 3)
 
 
-@pytest.mark.parametrize("name", ["checkpoint-500/model.safetensors", "model.py"])
-def test_the_users_own_files_stop_a_run(encoder, tmp_path, name):
+@pytest.mark.parametrize(
+    "name",
+    ["checkpoint-500/model.safetensors", "checkpoint-3/run.json", "model.py", "tokenizer.json", "config.json",
+     "training_history.json"],
+)  # fmt: skip
+def test_the_users_own_files_stop_a_run_before_it_starts(encoder, tmp_path, name):
     (tmp_path / name).parent.mkdir(exist_ok=True)
-    (tmp_path / name).write_text("mine")
-    with pytest.raises(NerError, match=name.split("/")[0]):
-        start(encoder, tmp_path).train()
-    assert (tmp_path / name).read_text() == "mine"
+    (tmp_path / name).write_text('{"run": "mine"}')
+    run = start(encoder, tmp_path, overwrite_output_dir=True)
+    with pytest.raises(NerError, match=name.split("/")[0] + ".* did not write"):
+        run.train()
+    assert (run.state.global_step, (tmp_path / name).read_text()) == (0, '{"run": "mine"}')
+
+
+def test_other_files_in_the_folder_stay(encoder, tmp_path):
+    names = ["model-00001-of-00002.safetensors", "checkpoint-notes/a.txt", ".saving-money/plan.txt", "adapter/b.txt"]
+    for name in names:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("mine")
+    for _ in range(2):
+        start(encoder, tmp_path, max_steps=4, overwrite_output_dir=True).train()
+    assert [(tmp_path / name).read_text() for name in names] == ["mine"] * 4
+
+
+def test_the_next_run_finishes_a_clean_up_that_was_killed(encoder, tmp_path, monkeypatch):
+    run = start(encoder, tmp_path)
+    real = shutil.rmtree
+
+    def dying(path, **options):
+        return (
+            throw(Killed)()
+            if "checkpoint-9" in str(path) and (tmp_path / "config.json").exists()
+            else real(path, **options)
+        )
+
+    monkeypatch.setattr(shutil, "rmtree", dying)
+    with pytest.raises(Killed):
+        run.train()
+    monkeypatch.undo()
+    assert list(tmp_path.glob(".*/optimizer.pt"))
+    with pytest.raises(NerError, match="already holds a model"):
+        hf_ner.train(train="data.jsonl", output_dir=tmp_path)
+    assert [path for path in tmp_path.iterdir() if path.is_dir()] == []
+
+
+def test_the_precision_that_ran_is_recorded(encoder, tmp_path, monkeypatch):
+    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "bf16")
+    killed_at(4, encoder, tmp_path / "launched")
+    monkeypatch.delenv("ACCELERATE_MIXED_PRECISION")
+    with pytest.raises(NerError, match=r"other mixed_precision.* with --bf16"):
+        finish(encoder, tmp_path / "launched")
+    assert finish(encoder, tmp_path / "launched", bf16=True)[1] == 6
+    assert "| `mixed_precision` | bf16 |" in (tmp_path / "launched/README.md").read_text()
+    finish(encoder, tmp_path / "cpu", fp16=True, max_steps=1)
+    assert "| `mixed_precision` | no |" in (tmp_path / "cpu/README.md").read_text()
+
+
+@pytest.mark.parametrize("bad_steps", [{4}, set(range(4, 99))], ids=["once", "for good"])
+def test_the_gradient_scaler_gets_past_an_overflow(encoder, tmp_path, bad_steps):
+    """Accelerate makes a scaler only for a GPU, so this gives it torch's scaler for the CPU."""
+    run = start(encoder, tmp_path, fp16=True, max_steps=27, save_strategy="no", eval_strategy="no")
+    run.accelerator.native_amp, run.accelerator.scaler = True, torch.amp.GradScaler("cpu", init_scale=4.0)
+    run.model.encoder.encoder.layer[0].output.register_forward_hook(
+        lambda module, _, states: states * torch.inf if module.training and run.state.global_step in bad_steps else None
+    )
+    if len(bad_steps) > 1:
+        with pytest.raises(NerError, match="NaN or infinite at step 25"):
+            run.train()
+    else:
+        assert run.train().global_step == 27
+        assert run.accelerator.scaler.get_scale() == 2
+        assert all(weight.isfinite().all() for weight in load_file(tmp_path / "model.safetensors").values())
 
 
 def test_a_nan_loss_stops_and_keeps_the_best_checkpoint(encoder, tmp_path):
