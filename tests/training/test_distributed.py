@@ -13,6 +13,8 @@ import psutil
 import pytest
 import torch
 import yaml
+from accelerate.commands.config.config_args import load_config_from_file
+from accelerate.commands.launch import launch_command_parser
 
 from tests import tiny
 from tests.training.two_ranks import HEADLINE_HEADS, TEXTS, one_step
@@ -138,8 +140,24 @@ def test_predict_shards_and_keeps_the_order(trained, tmp_path, cli):
     assert found(sharded) == found(alone)
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "configs/accelerate").glob("*.yaml")), ids=lambda path: path.name)
-def test_launcher_configs_are_valid(path):
-    from accelerate.commands.config.config_args import load_config_from_file
+# What docs/scaling.md says of each: its kind, precision, machines, and processes on each machine.
+LAUNCHERS = {
+    "cpu": ("MULTI_GPU", "no", 1, 2),
+    "ddp": ("MULTI_GPU", "bf16", 1, 2),
+    "ddp_fp16": ("MULTI_GPU", "fp16", 1, 2),
+    "fsdp": ("FSDP", "bf16", 1, 2),
+    "multi_node": ("MULTI_GPU", "bf16", 2, 8),
+    "one_gpu": ("NO", "bf16", 1, 1),
+}
 
-    assert load_config_from_file(str(path)).num_processes == yaml.safe_load(path.read_text())["num_processes"]
+
+def test_the_launcher_configs_do_what_the_docs_say():
+    configs = {path.stem: load_config_from_file(str(path)) for path in (ROOT / "configs/accelerate").glob("*.yaml")}
+    assert {
+        name: (c.distributed_type, c.mixed_precision, c.num_machines, c.num_processes / c.num_machines)
+        for name, c in configs.items()
+    } == LAUNCHERS
+    # Loading lets any key through here, and the launcher would pass over a misspelt one.
+    fsdp = configs["fsdp"].fsdp_config
+    parsed = launch_command_parser().parse_args([*(f"--{key}={value}" for key, value in fsdp.items()), "train.py"])
+    assert (parsed.fsdp_version, parsed.fsdp_state_dict_type) == ("2", "FULL_STATE_DICT")

@@ -12,6 +12,7 @@ from hf_ner import NerError
 from hf_ner.training import checkpoints
 from tests import tiny
 
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 EPOCHS, STEPS_PER_EPOCH = 3, 3
 
 
@@ -233,11 +234,28 @@ def test_a_full_disk_stops_and_keeps_the_best_checkpoint(encoder, tmp_path, unin
 
 
 def test_a_released_checkpoint_resumes_with_the_settings_that_it_names(cli, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(Path(__file__).parents[1] / "fixtures/checkpoint-1", tmp_path / "run"))
+    monkeypatch.chdir(shutil.copytree(FIXTURES / "checkpoint-1", tmp_path / "run"))
     status, _, errors = cli("train", "run.yaml")
     assert (status, "with --layerwise_lr_decay 0.9." in errors) == (2, True)
     status, _, errors = cli("train", "run.yaml", "--layerwise_lr_decay", 0.9)
     assert (status, "Resuming from out/checkpoint-3" in errors) == (0, True)
-    then, now = load_file("uninterrupted.safetensors"), load_file("out/model.safetensors")
-    assert now.keys() == then.keys()
-    assert all(torch.allclose(now[name], then[name], atol=2e-3) for name in then)
+    assert_ends_as_released(atol=2e-3)
+
+
+def test_a_checkpoint_of_0_2_resumes_with_its_optimizer(cli, tmp_path, monkeypatch):
+    """A span model with every kind of weight, augmented and validated."""
+    for name in ("checkpoint-1/encoder", "checkpoint-2"):
+        shutil.copytree(FIXTURES / name, tmp_path / name)
+    monkeypatch.chdir(tmp_path / "checkpoint-2")
+    status, _, errors = cli("train", "run.yaml")
+    assert (status, "Resuming from out/checkpoint-3" in errors) == (0, True), errors
+    assert_ends_as_released(atol=1e-4)
+
+
+def assert_ends_as_released(atol):
+    model = hf_ner.load("out").model
+    now = {name: weight.clone() for name, weight in model.state_dict().items()}
+    model.load_state_dict(load_file("uninterrupted.safetensors"))
+    # A key's bias has no true gradient, so Adam only magnifies rounding there.
+    then = {name: weight for name, weight in model.state_dict().items() if not name.endswith("key.bias")}
+    torch.testing.assert_close({name: now[name] for name in then}, then, atol=atol, rtol=0)
