@@ -16,7 +16,7 @@ from hf_ner.modeling.model import NerModel
 from hf_ner.modeling.options import option
 from hf_ner.shipping.hub import check_push
 
-ENTITY_METRICS = ("precision", "recall", "f1", "macro_f1")
+ENTITY_METRICS = ("precision", "recall", "f1", "macro_f1", "agreement")
 # These would silently do nothing, except the last, which would make resuming inexact.
 _UNSUPPORTED = ("label_smoothing_factor", "prediction_loss_only", "batch_eval_metrics", "save_only_model")
 _CHOICES = {"flatten": ("outer", "inner"), "train_sampling_strategy": ("group_by_length", "random", "sequential")}

@@ -98,6 +98,7 @@ class Progress(ProgressCallback):
             self.training_bar.set_postfix(loss=f"{logs['loss']:.4f}", refresh=False)
             if self.training_bar.disable and not args.disable_tqdm:
                 print(f"Step {state.global_step:,} of {state.max_steps:,}: loss {logs['loss']:.4f}", file=sys.stderr)
-        if "eval_f1" in logs:
-            scores = (f"{name} {100 * logs[f'eval_{name.lower()}']:.2f}" for name in ("F1", "precision", "recall"))
+        if "eval_recall" in logs:
+            names = ("F1", "precision", "recall") if "eval_f1" in logs else ("recall", "agreement")
+            scores = (f"{name} {100 * logs[f'eval_{name.lower()}']:.2f}" for name in names)
             tqdm.write(f"Epoch {state.epoch or 0:.3g}: validation {', '.join(scores)}", file=sys.stderr)

@@ -46,6 +46,7 @@ class Contents:
     counts: dict[Kind, Counter[str]]
     cuts_given_words: bool
     has_documents: bool
+    is_partial: bool
     digest: str
     layout_digest: str  # of the given words and the documents
 
@@ -57,12 +58,13 @@ class Contents:
     def of(cls, dataset: Dataset) -> "Contents":
         digest, layout_digest = hashlib.sha256(), hashlib.sha256()
         sizes, counts = Counter[Kind](), defaultdict[Kind, Counter[str]](Counter)
-        inside_words, has_documents, document = 0, False, None
+        inside_words, has_documents, is_partial, document = 0, False, False, None
         for example in examples_of(dataset):
             if cuts := {offset for word in example.words for offset in word}:
                 inside_words += sum(e.start not in cuts or e.end not in cuts for e in example.entities)
             digest.update(ascii((example.text, [(e.start, e.end, e.label) for e in example.entities])).encode())
             if example.is_partial:
+                is_partial = True
                 digest.update(ascii((example.complete_for, example.unknown)).encode())
             layout_digest.update(ascii((example.words, example.document_id)).encode())
             sizes[example.complete_for] += len(example.text)
@@ -71,7 +73,7 @@ class Contents:
             document = example.document_id
         cuts_words = inside_words > _STRAY_SHARE * sum(each.total() for each in counts.values())
         digests = digest.hexdigest(), layout_digest.hexdigest()
-        return cls(len(dataset), dict(sizes), dict(counts), cuts_words, has_documents, *digests)
+        return cls(len(dataset), dict(sizes), dict(counts), cuts_words, has_documents, is_partial, *digests)
 
 
 def settle_text_options(model: Any, dataset: Dataset, contents: Contents) -> None:

@@ -112,6 +112,10 @@ class NerTrainer(Trainer):
         self.train_dataset = self.data_collator = self._checkpoints = None
         if not self.splits.get("validation"):
             args.eval_strategy = "no"
+        self._asked_metric = args.metric_for_best_model
+        is_partial = "validation" in self.contents and self.contents["validation"].is_partial
+        if is_partial and args.best_metric_key in ("eval_f1", "eval_macro_f1", "eval_precision"):
+            args.metric_for_best_model = "agreement"
         if args.n_gpu > 1:
             logger.warning("Training on one GPU. To use them all, start with `accelerate launch`.")
             args._n_gpu = 1
@@ -393,7 +397,8 @@ class NerTrainer(Trainer):
         data = {f"{name} data": contents.digest for name, contents in self.contents.items() if name != "test"}
         # A function's `repr` has its address in it, which differs from run to run.
         augmentation = self.augment and (getattr(self.augment, "__qualname__", None) or repr(self.augment))
-        return data | self._model_description | self._hyperparameters() | {"augmentation": augmentation}
+        own = {"augmentation": augmentation, "metric_for_best_model": self._asked_metric}
+        return data | self._model_description | self._hyperparameters() | own
 
     def _hyperparameters(self) -> dict[str, Any]:
         settings = {name: getattr(self.args, name) for name in self.args.HYPERPARAMETERS}
@@ -423,10 +428,9 @@ class NerTrainer(Trainer):
             validator.tune_threshold(validation)
             self.scores["validation"] = validator.tally(validation, calibrate=self.args.calibrate).scores()
             if model.config.boundary_embedding:
-                raw = validator.tally(validation.remove_columns(["word_starts", "word_ends"])).scores()
-                logger.info(
-                    "Validation F1 is %.2f if the texts come as strings, not split into words.", 100 * raw["f1"]
-                )
+                raw = validator.tally(validation.remove_columns(["word_starts", "word_ends"]))
+                figure = f"{'recall' if raw.is_partial else 'F1'} is {100 * raw.scores()[raw.metric]:.2f}"
+                logger.info("Validation %s if the texts come as strings, not split into words.", figure)
         if test := self.splits.get("test"):
             self.scores["test"] = validator.tally(test).scores()
 

@@ -13,7 +13,7 @@ from scipy.optimize import minimize
 from hf_ner.data.dataset import examples_of
 from hf_ner.data.example import Entity, Example
 from hf_ner.data.tagging import predictions, share_of
-from hf_ner.evaluation.scores import Tally
+from hf_ner.evaluation.scores import Counts, Tally
 from hf_ner.modeling.calibration import Calibration, log_odds
 from hf_ner.modeling.model import NerModel
 from hf_ner.modeling.pipeline import NerPipeline
@@ -46,7 +46,7 @@ class Validator:
         """Calibration changes no entity, so one pass serves it and the scores."""
         total, outcomes = Tally(), []
         for example, found in self.predictions(dataset):
-            total.add(example.entities, example.judged(found))
+            total.add_example(example, found)
             if calibrate:
                 gold = set(example.entities)
                 outcomes += [(entity.score or 0, entity in gold) for entity in _where_complete(example, found)]
@@ -62,7 +62,7 @@ class Validator:
         # Under 0.1, a head that scores every span would have too many to go through.
         thresholds = [step / 20 for step in range(19) if step / 20 >= min(0.1, config.untuned_threshold)]
         before, config.tuned_threshold = config.tuned_threshold, thresholds[0]
-        own = [Tally() for _ in thresholds]
+        own = [Counts() for _ in thresholds]
         for example, found in self.predictions(dataset):
             spans = [Span(entity.start, entity.end, index, entity.score or 0) for index, entity in enumerate(found)]
             for threshold, total in zip(thresholds, own, strict=True):
@@ -78,8 +78,9 @@ class Validator:
 
 
 def metrics_of(total: Tally, prefix: str) -> dict[str, float]:
-    scores = total.scores()
-    return {f"{prefix}_{name}": scores[name] for name in (*ENTITY_METRICS, "support")}
+    """On partial labels most wrong entities cannot be told, so `agreement` takes the place of precision and F1."""
+    scores = total.scores() | ({"agreement": total.agreement} if total.is_partial else {})
+    return {f"{prefix}_{name}": scores[name] for name in (*ENTITY_METRICS, "support") if name in scores}
 
 
 def fit_calibration(results: Sequence[tuple[float, bool]]) -> Calibration:
@@ -94,7 +95,7 @@ def fit_calibration(results: Sequence[tuple[float, bool]]) -> Calibration:
     return Calibration(*minimize(loss, unchanged, bounds=[(_LEAST_SLOPE, None), (None, None)]).x.tolist())
 
 
-def _best_threshold(thresholds: Sequence[float], totals: Sequence[Tally], untuned: float) -> float:
+def _best_threshold(thresholds: Sequence[float], totals: Sequence[Counts], untuned: float) -> float:
     """Validation data is noisy, so each threshold is judged with its neighbours, and pays for straying."""
     scores = np.convolve(np.pad([total.scores()["f1"] for total in totals], 1, "edge"), [0.25, 0.5, 0.25], "valid")
     costs = _COST_OF_STRAYING * (np.array(thresholds) - untuned) ** 2 / totals[0].gold.total()

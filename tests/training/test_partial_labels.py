@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 from datasets import Dataset
+from huggingface_hub import ModelCard
 
 import hf_ner
 from hf_ner import NerError
@@ -133,7 +134,7 @@ def test_corpora_with_different_types_merge(head, encoder, tmp_path):
     run.train()
     assert triples(run.model.predict("Ada left x x in Oslo")) == [(0, 3, "PER"), (16, 20, "LOC")]
     assert run.model.predict("Nothing here") == []
-    assert run.evaluate(Dataset.from_list(rows))["eval_f1"] == 1
+    assert run.evaluate(Dataset.from_list(rows))["eval_agreement"] == 1
 
 
 @pytest.mark.parametrize("head", ["crf", "span"])
@@ -158,3 +159,15 @@ def test_partial_labels_stay_partial_under_a_trained_tree(encoder, tmp_path):
     run = tiny.trainer("hierarchical", tmp_path / "a", tmp_path / "b", data)
     missing = run.data_collator(list(run.train_dataset))["missing"]
     assert missing[0, 2, run.model.config.label2id["LOC"]].exp() == pytest.approx(0.5)
+
+
+def test_a_score_on_partial_labels_is_never_called_f1(cli, trained, tmp_path):
+    tiny.dataset(*["[Oslo|LOC] and Lima"] * 20).to_json(tmp_path / "data.jsonl")
+    flags = ["--encoder", trained(), "--train", tmp_path / "data.jsonl", "--partial", "--boundary_embedding"]
+    status, output, errors = cli("train", *flags, "--max_steps", 2, "-o", tmp_path / "out")
+    assert (status, "validation recall 100.00, agreement 100.00" in errors) == (0, True), errors
+    assert "F1" not in errors + output
+    assert [line.split()[1:] for line in output.splitlines() if line.startswith("LOC")] == [["100.00", "2"]]
+    assert "f1" not in (tmp_path / "out/training_history.json").read_text()
+    card = ModelCard.load(tmp_path / "out/README.md")
+    assert (card.data.eval_results, "| `metric_for_best_model` | agreement |" in card.text) == (None, True)
