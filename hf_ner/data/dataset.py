@@ -113,7 +113,9 @@ def as_ner_dataset(dataset: Dataset) -> Dataset:
     is_ours = all(dataset.features.get(name) == feature for name, feature in FEATURES.items())
     if is_ours and "partial" not in dataset.features:
         return dataset
-    return _cached([arrow.Table.from_dataset(dataset, "the dataset", "a Dataset")], ReadOptions())
+    # There are no flags to ask for here, and `text` with `entities` is our own form.
+    offsets = "characters" if {"text", "entities", "tokens"} & dataset.features.keys() == {"text", "entities"} else None
+    return _cached([arrow.Table.from_dataset(dataset, "the dataset", "a Dataset")], ReadOptions(offsets=offsets))
 
 
 def entity_labels(dataset: Dataset) -> list[str]:

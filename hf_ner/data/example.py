@@ -3,6 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from operator import itemgetter
 from typing import Any, Self
 
@@ -151,3 +152,19 @@ def locate_words(words: Iterable[str], text: str) -> Offsets | None:
         position = start + len(word)
         offsets.append((start, position))
     return None if text[position:].strip() else offsets
+
+
+def spell_words(words: Iterable[str], spaces: Iterable[bool]) -> tuple[str, Offsets]:
+    """The text of words whose file says which of them a space follows, and where each word is in it."""
+    pieces, offsets, position = [], [], 0
+    for word, space in zip(words, spaces, strict=True):
+        pieces.append(word + " " * space)
+        offsets.append((position, position + len(word)))
+        position += len(pieces[-1])
+    return "".join(pieces)[: offsets[-1][1] if offsets else 0], offsets
+
+
+def ranges_where(flags: Iterable[bool], words: Offsets) -> tuple[tuple[int, int], ...]:
+    """The characters of each run of words that are flagged."""
+    runs = (list(run) for flagged, run in groupby(zip(flags, words, strict=True), key=itemgetter(0)) if flagged)
+    return tuple((run[0][1][0], run[-1][1][1]) for run in runs)

@@ -10,8 +10,21 @@ from hf_ner.modeling.errors import NerError
 from .partial import complete_types
 from .schemes import scheme_named
 
-FORMATS = ("conll", "csv", "xlsx", "inline", "json", "brat", "parquet", "text")
-OFFSETS = ("characters", "characters-inclusive", "utf16", "bytes", "tokens", "tokens-inclusive")
+FORMATS = (
+    *("conll", "csv", "xlsx", "inline", "json", "brat", "parquet", "text"),
+    *("conllu", "conll2012", "webanno", "pubtator", "bioc", "chip", "spacy", "rasa", "enamex", "boson", "yedda"),
+)
+OFFSETS = (
+    "characters",
+    "characters-inclusive",
+    "tokens",
+    "tokens-inclusive",
+    "utf16",
+    "bytes",
+    "lf",
+    "crlf",
+    "utf16+lf",
+)
 _FORMAT_ALIASES = {"jsonl": "json", "tsv": "csv", "columns": "conll", "txt": "text"}
 
 

@@ -14,8 +14,8 @@ from hf_ner.modeling.errors import NerError
 from .cleaning import clean
 from .example import Example
 from .files import TextFile
-from .formats import arrow, brat, inline, json_files, tables
-from .formats.detect import detect_format
+from .formats import arrow, brat, inline, json_files, records, tables
+from .formats.detect import RECORD_FORMATS, format_of
 from .formats.rows import find_separator, text_grid
 from .options import ReadOptions
 from .partial import mark_all
@@ -93,7 +93,11 @@ def read_parts(
 
 
 def read_file(file: TextFile, options: ReadOptions, report: Report) -> Iterator[Example]:
-    match options.format or detect_format(file):
+    match kind := format_of(file, options):
+        case _ if kind in RECORD_FORMATS:
+            description, read = RECORD_FORMATS[kind]
+            container = description if kind == "spacy" else f"{description}, {file.encoding}"
+            yield from records.read_records(lambda: read(file, options), file.name, container, options, report)
         case "json":
             yield from json_files.read(file, options, report)
         case "inline":

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from hf_ner.modeling.errors import NerError
 
-from .files import COMPRESSION_SUFFIXES, data_suffix
+from .files import COMPRESSION_SUFFIXES, HEAD_LENGTH, TextFile, data_suffix
 from .formats import arrow, brat
 from .options import ReadOptions
 
@@ -29,11 +29,15 @@ _SPLIT_NAMES = {
 _SPLIT = re.compile("(?<![a-z])(?:{})(?![a-z])".format("|".join(f"(?P<{k}>{v})" for k, v in _SPLIT_NAMES.items())))
 _HUB_NAME = re.compile(r"(?P<name>(?:\w[\w.-]*/)?\w[\w.-]*)(?::(?P<config>[\w.-]+))?", re.ASCII)
 _DATA_SUFFIX = re.compile(
-    r"\.(conll\w*|jsonl?|ndjson|[ct]sv|txt|xlsx|parquet|ann|iob2?|bio|bmes|bioes|data|train|dev|test[ab]?)"
+    r"\.(conll\w*|jsonl?|ndjson|[ct]sv|txt|xlsx|parquet|ann|iob2?|bio|bmes|bioes|data|train|dev|test[ab]?"
+    r"|xml|spacy|ya?ml|pubtator)"
 )
+_YEDDA = re.compile(rb"(?![TREAMN#]\d+\t).*?#[^#\n]{1,60}\*\]", re.DOTALL)
+_RASA = re.compile(rb"^(\xef\xbb\xbf)?nlu:", re.MULTILINE)
 _NOT_DATA = re.compile(
     r"(readme|licen[cs]e|copying|notice|changelog|citation|template|dataset_infos?|labels?|tags|classes|vocab)(\..*)?"
-    r"|.*\.(md|rst|ya?ml|toml|conf|cfg|ini|py|pyc|ipynb|sh|pl|pdf|html|png|jpe?g|zip|tar|log|lock|notes|bak)|.*~|~\$.*"
+    r"|.*\.(md|rst|dtd|key|toml|conf|cfg|ini|py|pyc|ipynb|sh|pl|pdf|html|png|jpe?g|zip|tar|log|lock|notes|bak)"
+    r"|.*~|~\$.*"
 )
 
 
@@ -46,7 +50,7 @@ def find_splits(source: Source, options: ReadOptions, labelled: bool = True) -> 
         return _named_splits(_load_from_hub(str(source), options))
     if not path.is_dir():
         annotations = path.with_suffix(".ann")
-        if path.suffix in (".ann", ".txt") and annotations.is_file() and options.format in (None, "brat"):
+        if path.suffix in (".ann", ".txt") and annotations.is_file() and _are_brat([annotations], options):
             return {WHOLE: [brat.Collection(path.parent, (annotations,))]}
         return {WHOLE: [path]}
     if arrow.is_saved_dataset(path):
@@ -131,11 +135,14 @@ def list_files(folder: Path) -> list[Path]:
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith((".", "__"))]
         neighbours = set(names)
-        files += [Path(parent, name) for name in names if _may_be_data(name, neighbours)]
+        files += [Path(parent, name) for name in names if _may_be_data(Path(parent, name), neighbours)]
     return sorted(files, key=natural_order)
 
 
-def _may_be_data(name: str, neighbours: Collection[str]) -> bool:
+def _may_be_data(path: Path, neighbours: Collection[str]) -> bool:
+    name = path.name
+    if data_suffix(path) in (".yml", ".yaml"):  # Most are settings.
+        return not name.startswith(".") and path.is_file() and bool(_RASA.search(_first_bytes(path)))
     annotated = f"{name.rpartition('.')[0]}.ann" in neighbours and name.endswith((".ann", ".txt"))
     return not name.startswith(".") and (annotated or not _NOT_DATA.fullmatch(name.lower()))
 
@@ -169,20 +176,21 @@ def _folder_splits(folder: Path, options: ReadOptions, labelled: bool) -> dict[s
     if not files:
         raise NerError(f"{folder} has no data files in it.")
     annotated = {path.with_suffix("") for path in files if path.suffix == ".ann"}
-    if annotated and options.format in (None, "brat"):
+    if annotated and options.format in (None, "brat", "yedda"):
         _say_left_out([path for path in files if path.with_suffix("") not in annotated], "with no .ann file")
         files = [path for path in files if path.suffix == ".ann"]
+    is_brat = bool(annotated) and _are_brat(files, options)
     groups: dict[str, list[Path]] = defaultdict(list)
     homes: dict[str, Path] = {}
     for path in files:
-        name, home = _split_of(path, folder)
+        name, home = _split_of(path, folder, is_brat)
         groups[name].append(path)
         if homes.setdefault(name, home) != home and name != WHOLE:
             raise NerError(f"{folder} has {name} data in both {homes[name]} and {home}. Name one folder or file.")
     if len(groups) == 2 and WHOLE in groups:
         # One file in a folder of documents may well be called `train_strike.txt`.
         if not labelled:
-            return {WHOLE: _parts(WHOLE, {WHOLE: files}, folder)}
+            return {WHOLE: _parts(WHOLE, {WHOLE: files}, folder, is_brat)}
         name = max(groups)
         if set(map(data_suffix, groups[WHOLE])) & set(map(data_suffix, groups[name])):
             raise NerError(
@@ -191,21 +199,33 @@ def _folder_splits(folder: Path, options: ReadOptions, labelled: bool) -> dict[s
             )
     if len(groups) > 1:
         _say_left_out(groups.pop(WHOLE, []), "not named as train, validation or test")
-    return _in_order({name: _parts(name, groups, homes[name] if name else folder) for name in groups})
+    return _in_order({name: _parts(name, groups, homes[name] if name else folder, is_brat) for name in groups})
 
 
-def _split_of(path: Path, folder: Path) -> tuple[str, Path]:
+def _are_brat(annotations: Sequence[Path], options: ReadOptions) -> bool:
+    """YEDDA calls its files `.ann` too, but they hold the text itself."""
+    if options.format is not None:
+        return options.format == "brat"
+    return not any(_YEDDA.match(_first_bytes(path)) for path in annotations[:10])
+
+
+def _first_bytes(path: Path) -> bytes:
+    with TextFile(path).open_bytes() as stream:
+        return stream.read(HEAD_LENGTH).replace(b"\0", b"")  # So that ASCII is found in UTF-16 too.
+
+
+def _split_of(path: Path, folder: Path, is_brat: bool) -> tuple[str, Path]:
     """The split that a file belongs to, and the folder that says so."""
     for parent in reversed(path.relative_to(folder).parents[:-1]):
         if (name := split_named(parent.name)) in _SPLIT_NAMES:
             return name, folder / parent
-    names = [] if path.suffix == ".ann" else [match.lastgroup for match in _SPLIT.finditer(path.name.lower())]
+    names = [] if is_brat else [match.lastgroup for match in _SPLIT.finditer(path.name.lower())]
     return (str(names[-1]) if names else WHOLE), path.parent
 
 
-def _parts(name: str, groups: dict[str, list[Path]], home: Path) -> list[Part]:
+def _parts(name: str, groups: dict[str, list[Path]], home: Path, is_brat: bool) -> list[Part]:
     files = groups[name]
-    if files[0].suffix == ".ann":
+    if is_brat:
         return [brat.Collection(home, tuple(files))]
     if arrow.is_saved_dataset(home):
         return list(arrow.load_saved(home).values())

@@ -14,7 +14,7 @@ from .cleaning import repair_text
 from .example import Example
 from .files import HEAD_LENGTH, TextFile, decode_lines, detect_encoding
 from .formats import arrow, brat, columns, json_files, tables
-from .formats.detect import detect_stream_format, detect_text_format, has_tagged_rows
+from .formats.detect import RECORD_FORMATS, detect_stream_format, format_of, has_tagged_rows
 from .formats.fields import TEXT_KEYS, TOKEN_KEYS, is_record, parse_record
 from .formats.records import to_example
 from .formats.rows import MAX_TITLE_ROWS, Grid, Row, csv_grid, find_column, normal_name, text_grid
@@ -96,7 +96,10 @@ def _read_part(part: Part, options: ReadOptions, report: Report) -> Iterator[Exa
 
 
 def _read_file(file: TextFile, options: ReadOptions, report: Report) -> Iterator[Example]:
-    match kind := options.format or detect_text_format(file, options):
+    match kind := format_of(file, options, labelled=False):
+        case _ if kind in RECORD_FORMATS:
+            report.recognise(file.name, RECORD_FORMATS[kind].description)
+            yield from map(to_example, RECORD_FORMATS[kind].read(file, options))
         case "text" | "json":
             yield from _from_lines(file.lines(), kind, file.name, file.encoding, options, report)
         case "parquet":
@@ -147,7 +150,7 @@ def _from_lines(
 ) -> Iterator[Example]:
     if kind == "json":
         report.recognise(name, f"JSON, {encoding}")
-        return _from_records(json_files.read_values(lines, name), options)
+        return _from_records(json_files.read_values(lines, name, options), options)
     report.recognise(name, f"plain text, {encoding}; a text a line")
     return (Example(line, origin=f"{name}:{number}") for number, line in lines)
 

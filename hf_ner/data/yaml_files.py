@@ -1,6 +1,8 @@
 """Reading the YAML of configs and type trees."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,7 @@ from .files import TextFile
 NULLS = ("", "~", "null", "Null", "NULL")
 
 
-class _TextLoader(yaml.BaseLoader):
+class TextLoader(yaml.BaseLoader):
     """Leaves every value as text: YAML's own typing reads the language `no` as False and `3e-5` as a string."""
 
     def compose_node(self, parent: Any, index: Any) -> Any:
@@ -34,18 +36,26 @@ class _TextLoader(yaml.BaseLoader):
         return super().construct_mapping(node, deep)
 
 
-def read_yaml_mapping(path: str | os.PathLike[str]) -> dict[str, Any]:
-    if not Path(path).is_file():
-        raise NerError(f"{path} is not a file.")
-    text = TextFile(Path(path)).read()
+@contextmanager
+def yaml_errors(name: str) -> Iterator[None]:
+    """Turns PyYAML's errors into one that names the line."""
     try:
-        content = yaml.load(text, _TextLoader) or {}
+        yield
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         cure = "Write each line as `name: value`, indent with spaces, and begin a title or comment with #."
-        raise NerError(f"{path}:{line}: {error.problem}. {cure}") from None
-    except (yaml.YAMLError, RecursionError) as error:
-        raise NerError(f"{path} is not readable YAML: {error}") from None
+        raise NerError(f"{name}:{line}: {error.problem}. {cure}") from None
+    except NerError:
+        raise
+    except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
+        raise NerError(f"{name} is not readable YAML: {error}") from None
+
+
+def read_yaml_mapping(path: str | os.PathLike[str]) -> dict[str, Any]:
+    if not Path(path).is_file():
+        raise NerError(f"{path} is not a file.")
+    with yaml_errors(str(path)):
+        content = yaml.load(TextFile(Path(path)).read(), TextLoader) or {}
     if not isinstance(content, dict):
         raise NerError(f"{path} must be YAML with lines of the form `name: value`.")
     return content

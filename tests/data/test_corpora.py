@@ -36,8 +36,27 @@ CORPORA = os.environ.get("HF_NER_CORPORA")
         ("doccano/cbdb", None, 36, 435),
         ("doccano/doccano-docs", None, 4, 8),
         ("brat-nerel", None, 3, 189),
+        ("cadec", "validation", 1110, 897),
+        ("ncbi-disease", "validation", 100, 787),
+        ("pii", "test", 138, 246),
+        ("formats/bioc-xml", None, 50, 945),
+        ("formats/boson", None, 200, 1653),
+        ("formats/chip2020", None, 300, 1186),
+        ("formats/conllu-misc", None, 300, 386),
+        ("formats/dygie-scierc", None, 10, 154),
+        ("formats/enamex-xml", None, 36, 114),
+        ("formats/hipe-tsv", None, 14, 416),
+        ("formats/klue-chars", None, 300, 882),
+        ("formats/kmou-morphemes", None, 14, 48),
+        ("formats/snips-json", None, 100, 242),
+        ("formats/spacy-docbin", None, 10, 97),
+        ("formats/spacy-v2-json", None, 2, 7),
+        ("formats/webanno-tsv3", None, 80, 361),
+        ("formats/yedda", None, 100, 324),
     ],
 )
 def test_counts(name, split, examples, entities):
+    if name.endswith("docbin"):
+        pytest.importorskip("spacy")
     counts = [len(example.entities) for example in read_examples(Path(CORPORA, name), split=split, verbatim=True)]
     assert (len(counts), sum(counts)) == (examples, entities)

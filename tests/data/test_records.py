@@ -107,7 +107,9 @@ def test_tables_with_a_text_a_row(content, write, read):
             (TEXT, "New York/LOC", "New York/X"),
         ),
         (  # One sloppy entity does not outvote the evidence for UTF-16.
-            lines({"text": "Lima b", "label": [[0, 5, "X"]]}, {"text": "😀 in Oslo now", "label": [[6, 10, "LOC"]]}),
+            lines(
+                {"text": "Limas", "label": [[0, 3, "X"]]}, *[{"text": "😀 in Oslo now", "label": [[6, 10, "LOC"]]}] * 2
+            ),
             {},
             ("😀 in Oslo now", "Oslo/LOC"),
         ),
@@ -137,7 +139,117 @@ def test_a_line_end_that_is_spelled_out_is_no_mismatch(write, read, caplog):
     ],
 )
 def test_offsets_land_on_the_entity(text, entity, write, read):
-    assert read(write(lines({"text": text, "entities": [entity | {"label": "LOC"}]}))) == [(text, "Oslo/LOC")]
+    records = [{"text": text, "entities": [entity | {"label": "LOC"}]}] * (1 if "text" in entity else 2)
+    assert read(write(lines(*records))) == [(text, "Oslo/LOC")] * len(records)
+
+
+@pytest.mark.parametrize(
+    ("text", "start", "unit"),
+    [("😀😀 in Oslo now", 8, "utf16"), ("a\r\nb\r\nOslo now", 4, "lf"), ("a\nb\nOslo now", 6, "crlf")],
+)
+def test_a_guess_takes_two_records_and_is_reported(text, start, unit, write, read, caplog):
+    record = {"text": text, "entities": [[start, start + 4, "LOC"]]}
+    with pytest.raises(NerError, match=f"one record .* --offsets {unit} or"):
+        read(write(lines(OURS, record)))
+    assert read(write(lines(record)), offsets=unit) == [(text, "Oslo/LOC")]
+    assert not caplog.text
+    read(write(lines(record, record)))
+    assert "fit only as" in caplog.text
+
+
+@pytest.mark.parametrize("copies", [1, 3])
+def test_spaces_around_an_entity_are_no_evidence(copies, write, read):
+    record = {"text": "Hi\nI saw a Volvo today", "entities": [[10, 17, "CAR"]]}
+    assert read(write(lines(*[record] * copies)))[0][1:] == ("Volvo/CAR",)
+
+
+CHINESE = [
+    ("我住在北京市。", "北京市"),
+    ("上海银行很大", "上海银行"),
+    ("他去了广州，很热", "广州"),
+    ("《红楼梦》很长", "《红楼梦》"),
+]
+
+
+def chinese(sentences, shorter):
+    starts = [text.index(name) for text, name in sentences]
+    return lines(
+        *(
+            {"text": text, "entities": [{"start": start, "end": start + len(name) - shorter, "label": "X"}]}
+            for start, (text, name) in zip(starts, sentences, strict=True)
+        )
+    )
+
+
+@pytest.mark.parametrize("copies", [1, 10])
+def test_inclusive_ends_in_chinese_are_asked_about(copies, write, read):
+    expected = [(text, f"{name}/X") for text, name in CHINESE * copies]
+    assert read(write(chinese(CHINESE * copies, 0))) == expected
+    path = write(chinese(CHINESE * copies, 1))
+    with pytest.raises(NerError, match="--offsets characters-inclusive or"):
+        read(path)
+    assert read(path, offsets="characters-inclusive") == expected
+
+
+def test_ends_that_nothing_shows_are_asked_about(write, read):
+    with pytest.raises(NerError, match="nothing to show"):
+        read(write(chinese([("我在北京工作", "北京")] * 5, 0)))
+
+
+def test_the_types_listed_beside_an_empty_record_are_no_tags(write, read):
+    first = {"tokenized_text": ["in", "Oslo"], "ner": [[1, 1, "LOC"]]}
+    second = {"tokenized_text": ["no", "one"], "ner": [], "label": ["LOC", "PER"]}
+    assert read(write(json.dumps([first, second]))) == [("in Oslo", "Oslo/LOC"), ("no one",)]
+
+
+def task(data, *regions, to_name="text"):
+    values = [dict(zip(("start", "end", "text"), region, strict=False), labels=["LOC"]) for region in regions]
+    return {"id": 1, "data": data, "annotations": [{"result": [{"to_name": to_name, "value": v} for v in values]}]}
+
+
+def test_label_studio_counts_emoji_and_line_ends_its_own_way(write):
+    record = task({"text": "🙂 hi\r\nin Oslo\r\nand Lima"}, (9, 13, "Oslo"), (18, 22, "Lima"))
+    (example,) = read_examples(write(lines(record)))
+    assert [(entity.start, entity.end) for entity in example.entities] == [(9, 13), (19, 23)]
+
+
+@pytest.mark.parametrize(("to_name", "region"), [("title", (0, 4)), ("head", (0, 4, "Lima"))])
+def test_label_studio_regions_stay_on_their_field(to_name, region, write, read):
+    path = write(lines(task({"text": TEXT, "title": "Lima won"}, region, to_name=to_name)))
+    with pytest.raises(NerError, match="--text_column title"):
+        read(path)
+    assert read(path, text_column="title") == [("Lima won", "Lima/LOC")]
+    assert read(path, text_column="text") == [(TEXT,)]
+
+
+@pytest.mark.parametrize("address", ["/data/upload/1/a.txt", "s3://bucket/a", "https://example.com/a"])
+def test_label_studio_tasks_that_hold_an_address_are_refused(address, write, read):
+    with pytest.raises(NerError, match='valueType="url"'):
+        read(write(lines(task({"text": address}, (0, 4)))))
+
+
+def test_label_studio_annotators_of_one_task_give_one_example(write, read, caplog):
+    row = {"id": 1, "text": TEXT, "label": [REGION], "annotator": 1, "annotation_id": 1, "updated_at": "2024-02-01"}
+    earlier = row | {"label": [REGION | {"labels": ["ORG"]}], "annotator": 2, "updated_at": "2024-01-01"}
+    assert read(write(json.dumps([row, row | {"id": 2}, earlier]))) == [(TEXT, "New York/LOC")] * 2
+    assert "other annotations of a task" in caplog.text
+
+
+@pytest.mark.parametrize("view", [{}, {"_view_id": "ner"}])
+def test_prodigy_suggestions_for_one_text_are_one_partial_example(view, write):
+    def row(start, answer):
+        return {
+            "text": "Oslo Lima Rome",
+            "spans": [{"start": start, "end": start + 4, "label": "LOC"}],
+            "answer": answer,
+        }
+
+    manual = row(0, "accept") | {"_view_id": "ner_manual"}
+    first, second = read_examples(
+        write(lines(row(0, "accept") | view, manual, row(5, "accept") | view, row(10, "reject") | view))
+    )
+    assert ([entity.start for entity in first.entities], first.is_partial) == ([0, 5], True)
+    assert not second.is_partial
 
 
 def test_entities_that_start_where_they_end_show_inclusive_ends(write, read):

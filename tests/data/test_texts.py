@@ -113,3 +113,9 @@ def test_stdin_is_passed_on_before_it_ends(line, monkeypatch):
         for _ in range(2):
             producer.write(line)
             assert next(texts).text == "Oslo"
+
+
+@pytest.mark.parametrize("header", ["ID,TEXT", " Id , Text"])
+def test_the_id_is_found_in_any_letter_case(header, write):
+    (example,) = read_texts(write(f"{header}\n7,Oslo\n", "data.csv"))
+    assert to_record(example) == {"id": "7", "text": "Oslo", "entities": []}

@@ -21,7 +21,7 @@ from .spans import RawSpan
 _PART = r"\d{1,12}\s\d{1,12}"
 _ENTITY = re.compile(rf"T\S*\s+(?P<label>\S+)\s(?P<parts>{_PART}(?:; ?{_PART})*)(?:\s(?P<text>.*))?")
 _OTHER_ANNOTATION = re.compile(r"([REAMN#]\S*|\*)\t")
-_CONVENTIONS = ("characters", "utf16", "lf", "crlf", "bom", "bytes", "characters-inclusive")
+_CONVENTIONS = ("characters", "utf16", "lf", "crlf", "utf16+lf", "bom", "bytes", "characters-inclusive")
 
 
 @dataclass(frozen=True)

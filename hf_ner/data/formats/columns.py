@@ -2,15 +2,16 @@
 
 import json
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.spans import split_tag
+from hf_ner.modeling.words import join_words
 
 from ..cleaning import check_text_length
-from ..example import Example, example_from_words
+from ..example import Example, WordSpan, entities_at, spell_words
 from ..options import ReadOptions
 from ..report import Report
 from ..schemes import Tagging, is_typed, name_tags
@@ -20,7 +21,7 @@ from .rows import Grid
 
 _ID_COMMENT = re.compile(r"# ?(?:sent_id ?=|id ?=?) ?(\S+)")
 _SWALLOWED_ROW = re.compile(r"[,;|\t](?:O|[BI]-\w+)\r?\n")
-_NEW_DOCUMENT_COMMENT = re.compile(r"# ?newdoc(?: id ?= ?(.+))?")
+_NEW_DOCUMENT_COMMENT = re.compile(r"# ?(?:newdoc(?: id ?= ?(.+))?|(?:hipe2022:)?document_id *= *(.+))")
 
 
 @dataclass
@@ -47,7 +48,7 @@ def read(grid: Grid, options: ReadOptions, report: Report) -> Iterator[Example]:
     tagging = Tagging.survey(_tag_sequences(sentences(), grid, layout), grid.name, options.scheme, options.strict)
     report.recognise(grid.name, f"{grid.description}; {layout}; {tagging}")
     for sentence in sentences():
-        yield _example(sentence, grid.name, layout, tagging, report)
+        yield _example(sentence, grid, layout, tagging, report)
 
 
 def read_words(grid: Grid, options: ReadOptions, report: Report) -> Iterator[Example]:
@@ -55,27 +56,55 @@ def read_words(grid: Grid, options: ReadOptions, report: Report) -> Iterator[Exa
     layout = find_layout(grid, options, any_tags=True)
     report.recognise(grid.name, f"{grid.description}; words in column {layout.word + 1}")
     for sentence in _sentences(grid, layout):
-        yield _example(sentence, grid.name, layout, None, report)
+        yield _example(sentence, grid, layout, None, report)
 
 
-def _example(sentence: _Sentence, name: str, layout: Layout, tagging: Tagging | None, report: Report) -> Example:
+def _example(sentence: _Sentence, grid: Grid, layout: Layout, tagging: Tagging | None, report: Report) -> Example:
     def where(index: int) -> str:
-        return f"{name}:{sentence.lines[index]}"
+        return f"{grid.name}:{sentence.lines[index]}"
 
     rows = sentence.rows
-    words = [layout.unwrap(row[layout.word]) or " " for row in rows]
+    words = [layout.unwrap(row[layout.word]) for row in rows]
     spans = []
     if tagging is not None:
         for column in layout.tags:
             spans += tagging.decode([row[column] for row in rows], where, report)
-    example = replace(
-        example_from_words(words, spans),
-        id=sentence.id,
-        document_id=sentence.document_id,
-        features=tuple(zip(*([row[column] for row in rows] for column in layout.features), strict=True)),
-        origin=f"{name}:{sentence.first_line}",
+    if "" in words and (grid.spreadsheet or layout.header_line) and layout.space_word is None:
+        _check_empty_words(words, spans, where, report)
+    kept: Sequence[int] = range(len(words))
+    if layout.space_word is not None:
+        kept = [index for index, word in enumerate(words) if word != layout.space_word]
+        spelled = [" " if word == layout.space_word else word or " " for word in words]
+        text, offsets = spell_words(spelled, [False] * len(words))
+    elif layout.spacing is not None:
+        spaces = ["NoSpaceAfter" not in row[layout.spacing] for row in rows]
+        text, offsets = spell_words([word or " " for word in words], spaces)
+    else:
+        text, offsets = join_words([word or " " for word in words])
+    example = Example(
+        text,
+        entities_at(offsets, spans),
+        tuple(offsets[index] for index in kept),
+        sentence.id,
+        sentence.document_id,
+        tuple(zip(*([rows[index][column] for index in kept] for column in layout.features), strict=True)),
+        origin=f"{grid.name}:{sentence.first_line}",
     )
     return example if sentence.note is None else restore_note(example, sentence.note)
+
+
+def _check_empty_words(
+    words: Sequence[str], spans: Sequence[WordSpan], where: Callable[[int], str], report: Report
+) -> None:
+    """Data frames write the words `NA`, `null` and `None` as empty cells. Among single characters, one is a space."""
+    if len(words) > 3 and any(words) and all(len(word) <= 1 for word in words):
+        return
+    for start, end, label in spans:
+        if missing := [index for index in (start, end - 1) if not words[index]]:
+            raise NerError(
+                f"{where(missing[0])}: the word of this {label} entity is missing. Fill it in, or remove the row."
+            )
+    report.count("empty_words", "rows with no word, read as a space", where(words.index("")), words.count(""))
 
 
 def _tag_sequences(found: Iterator[_Sentence], grid: Grid, layout: Layout) -> Iterator[list[str]]:
@@ -117,7 +146,7 @@ def _sentences(grid: Grid, layout: Layout) -> Iterator[_Sentence]:
                 sentence.first_line = sentence.first_line or number
                 continue
             documents += 1
-            document_id = match[1] or str(documents)
+            document_id = match[1] or match[2] or str(documents)
         elif layout.header_line and not split_tag(cells[-1]) and is_word_header(cells):
             continue  # Files that were joined repeat their header.
         elif layout.index == 0 and EXTRA_ROW.fullmatch(cells[0]) and not any(map(is_typed, cells[2:])):
@@ -162,12 +191,12 @@ def _next_sentence(sentence: _Sentence, cells: list[str], layout: Layout) -> _Se
 
 def _is_comment(cells: list[str], layout: Layout, inside_sentence: bool) -> bool:
     """`#oslo B-LOC` and `# O` are words with their tags; `# id 17` is not."""
+    spaced = cells[0].strip("#") == "" or cells[0].startswith(("# ", "## "))
     if len(cells) != layout.width:
-        spaced = cells[0].strip("#") == "" or cells[0].startswith("# ")
         return spaced or not (inside_sentence or cells[-1] == "O" or is_typed(cells[-1]))
     if all(split_tag(cells[column]) or cells[column] in layout.known_tags for column in layout.tags):
         return layout.index == 0
-    return not inside_sentence and (cells[0].strip("#") == "" or cells[0].startswith("# ") or layout.word != 0)
+    return not inside_sentence and (spaced or layout.word != 0)
 
 
 def _read_comment(comment: str, sentence: _Sentence, where: str) -> None:

@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice, pairwise
+from typing import NamedTuple
 
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.spans import UNTYPED, split_tag
@@ -11,7 +12,8 @@ from hf_ner.modeling.spans import UNTYPED, split_tag
 from ..files import TextFile
 from ..options import ReadOptions
 from ..schemes import OUTSIDE
-from .fields import is_record
+from . import markup, standoff, treebanks
+from .fields import Record, is_record
 from .inline import is_inline
 from .json_files import opens_json
 from .layout import DOCUMENT_START, find_layout, is_word_header
@@ -22,8 +24,39 @@ from .tables import find_record_header
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _COLUMN_SUFFIXES = (".conll", ".iob", ".iob2", ".bio", ".bmes", ".bioes")
 _MAGIC = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx"}
+_MARKS = {"boson": ("}}", markup.BOSON), "yedda": ("*]", markup.YEDDA)}
+_RASA = re.compile(r"nlu:\s*(#|$)")
 # Fewer lines that end in O or in a single letter could be prose: blood types, vitamins.
 _CONVINCING_ROWS = 8
+
+
+class RecordFormat(NamedTuple):
+    """A format with a reader that yields records. What follows is shared with JSON."""
+
+    description: str
+    read: Callable[[TextFile, ReadOptions], Iterator[Record]]
+
+
+RECORD_FORMATS = {
+    "conllu": RecordFormat("CoNLL-U", treebanks.read_conllu),
+    "conll2012": RecordFormat("CoNLL-2012", treebanks.read_conll2012),
+    "webanno": RecordFormat("WebAnno TSV 3", treebanks.read_webanno),
+    "pubtator": RecordFormat("PubTator", standoff.read_pubtator),
+    "bioc": RecordFormat("BioC XML", standoff.read_bioc),
+    "chip": RecordFormat("CHIP lines, with inclusive ends", standoff.read_chip),
+    "spacy": RecordFormat("a spaCy DocBin", standoff.read_docbin),
+    "rasa": RecordFormat("Rasa's YAML", markup.read_rasa),
+    "enamex": RecordFormat("ENAMEX markup", markup.read_enamex),
+    "boson": RecordFormat("BosonNLP markup", markup.read_boson),
+    "yedda": RecordFormat("YEDDA markup", markup.read_yedda),
+}
+
+
+def format_of(file: TextFile, options: ReadOptions, labelled: bool = True) -> str:
+    """The format that was asked for, or else the one that is found. `conll` and `csv` take in their dialects."""
+    if options.format in ("conll", "csv"):
+        return _column_dialect(file.head) or options.format
+    return options.format or (detect_format(file) if labelled else detect_text_format(file, options))
 
 
 def detect_format(file: TextFile) -> str:
@@ -32,7 +65,8 @@ def detect_format(file: TextFile) -> str:
         return found
     if _is_json(file.head, file.suffix):
         return "json"
-    return "inline" if is_inline(file.head) else "conll"
+    found = _column_dialect(file.head) or _standoff_format(file.head) or _markup_format(file)
+    return found or ("inline" if is_inline(file.head) else "conll")
 
 
 def detect_text_format(file: TextFile, options: ReadOptions) -> str:
@@ -41,6 +75,8 @@ def detect_text_format(file: TextFile, options: ReadOptions) -> str:
     if kind == "json" and file.suffix not in _JSON_SUFFIXES and not _starts_with_record(file.head):
         return "text"
     if kind == "inline" and not is_inline(file.head, _CONVINCING_ROWS):
+        return "text"
+    if kind in _MARKS and file.suffix != ".ann" and 2 * len(_marked_lines(file.head, kind)) < len(_filled(file.head)):
         return "text"
     if kind != "conll":
         return kind
@@ -61,6 +97,10 @@ def detect_stream_format(head: bytes, options: ReadOptions) -> str | None:
     lines = [line for line in head.decode("utf-8-sig", errors="replace").splitlines() if line.strip()]
     if lines and opens_json(lines[0]):
         return "json" if _starts_with_record(lines) else None
+    if _column_dialect(lines) or _standoff_format(lines) or any(_marked_lines(lines, kind) for kind in _MARKS):
+        return None
+    if any(map(markup.ENAMEX.search, lines)) or any(map(_RASA.match, lines)):
+        return None
     rows = [re.split(r"[ \t,;|/]", line) for line in lines]
     tagged = sum(any(cell == "O" or (len(cell) > 2 and split_tag(cell)) for cell in row[1:]) for row in rows)
     single_letters = sum(bool(split_tag(row[-1])) for row in rows)
@@ -98,9 +138,62 @@ def _mostly_tags(tags: Sequence[tuple[str, str] | None]) -> bool:
     return 10 * tags.count(None) <= len(tags) and "B" in prefixes and bool(prefixes & set("IMEO"))
 
 
+def _filled(lines: Iterable[str]) -> list[str]:
+    return [line for line in lines if line.strip()]
+
+
+def _column_dialect(lines: Sequence[str]) -> str | None:
+    top = _filled(lines[:200])
+    rows = [line for line in top if not line.startswith("#")][: 2 * MAX_TITLE_ROWS]
+
+    def mostly(pattern: Callable[[str], object]) -> bool:
+        return 2 * sum(bool(pattern(row)) for row in rows) > len(rows)
+
+    if any(line.startswith(NOTE_MARK) for line in top):
+        return None
+    if any(line.startswith("#FORMAT=WebAnno TSV 3") for line in top) or mostly(treebanks.WEBANNO_ROW.match):
+        return "webanno"
+    if any(map(treebanks.CONLLU_COLUMNS.match, top)) or mostly(treebanks.CONLLU_ROW.fullmatch):
+        return "conllu"
+    begins = any(line.startswith("#begin document") for line in top) and mostly(lambda row: len(row.split()) > 10)
+    return "conll2012" if begins or mostly(treebanks.CONLL2012_ROW.match) else None
+
+
+def _standoff_format(lines: Sequence[str]) -> str | None:
+    top = _filled(lines[:200])
+    start = "".join(top)[:5000].lstrip()
+    if start.startswith("<") and re.search(r"<collection[\s>]", start):
+        return "bioc"
+    titles = filter(None, map(standoff.PUBTATOR_TEXT.fullmatch, top[: MAX_TITLE_ROWS + 1]))
+    if any(match["section"] == "t" and (" " in match["text"] or match["id"].isdecimal()) for match in titles):
+        return "pubtator"
+    cells = [line.split("|||", 2)[1] for line in top if "|||" in line]
+    return "chip" if 2 * len(cells) > len(top) and any(map(standoff.CHIP_ENTITY.fullmatch, cells)) else None
+
+
+def _markup_format(file: TextFile) -> str | None:
+    """Marks can also be among the words of a column file, or in the texts of a table."""
+    if any(map(_RASA.match, file.head)):
+        return "rasa"
+    kind = next((kind for kind in _MARKS if _marked_lines(file.head, kind)), None)
+    # A GROBID document may have no entity at all.
+    if any(map(markup.ENAMEX.search, file.head)) or (file.suffix == ".xml" and "<subcorpus" in "".join(file.head[:9])):
+        kind = "enamex"
+    if kind is None or file.suffix in (".csv", ".tsv"):
+        return None
+    return None if has_tagged_rows(text_grid(file), ReadOptions()) else kind
+
+
+def _marked_lines(lines: Sequence[str], kind: str) -> list[str]:
+    sign, marks = _MARKS[kind]
+    return [line for line in lines if sign in line and any(mark["type"] for mark in marks.finditer(line))]
+
+
 def _binary_format(file: TextFile) -> str | None:
     with file.open_bytes() as stream:
         magic = stream.read(5)
+    if file.suffix == ".spacy" or magic.startswith(b"x\x9c"):  # A DocBin is a zlib stream.
+        return "spacy"
     # A text can begin with PAR1 too, but Parquet goes on with a control character.
     return _MAGIC.get(magic[:4]) if min(magic, default=32) < 32 else None
 

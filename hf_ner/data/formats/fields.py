@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,16 +19,8 @@ from . import label_studio
 from .spans import RawSpan, holds_spans, read_spans
 
 TEXT_KEYS = (
-    "text",
-    "data",
-    "content",
-    "sentence",
-    "context",
-    "document",
-    "body",
-    "originaltext",
-    "full_text",
-    "text_a",
+    *("text", "data", "content", "sentence", "context", "document", "body"),
+    *("originaltext", "full_text", "text_a"),
 )
 TOKEN_KEYS = ("tokens", "words", "tokenized_text", "token", "sentence", "text", "chars", "text_a")
 SPAN_KEYS = (
@@ -39,7 +32,9 @@ TAG_KEYS = (
     *("word_labels", "nested_ner_tags", "fine_ner_tags"),
 )
 _LABEL_KEYS = tuple(dict.fromkeys(("entities", "ner_tags", "spans", *TAG_KEYS, *SPAN_KEYS)))
-_DOUBTFUL, _EMPTY, _LIKELY, _SURE = range(1, 5)
+# Fields by which a record is known to come from us, Prodigy, doccano or Label Studio, whose ends are all exclusive.
+_EXCLUSIVE_KEYS = frozenset(("word_offsets", "word_starts", "_input_hash", "answer", "Comments", "annotation_id"))
+_DOUBTFUL, _NAMES, _EMPTY, _LIKELY, _SURE = range(1, 6)
 
 
 @dataclass
@@ -52,7 +47,9 @@ class Record:
     # Offsets can count tokens only if the record has some, and must if it has no text beside them.
     has_tokens: bool = False
     only_tokens: bool = False
-    inclusive: bool = False
+    # What the offsets count, if the format defines it. Failing that, whether the tool's ends are known to be inclusive.
+    offsets: str | None = None
+    inclusive: bool | None = None
     tags: Sequence[Any] | None = None
     label_key: str = ""
     # Another field with labels in it, which is not read.
@@ -70,9 +67,10 @@ class _Fields:
     """A record's fields, found whatever their letter case. Those that are not taken remain."""
 
     def __init__(self, values: Mapping[str, Any], where: str) -> None:
-        self.remaining = dict(values)
         self.where = where
         self._keys = {str(key).strip().lower(): key for key in reversed(list(values))}
+        ids = {self._keys[name]: name for name in ("id", "document_id") if name in self._keys and name not in values}
+        self.remaining = {ids.get(key, key): item for key, item in values.items()} if ids else dict(values)
 
     def find(self, names: Sequence[str]) -> Iterator[tuple[str, Any]]:
         for name in names:
@@ -88,6 +86,17 @@ class _Fields:
         return ", ".join(map(repr, list(self.remaining)[:20])) or "none"
 
 
+@contextmanager
+def expecting(what: str, where: str) -> Iterator[None]:
+    """For code that walks through data of a known shape: whatever breaks the shape becomes one message."""
+    try:
+        yield
+    except NerError:
+        raise
+    except (TypeError, ValueError, LookupError, AttributeError, OverflowError, RecursionError):
+        raise NerError(f"{where}: expected {what}. Mend or remove it.") from None
+
+
 def is_record(value: Any) -> bool:
     if isinstance(value, list):
         return len(value) == 2 and isinstance(value[0], str) and isinstance(value[1], dict | list)
@@ -100,13 +109,18 @@ def is_record(value: Any) -> bool:
 
 def parse_record(value: Any, where: str, options: ReadOptions, labels: bool = True) -> Record:
     """With `labels` false, the fields that hold labels and their marks are only set aside."""
+    if isinstance(value, Record):
+        return value
     left_out: Counter[str] = Counter()
     mapping = _as_mapping(value, where)
-    if label_studio.is_export(mapping):
-        mapping = label_studio.flatten(mapping, options, labels, left_out)
+    if from_label_studio := label_studio.is_export(mapping):
+        mapping = label_studio.flatten(mapping, where, TEXT_KEYS, options, labels, left_out)
     fields = _Fields(mapping, where)
     record = _take_text(fields, options)
-    record.inclusive = "tokenized_text" in mapping and "ner" in mapping  # GLiNER
+    if "tokenized_text" in mapping and not {"ner", "predicted_ner"}.isdisjoint(mapping):  # GLiNER and DyGIE
+        record.inclusive = True
+    elif from_label_studio or not _EXCLUSIVE_KEYS.isdisjoint(mapping):
+        record.inclusive = False
     record.features = _take_features(fields, len(record.words))
     record.fields, record.left_out = fields.remaining, left_out
     if not record.fields.keys().isdisjoint(MARK_KEYS):
@@ -150,7 +164,10 @@ def _rank(key: str, item: Any, record: Record, chosen: bool) -> int:
             return _SURE
         if len(tags) != len(record.words or _words_for(tags, record.text)):
             return _DOUBTFUL if chosen or key.lower() in TAG_KEYS else 0
-        return _SURE if all(split_tag(str(tag)) for tag in tags) else _LIKELY
+        if all(split_tag(str(tag)) for tag in tags) and not record.inclusive:
+            return _SURE
+        # As many names as tokens may be a list of types by chance, so an empty list of entities says more.
+        return _LIKELY if all(str(tag).isdecimal() for tag in tags) else _NAMES
     if holds_spans(item):
         # An empty list says less than a field with labels in it, unless it is our own.
         return _SURE if item or key == "entities" else _EMPTY
@@ -185,7 +202,9 @@ def _take_text(fields: _Fields, options: ReadOptions) -> Record:
             fields.take(chosen or ("text",), type(None))
             return Record(where, "")
         wanted = f"no text in the field {chosen[0]!r}" if chosen else 'no "text" string and no "tokens" list'
-        raise NerError(f"{where}: the record has {wanted}. Its fields: {fields.names()}. Name one with --text_column.")
+        texts = [key for key, item in fields.remaining.items() if item and _is_text(item)]
+        cure = f"If one of {', '.join(map(repr, texts[:10]))} is the text, name it with --text_column." if texts else ""
+        raise NerError(f"{where}: the record has {wanted}. Its fields: {fields.names()}. {cure or 'Give it one.'}")
     check_text_length(len(text) if text is not None else sum(map(len, tokens or ())), where)
     if tokens is None:
         return Record(where, text)
@@ -197,6 +216,10 @@ def _take_text(fields: _Fields, options: ReadOptions) -> Record:
         return Record(where, text)
     joined, offsets = join_words([token or " " for token in tokens])
     return Record(where, joined, offsets, has_tokens=True, only_tokens=True)
+
+
+def _is_text(item: Any) -> bool:
+    return isinstance(item, str) or (isinstance(item, list) and all(isinstance(token, str) for token in item))
 
 
 def _take_tokens(fields: _Fields, names: Sequence[str]) -> list[str] | None:

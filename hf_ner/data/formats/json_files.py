@@ -13,14 +13,13 @@ from ..files import MAX_PIECE_LENGTH, TextFile
 from ..options import ReadOptions
 from ..report import Report
 from . import records
-from .fields import is_record
+from .json_layouts import unwrap
 
 MAX_JSON_DEPTH = 100
 _DECODER = json.JSONDecoder(strict=False)  # People paste tabs into strings.
 _GAP = re.compile(r"[\s,]*")
 _OPENING = re.compile(r'\s*(\{\s*("|\}|$)|\[\s*(\{|\[|"|\]|$))')
 _ARRAY_OF_RECORDS = re.compile(r"\[\s*([\[{\]]|null)")
-_WRAPPER_KEYS = ("data", "annotations", "examples", "records", "documents", "items", "rows", "sentences", "tasks")
 
 
 def opens_json(line: str) -> bool:
@@ -29,13 +28,18 @@ def opens_json(line: str) -> bool:
 
 def read(file: TextFile, options: ReadOptions, report: Report) -> Iterator[Example]:
     def values() -> Iterator[tuple[str, Any]]:
-        return read_values(file.lines(), file.name)
+        return read_values(file.lines(), file.name, options)
 
     return records.read(values, file.name, f"JSON, {file.encoding}", options, report)
 
 
-def read_values(lines: Iterable[tuple[int, str]], name: str) -> Iterator[tuple[str, Any]]:
+def read_values(lines: Iterable[tuple[int, str]], name: str, options: ReadOptions) -> Iterator[tuple[str, Any]]:
     """Each record with its file and line. Only JSON Lines is read without holding the whole file."""
+    for where, value in _decode(lines, name):
+        yield from unwrap(where, value, options)
+
+
+def _decode(lines: Iterable[tuple[int, str]], name: str) -> Iterator[tuple[str, Any]]:
     lines = iter(lines)
     one_per_line = False
     for number, line in lines:
@@ -92,7 +96,7 @@ def _parse(text: str, line: int, name: str) -> Iterator[tuple[str, Any]]:
             ) from None
         except ValueError as error:
             raise NerError(f"{where}: not valid JSON ({str(error)[:60]}). Mend the record.") from None
-        yield from _unwrap(where, value)
+        yield where, value
     if in_array:
         raise NerError(f"{name}:{line}: the JSON array is not closed. Is the file cut short?")
 
@@ -109,14 +113,3 @@ def _check_depth(value: Any) -> None:
         if not (level := [child for child in children if isinstance(child, dict | list)]):
             return
     raise RecursionError
-
-
-def _unwrap(where: str, value: Any) -> Iterator[tuple[str, Any]]:
-    """Some tools put the records inside an object: `{"classes": [...], "annotations": [...]}`."""
-    if isinstance(value, dict) and not is_record(value):
-        for key in _WRAPPER_KEYS:
-            if isinstance(items := value.get(key), list) and any(map(is_record, items[:10])):
-                yield from ((f"{where} (record {n})", item) for n, item in enumerate(items, 1) if item is not None)
-                return
-    if value is not None:
-        yield where, value

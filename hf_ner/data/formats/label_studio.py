@@ -1,12 +1,17 @@
 """Label Studio's exports as plain records. Like Prodigy's, one gets an `answer` if it must not be learned from."""
 
+import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+from hf_ner.modeling.errors import NerError
 
 from ..options import ReadOptions
 from .spans import holds_spans
 
+Region = dict[str, Any]
+_ADDRESS = re.compile(r"(?:(?P<web>https?://)|(?:s3|gs|azure-blob|redis)://|/data/|/tasks/\d+/)\S+")
 _OWN_STRINGS = ("id", "annotation_id", "annotator", "created_at", "updated_at", "lead_time")
 
 
@@ -14,17 +19,34 @@ def is_export(value: Mapping[str, Any]) -> bool:
     return _is_task(value) or _is_annotation(value) or _is_short(value)
 
 
-def flatten(value: Mapping[str, Any], options: ReadOptions, labels: bool, left_out: Counter[str]) -> dict[str, Any]:
+def flatten(
+    value: Mapping[str, Any],
+    where: str,
+    text_keys: Sequence[str],
+    options: ReadOptions,
+    labels: bool,
+    left_out: Counter[str],
+) -> dict[str, Any]:
     if _is_annotation(value):  # Cloud storage gets a file for each annotation, with its task inside.
         value = value["task"] | {"annotations": [value]}
     is_task = _is_task(value)
     record = {**({"id": value["id"]} if "id" in value else {}), **(value["data"] if is_task else value)}
-    strings = [key for key, item in record.items() if item and isinstance(item, str) and key not in _OWN_STRINGS]
-    if len(strings) == 1 and options.text_column is None and "text" not in record:
-        record["text"] = record.pop(strings[0])
+    texts = {key: item for key, item in record.items() if item and isinstance(item, str) and key not in _OWN_STRINGS}
+    if options.text_column is not None:
+        text_keys = [str(options.text_column)]
+    elif len(texts) == 1 and "text" not in record:
+        text_keys = list(texts)
+        record["text"] = record.pop(text_keys[0])
+    field = next((key for name in text_keys for key in texts if key.strip().lower() == name.lower()), None)
+    regions = None
+    if labels:
+        regions = _task_regions(value, options, left_out) if is_task else _take_regions(record, options)
+    if field is not None:
+        _refuse_address(texts[field], regions or [], where)
     if not labels:
         return record
-    regions = _task_regions(value, options, left_out) if is_task else _take_regions(record, options)
+    if field is not None and regions:
+        regions = _regions_on(field, texts, regions, where, options, left_out)
     key = str(options.tag_column or "entities")
     if regions is None:
         return record | {key: [], "answer": "ignore"}
@@ -34,6 +56,57 @@ def flatten(value: Mapping[str, Any], options: ReadOptions, labels: bool, left_o
     left_out["unlabelled_regions"] += sum(str((region["start"], region.get("end"))) not in places for region in regions)
     # In the short forms, a task with no entities has no field for them.
     return record | {key: entities} if regions or is_task else {str(options.tag_column or "spans"): []} | record
+
+
+def _refuse_address(text: str, regions: Sequence[Region], where: str) -> None:
+    """A text may well be one web link, but then its regions lie within it."""
+    if not (address := _ADDRESS.fullmatch(text)) or (regions and all(_spells(text, region) for region in regions)):
+        return
+    if regions or not address["web"] or text.partition("?")[0].endswith(".txt"):
+        raise NerError(
+            f'{where}: the task holds only the address of its text, {text[:80]!r} (valueType="url"). '
+            "Put the text itself in its place."
+        )
+
+
+def _regions_on(
+    field: str,
+    texts: Mapping[str, str],
+    regions: list[Region],
+    where: str,
+    options: ReadOptions,
+    left_out: Counter[str],
+) -> list[Region]:
+    """`to_name` names a tag of the labelling config, which is mostly called after its field, and JSON-MIN has none."""
+    if len(texts) == 1:
+        return regions
+    several_tags = len({str(region.get("to_name")) for region in regions}) > 1
+
+    def field_of(region: Region) -> str:
+        named = str(region.get("to_name"))
+        keys = [key for key in (named, field, *texts) if key in texts]
+        spelling = [key for key in keys if _spells(texts[key], region)]
+        # Offsets that count emoji or line ends another way are off in any field.
+        if not spelling and (surface := region.get("text")) and isinstance(surface, str):
+            spelling = [key for key in keys if surface in texts[key]]
+        if not spelling and named not in texts and several_tags:
+            raise NerError(f"{where}: nothing says which field the regions on {named!r} are in. Call the field that.")
+        return spelling[0] if spelling else named if named in texts else field
+
+    fields = list(map(field_of, regions))
+    others = [key for key in fields if key != field]
+    if others and options.text_column is None:
+        raise NerError(
+            f"{where}: an entity is on the field {others[0]!r}, not on {field!r}. "
+            f"Read one field at a time, with --text_column {others[0]} or --text_column {field}."
+        )
+    left_out["other_fields"] += len(others)
+    return [region for region, key in zip(regions, fields, strict=True) if key == field]
+
+
+def _spells(text: str, region: Region) -> bool:
+    surface, start = region.get("text"), region["start"]
+    return bool(surface) and isinstance(surface, str) and isinstance(start, int) and text.startswith(surface, start)
 
 
 def _is_task(value: Mapping[str, Any]) -> bool:
@@ -50,7 +123,7 @@ def _is_short(value: Mapping[str, Any]) -> bool:
     return {"annotation_id", "annotator"} <= value.keys() and not ours
 
 
-def _task_regions(task: Mapping[str, Any], options: ReadOptions, left_out: Counter[str]) -> list[Any] | None:
+def _task_regions(task: Mapping[str, Any], options: ReadOptions, left_out: Counter[str]) -> list[Region] | None:
     keys = ("predictions",) if options.tag_column == "predictions" else ("annotations", "completions")
     versions = [item for key in keys for item in _mappings(task.get(key))]
     done = [item for item in versions if not (item.get("was_cancelled") or item.get("skipped"))]
@@ -60,10 +133,14 @@ def _task_regions(task: Mapping[str, Any], options: ReadOptions, left_out: Count
     best = max(reversed(done), key=lambda item: (bool(item.get("ground_truth")), str(item.get("updated_at", ""))))
     results = _mappings(best.get("result"))
     left_out["not_entities"] += sum(result.get("type") == "relation" for result in results)
-    return [value for value in _mappings([result.get("value") for result in results]) if "start" in value]
+    return [
+        value | {"to_name": result.get("to_name")}
+        for result in results
+        if isinstance(value := result.get("value"), dict) and "start" in value
+    ]
 
 
-def _take_regions(record: dict[str, Any], options: ReadOptions) -> list[Any] | None:
+def _take_regions(record: dict[str, Any], options: ReadOptions) -> list[Region] | None:
     """JSON-MIN and CSV have a field for each set of labels, under the name that the project gave it."""
     keys = list(record) if options.tag_column is None else [str(options.tag_column)]
     keys = [key for key in keys if holds_spans(record.get(key)) and any(map(_is_region, record[key]))]

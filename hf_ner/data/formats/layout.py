@@ -21,12 +21,15 @@ DOCUMENT_START = "-DOCSTART-"
 NO_VALUE = ("", "NA", "NaN", "nan")
 _SAMPLE_ROWS = 5_000
 _WORD_HEADER = regex.compile(r"words?|tokens?|form|text|char(acter)?s?|词|字|词语|单词")
-_TAG_HEADER = regex.compile(r"(ner?|bio|iob2?|entity)?(tags?|labels?)|ner?|bio|iob2?|entity|entitytype|标签")
+_TAG_HEADER = regex.compile(r"(ner?|bio|iob2?|entity)?(tags?|labels?)|ner?|bio|iob2?|entity(type)?|necoarselit|标签")
 _SENTENCE_HEADER = regex.compile(r"(sentence|sent|seq|sequence)(id|idx|index|no|nr|num|number)?|sid|句子(编号)?")
 _DOCUMENT_HEADER = regex.compile(r"(document|doc|article|file)(id|idx|index|no|nr|num|number|name)?")
+_TYPE_NAME = regex.compile(r"[\w./ -]+")
 _NUMBERED = regex.compile(r"\D{0,20}\d[\w.:-]*")
 # The phrase types of CoNLL-2000 and of the German CoNLL-2003. Such a column is a feature, not a layer of entities.
 _CHUNK_TYPES = frozenset(["NP", "VP", "PP", "ADVP", "ADJP", "SBAR", "PRT", "CONJP", "INTJ", "LST", "NC", "VC", "PC"])
+_HIPE_TAGS = "necoarselit"
+_HANGUL, _HAN = regex.compile(r"\p{sc=Hangul}"), regex.compile(r"[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}]")
 # What some corpora attach to every word.
 _WRAPPINGS = {
     "its position": regex.compile(r"(?P<word>.+?)\d{1,2}"),
@@ -52,6 +55,9 @@ class Layout:
     header_line: int = 0
     wrapping: str | None = None
     numbered: bool = False
+    # Where the file spells out its spaces, and the column that says after which words there is none.
+    space_word: str | None = None
+    spacing: int | None = None
     known_tags: frozenset[str] = frozenset()
 
     def unwrap(self, word: str) -> str:
@@ -97,6 +103,10 @@ def find_layout(grid: Grid, options: ReadOptions, any_tags: bool = False) -> Lay
     if options.tag_column is not None:
         choices = str(options.tag_column).split(",")
         tags = [find_column(choice, header, width, "--tag_column", grid.name) for choice in choices]
+    elif _HIPE_TAGS in names:
+        tags = [names.index(_HIPE_TAGS)]
+        if not any_tags and not any(map(split_tag, columns[tags[0]])):
+            raise UnlabelledError(f"{grid.name}: the tags are masked, so there are no labels to read.")
     elif {"start", "end"} <= set(names) and not any("O" in column for column in columns):
         raise NerError(
             f"{grid.name} has an entity a row, which is not read. Give each text one row, with its entities "
@@ -110,6 +120,9 @@ def find_layout(grid: Grid, options: ReadOptions, any_tags: bool = False) -> Lay
             _check_layers(columns, tags, grid.name)
 
     free = [index for index in range(width) if index not in tags and index != word and any(columns[index])]
+    spacing = None
+    if _HIPE_TAGS in names:  # Its other columns are labels too, and must not be learned from.
+        free, word, spacing = [], word or 0, names.index("misc") if "misc" in names else None
     sentence = next((index for index in named(_SENTENCE_HEADER) if index in free), None)
     document = next((index for index in named(_DOCUMENT_HEADER) if index in free), None)
     free = [index for index in free if index not in (sentence, document)]
@@ -131,10 +144,32 @@ def find_layout(grid: Grid, options: ReadOptions, any_tags: bool = False) -> Lay
     known = frozenset(tag for column in tags for tag in columns[column])
     numbered = options.scheme is None or options.tag_names is not None
     numbered = numbered and are_numbers(known, options.tag_names)
-    wrapping = _find_wrapping(columns[word])
     return Layout(
-        width, word, tuple(tags), tuple(free), index, sentence, document, header_line, wrapping, numbered, known
+        width,
+        word,
+        tuple(tags),
+        tuple(free),
+        index,
+        sentence,
+        document,
+        header_line,
+        _find_wrapping(columns[word]),
+        numbered,
+        _find_space_word(columns[word], [columns[index] for index in free]),
+        spacing,
+        known,
     )
+
+
+def _find_space_word(words: Column, features: Sequence[Column]) -> str | None:
+    """KLUE has a character a row, spaces too. KMOU has a morpheme a row, and a row of `_` for a space."""
+    if "_" in words and features and any(map(_HANGUL.search, words)):
+        blank = [all(cell == "_" for cell in row) for row in zip(*features, strict=True)]
+        if any(blank) and all(word == "_" for word, is_blank in zip(words, blank, strict=True) if is_blank):
+            return "_"
+    # Chinese characters are joined without spaces in any case.
+    characters = "" in words and 100 * sum(len(word) > 1 for word in words) <= len(words)
+    return "" if characters and 10 * sum(bool(_HAN.match(word)) for word in words) < len(words) else None
 
 
 def _find_wrapping(words: Column) -> str | None:
@@ -180,7 +215,7 @@ def _find_header(sample: Sequence[Row], grid: Grid, options: ReadOptions) -> Row
     first = next((i for i, (_, cells) in enumerate(top) if any(split_tag(cell.strip()) for cell in cells)), 0)
     if first and len(top[first - 1][1]) == len(top[first][1]):
         number, cells = top[first - 1]
-        if not (grid.spreadsheet or (first == 1 and len(cells) > 2 and _WORD_HEADER.fullmatch(normal_name(cells[0])))):
+        if not (grid.spreadsheet or (first == 1 and len(cells) > 1 and _WORD_HEADER.fullmatch(normal_name(cells[0])))):
             return 0, []
         below = Counter(row[-1].strip() for _, row in sample[first:])
         if has_prefixes(below) and all(cell.strip() for cell in cells[1:]):
@@ -210,9 +245,12 @@ def _find_tags(
     if not layers and (options.scheme or options.tag_names) and len(columns) > 1:
         layers = [len(columns) - 1]
     if not layers:
+        # Following advice must not turn ids or parts of speech into types.
+        short = [index + 1 for index in counts if index and _may_hold_tags(counts[index])]
+        cure = f"If column {short[-1]} holds them, say so with --tag_column {short[-1]}. " if short else ""
         raise UnlabelledError(
-            f"{name}: found no column of tags such as O and B-PER. If there is one, name it with --tag_column; "
-            "if the file is of another kind, name that with --format. Plain text has no labels to read."
+            f"{name}: found no column of tags such as O and B-PER, nor any other format that hf-ner reads. "
+            f"{cure}Plain text has no labels to read."
         )
     return layers
 
@@ -243,6 +281,12 @@ def _holds_prefixed_tags(counts: Counter[str]) -> bool:
 
 def _holds_plain_types(counts: Counter[str]) -> bool:
     return 5 * (counts["O"] + counts["o"]) >= counts.total()
+
+
+def _may_hold_tags(counts: Counter[str]) -> bool:
+    """Numbers, or bare types among placeholders."""
+    outside = sum(counts[mark] for mark in PLACEHOLDERS)
+    return 5 * outside >= counts.total() > outside and all(map(_TYPE_NAME.fullmatch, counts))
 
 
 def _tags_every_word(counts: Counter[str]) -> bool:

@@ -25,18 +25,27 @@ CONVENTIONS = {
     "utf16": "UTF-16 offsets",
     "lf": "character offsets that count CRLF as one",
     "crlf": "character offsets that count a line end as two",
+    "utf16+lf": "UTF-16 offsets that count CRLF as one",
     "bom": "character offsets that count the byte order mark",
     "bytes": "UTF-8 byte offsets",
 }
-_SHIFTED = ("utf16", "lf", "crlf")
+# These differ from character offsets only after an emoji or a line end.
+_SHIFTED = ("utf16", "lf", "crlf", "utf16+lf")
 _SCALED = (*_SHIFTED, "bytes")
 _ASTRAL = regex.compile(r"[\U00010000-\U0010ffff]")
-_ENOUGH_TO_DOUBT = 10
+# Two characters of one script that has no spaces: nothing shows whether a word ends between them.
+_SCRIPTS = ("scx=Han", "sc=Hiragana", "scx=Katakana", "sc=Hangul", "sc=Thai", "sc=Lao", "sc=Khmer", "sc=Myanmar")
+_UNBROKEN = regex.compile("|".join(rf"[\p{{{script}}}--\p{{P}}]{{2}}" for script in _SCRIPTS), regex.V1)
+# A Korean name is often followed by a particle of one syllable, and only then by a space.
+_HANGUL = regex.compile(r"\p{sc=Hangul}")
+_CLOSING = regex.compile(r"[\p{Pe}\p{Pf}]")
+_OPENING = regex.compile(r"[\p{Ps}\p{Pi}]")
+_FEW_SPANS = 5
 
 
 @dataclass
 class OffsetMap:
-    """Measures spans against one text, under any of the conventions."""
+    """Turns a file's offsets into character offsets of one text, under any of the conventions."""
 
     text: str
     words: Offsets = ()
@@ -62,7 +71,8 @@ class OffsetMap:
             parts.append((start, end))
         return tuple(parts)
 
-    def fits(self, span: RawSpan, convention: str) -> bool:
+    def fits(self, span: RawSpan, convention: str, padded: bool = False) -> bool:
+        """With `padded`, the offsets may take in white space that the entity's own text leaves out."""
         parts = self.place(span, convention)
         if parts is None:
             return False
@@ -71,12 +81,16 @@ class OffsetMap:
             # Line ends inside an entity, and the spaces between tokens, are written in many ways.
             if "".join("".join(found).split()) != "".join(span.surface.split()):
                 return False
-            return found[0][0].isspace() == span.surface[:1].isspace() or convention == "characters"
+            starts_alike = found[0][0].isspace() == span.surface[:1].isspace()
+            if padded:
+                return starts_alike or convention == "characters"
+            return starts_alike and found[-1][-1].isspace() == span.surface[-1:].isspace()
         if convention.startswith("tokens"):
             return True
-        if self.only_tokens:
+        if self.only_tokens or not all(map(self._is_boundary, sum(parts, ()))):
             return False
-        return all(piece == piece.strip() for piece in found) and all(map(self._is_boundary, sum(parts, ())))
+        # A space that was selected along with a name is no evidence against character offsets.
+        return all(piece.strip() if convention == "characters" else piece == piece.strip() for piece in found)
 
     def counts_characters(self, convention: str) -> bool:
         return convention in _SCALED and self._scale(convention) is None
@@ -94,7 +108,12 @@ class OffsetMap:
 
     def _widths(self, unit: str) -> Sequence[int] | None:
         text = self.text
-        if unit == "utf16" and _ASTRAL.search(text):
+        if unit == "utf16+lf":
+            units, kept = self._widths("utf16"), self._widths("lf")
+            return (
+                [width * counts for width, counts in zip(units, kept, strict=True)] if units and kept else units or kept
+            )
+        if unit == "utf16" and not text.isascii() and _ASTRAL.search(text):
             return [1 + (character > "\uffff") for character in text]
         if unit == "bytes" and not text.isascii():
             return [len(character.encode(errors="surrogatepass")) for character in text]
@@ -106,59 +125,108 @@ class OffsetMap:
 
 
 class OffsetSurvey:
-    """Counts how many spans of a file fit each convention."""
+    """Gathers the evidence of a file's records on what its offsets count."""
 
     def __init__(self, conventions: Sequence[str]) -> None:
         self.conventions = conventions
+        self.default = "characters"
+        self.records = self.spans = self.with_surface = 0
+        # Records with a span that starts where it ends, as the shortest do if ends are inclusive.
+        self.with_empty_span = 0
+        # By convention: the spans that fit it, the records that fit it better than the default, and the spans lost.
         self.fitting: Counter[str] = Counter()
-        # Spans that fit as characters, and not under the convention.
+        self.supporting: Counter[str] = Counter()
         self.spoiled: Counter[str] = Counter()
-        self.spans = self.with_surface = self.empty = 0
-        self.usual = "characters"
+        self.ends: Counter[str] = Counter()
 
-    def add(self, offsets: OffsetMap, spans: Sequence[RawSpan], inclusive: bool = False) -> None:
-        """`inclusive` is for a format whose token offsets are known to be."""
+    def add(self, offsets: OffsetMap, spans: Sequence[RawSpan], inclusive: bool | None = None) -> None:
+        """`inclusive` is given where the tool that wrote the record is known to have such ends, or not to."""
         if offsets.only_tokens:
-            self.usual = "tokens-inclusive" if inclusive else "tokens"
-        if not spans:
+            self.default = "tokens-inclusive" if inclusive else "tokens"
+        if not spans or not self.conventions:
             return
+        self.records += 1
         self.spans += len(spans)
         self.with_surface += sum(span.surface is not None for span in spans)
-        self.empty += sum(span.parts[0][0] == span.parts[0][1] for span in spans)
-        counts: dict[str, int] = {}
+        self.with_empty_span += any(span.parts[0][0] == span.parts[0][1] for span in spans)
+        counts = {self.default: sum(offsets.fits(span, self.default) for span in spans)}
         for convention in self.conventions:
             # In most texts, most conventions are plain character offsets under another name.
             plain = "characters" if offsets.counts_characters(convention) else convention
             if plain not in counts:
                 counts[plain] = sum(offsets.fits(span, plain) for span in spans)
             self.fitting[convention] += counts[plain]
-            self.spoiled[convention] += max(0, counts.get("characters", 0) - counts[plain])
+            if gain := counts[plain] - counts[self.default]:
+                self.supporting[convention] += gain > 0
+                self.spoiled[convention] += max(0, -gain)
+        if inclusive is None and not self.with_surface and not offsets.text.isascii():
+            self.ends.update(self._end_of(span, offsets) for span in spans)
 
     def winner(self, name: str, report: Report) -> str:
-        usual = self.usual
-        best = max([usual, *self.conventions], key=self.fitting.__getitem__)
-        if best == usual or self.with_surface:
+        """The convention that the evidence shows. Where it shows too little, the user is asked."""
+        default = self.default
+        best = max([default, *self.conventions], key=self.fitting.__getitem__)
+        if self.with_surface:
             return best
-        unsure = self.fitting[best] < 0.9 * self.spans or (best == "bytes" and self.spans < _ENOUGH_TO_DOUBT)
-        if unsure or best in _SHIFTED:
+        if best in _SHIFTED or self.fitting[best] < 0.9 * self.spans or (best == "bytes" and self.spans < 10):
             # Only the texts with an emoji or a line end have a say, however sloppy the entities of the others.
-            best = max([usual, *_SHIFTED], key=self.fitting.__getitem__)
-            return best if self.fitting[best] - self.fitting[usual] >= 5 * self.spoiled[best] else usual
-        # An entity of one character or token starts where it ends only if ends are inclusive.
-        if not best.endswith("inclusive") or self.empty > 1:
-            return best
-        if 2 * self.fitting[usual] < self.spans:
-            doubt = "stop one character before the end of a word, as if their ends were inclusive"
-            cure = f"--offsets {best} or --offsets {usual}"
-            if self.spans >= _ENOUGH_TO_DOUBT:
-                raise NerError(f"{name}: most entities {doubt}. Say which is meant with {cure}.")
-            report.count("short_entities", f"entities that {doubt} ({cure})", name, self.spans - self.fitting[usual])
-        return usual
+            best = max([default, *_SHIFTED], key=self.fitting.__getitem__)
+            best = best if self.fitting[best] - self.fitting[default] >= 5 * self.spoiled[best] else default
+        gain = self.fitting[best] - self.fitting[default]
+        if best.endswith("inclusive") and not self.with_empty_span:
+            if 2 * self.fitting[default] < self.spans:
+                doubt = "entities that stop one character before the end of a word, as if their ends were inclusive"
+                self._ask(name, doubt, best, report, insist=self.records > 1)
+            best = default
+        if best == default:
+            self._check_hidden_ends(name, report)
+        elif (self.with_empty_span if best.endswith("inclusive") else self.supporting[best]) < 2:
+            self._ask(name, f"one record fits {CONVENTIONS[best]} better, which is too little to go by", best, report)
+        else:
+            description = f"entities that fit only as {CONVENTIONS[best]}, so all are read that way (see --offsets)"
+            report.count("guessed_offsets", description, name, gain)
+        return best
+
+    def _end_of(self, span: RawSpan, offsets: OffsetMap) -> str:
+        """What the end of a span says, in a script that shows only some of its word boundaries."""
+        if (parts := offsets.place(span, self.default)) is None:
+            return "empty"
+        if (longer := offsets.place(span, f"{self.default}-inclusive")) is None:
+            return "last"
+        text, start, end = offsets.text, parts[0][0], parts[-1][1]
+        if _CLOSING.match(text, end) and _OPENING.search(text, start, end) and not _CLOSING.search(text, start, end):
+            return "short"
+        if not _UNBROKEN.match(text, end - 1):
+            return "clear"
+        return "hidden" if _UNBROKEN.match(text, longer[-1][1] - 1) or _HANGUL.match(text, end) else "short"
+
+    def _check_hidden_ends(self, name: str, report: Report) -> None:
+        """Exclusive ends show themselves at punctuation, at a change of script or at the end of a text."""
+        ends = self.ends
+        doubtful = ends["hidden"] + ends["short"]
+        if ends["last"] or 2 * doubtful <= self.spans or ends["clear"] > max(ends["short"], self.spans / 10):
+            return
+        insist = self.spans >= _FEW_SPANS or (self.records > 1 and ends["short"] > 0)
+        doubt = "entities whose text is not given, with nothing to show whether their ends are inclusive"
+        if insist or ends["short"]:
+            self._ask(name, doubt, f"{self.default}-inclusive", report, insist)
+
+    def _ask(self, name: str, doubt: str, other: str, report: Report, insist: bool = True) -> None:
+        cure = f"--offsets {other} or --offsets {self.default}"
+        if insist:
+            raise NerError(f"{name}: {doubt}. Say which is meant with {cure}.")
+        report.count("short_entities", f"{doubt} ({cure})", name, self.spans)
 
 
-def place_entity(span: RawSpan, offsets: OffsetMap, convention: str, where: str, report: Report) -> Entity:
-    if span.surface is not None and not offsets.fits(span, convention):
-        rescue = next((other for other in CONVENTIONS if other != "bom" and offsets.fits(span, other)), None)
+def place_entity(
+    span: RawSpan, offsets: OffsetMap, convention: str, where: str, report: Report, fixed: bool = False
+) -> Entity:
+    """`fixed` says that the format itself defines `convention`, so that --offsets is no cure."""
+    if span.surface is not None and not offsets.fits(span, convention, padded=True):
+        others = [other for other in CONVENTIONS if other != "bom"]
+        rescue = next(
+            (other for padded in (False, True) for other in others if offsets.fits(span, other, padded)), None
+        )
         if rescue is not None:
             report.count("mixed_offsets", "entities that count offsets another way, placed by their text", where)
             convention = rescue
@@ -169,9 +237,10 @@ def place_entity(span: RawSpan, offsets: OffsetMap, convention: str, where: str,
     parts = offsets.place(span, convention)
     if parts is None:
         size = f"{len(offsets.words)} tokens" if convention.startswith("tokens") else f"{len(offsets.text)} characters"
+        cure = "Mend it." if fixed else "Mend it, or say what is counted with --offsets."
         raise NerError(
             f"{where}: the {span.label} entity at {span.parts[0][0]} to {span.parts[-1][1]} is empty or outside its "
-            f"text of {size}, read as {CONVENTIONS[convention]}. Mend it, or say what is counted with --offsets."
+            f"text of {size}, read as {CONVENTIONS[convention]}. {cure}"
         )
     end = max(end for _, end in parts)
     return Entity(parts[0][0], end, span.label, span.score, fragments=parts if len(parts) > 1 else ())

@@ -1,6 +1,6 @@
 """Records to examples, whether they came from JSON, Parquet, a table or the Hub."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,68 +16,116 @@ from .spans import RawSpan
 
 Values = Callable[[], Iterator[tuple[str, Any]]]
 _CONVENTIONS = [name for name in CONVENTIONS if name != "bom"]
+_ID_KEYS = ("id", "document_id", "doc_id", "doc_key")
 _LEFT_OUT = {
     "not_entities": "relations and other annotations that are not entities, left out",
+    "other_fields": "entities on another text field of their task, left out",
     "rejected_entities": "entities left out as rejected",
     "several_annotations": "other annotations of a task, left out for the ground truth or else the latest",
-    "unlabelled_regions": "marked regions with no `labels`, left out",
+    "unlabelled_regions": "marked regions with no label, left out",
 }
 
 
 def read(values: Values, name: str, container: str, options: ReadOptions, report: Report) -> Iterator[Example]:
-    """Goes through `values` twice: first to learn the tag scheme and what the offsets count, then to use them."""
+    def records() -> Iterator[Record]:
+        return _merged(parse_record(value, where, options) for where, value in values())
+
+    return read_records(records, name, container, options, report)
+
+
+def read_records(
+    records: Callable[[], Iterable[Record]], name: str, container: str, options: ReadOptions, report: Report
+) -> Iterator[Example]:
+    """Goes through `records` twice: first to learn the tag scheme and what the offsets count, then to use them."""
     survey = OffsetSurvey(() if options.offsets else _CONVENTIONS)
     kinds: set[str] = set()
     unlabelled: list[Record] = []
 
     def tag_sequences() -> Iterator[list[str]]:
-        for record in _accepted(values, options, Report()):
+        for record in _accepted(records(), Report()):
             if record.tags is not None:
                 kinds.add("tags")
                 yield _tag_strings(record, options)
             elif record.spans is not None:
-                kinds.add("spans")
-                survey.add(_offset_map(record), record.spans, record.inclusive)
+                kinds.add("fixed spans" if record.offsets else "spans")
+                if not record.offsets:
+                    survey.add(_offset_map(record), record.spans, record.inclusive)
             elif not unlabelled:
                 unlabelled.append(record)
 
     tagging = Tagging.survey(tag_sequences(), name, options.scheme, options.strict)
     if unlabelled and not kinds:
-        fields = ", ".join(map(repr, list(unlabelled[0].fields)[:20])) or "none"
-        raise UnlabelledError(
-            f'{unlabelled[0].where}: found no labels, such as "entities" or "ner_tags". '
-            f"The other fields: {fields}. If one of them holds the labels, name it with --tag_column."
-        )
+        others = ", ".join([repr(key) for key in unlabelled[0].fields if key not in _ID_KEYS][:20])
+        cure = f" If one of the fields {others} holds the labels, name it with --tag_column." if others else ""
+        raise UnlabelledError(f"{unlabelled[0].where}: found no labels, as entities or as tags.{cure}")
     convention = options.offsets or survey.winner(name, report)
-    labels = {"tags": str(tagging), "spans": CONVENTIONS[convention]}
-    report.recognise(name, "; ".join([container, *(labels[kind] for kind in sorted(kinds))]))
-    for record in _accepted(values, options, report):
-        example = to_example(record, _entities(record, tagging, convention, options, report))
+    labels = {"spans": CONVENTIONS[convention], "tags": str(tagging)}
+    report.recognise(name, "; ".join([container, *(label for kind, label in labels.items() if kind in kinds)]))
+    for record in _accepted(records(), report):
+        unit = record.offsets or convention
+        example = to_example(record, _entities(record, tagging, unit, options, report))
         if record.complete_for is not None or record.unknown:
             # Tags leave no offsets to tell the convention by.
-            unit = "tokens" if record.only_tokens and record.tags is not None and not options.offsets else convention
+            unit = "tokens" if record.only_tokens and record.tags is not None and not options.offsets else unit
             example = replace(example, complete_for=record.complete_for, unknown=tuple(_unknown(record, unit)))
         yield example
 
 
 def to_example(record: Record, entities: tuple[Entity, ...] = ()) -> Example:
-    fields = record.fields
-    ids = {name: _find_id(fields, name) for name in ("id", "document_id")}
+    given = {key: str(record.fields[key]) for key in _ID_KEYS if record.fields.get(key) is not None}
+    document_id = next((given[key] for key in _ID_KEYS[1:] if key in given), None)
     # A string id is in the example itself. Any other stays among the fields too, and so keeps its JSON type.
-    fields = {key: value for key, value in fields.items() if key not in ids or not isinstance(value, str | None)}
+    fields = {
+        key: item for key, item in record.fields.items() if key not in _ID_KEYS[:2] or not isinstance(item, str | None)
+    }
     words = tuple(record.words)
-    return Example(record.text, entities, words, ids["id"], ids["document_id"], record.features, fields, record.where)
+    return Example(record.text, entities, words, given.get("id"), document_id, record.features, fields, record.where)
 
 
-def _find_id(fields: Mapping[str, Any], name: str) -> str | None:
-    keys = ("id", "ID", "Id") if name == "id" else ("document_id", "doc_id", "doc_key")
-    return next((str(fields[key]) for key in keys if fields.get(key) is not None), None)
+def _merged(records: Iterable[Record]) -> Iterator[Record]:
+    """One record for each task, of which Label Studio writes one an annotator, and Prodigy one a suggestion."""
+    tasks: dict[Hashable, list[Record]] = {}
+    for record in records:
+        fields = record.fields
+        if "annotation_id" in fields and "annotator" in fields and "id" in fields:
+            tasks.setdefault((str(fields["id"]), record.text), []).append(record)
+        elif "answer" in fields and record.label_key == "spans" and fields.get("_view_id", "ner") == "ner":
+            tasks.setdefault(record.text, []).append(record)
+        elif tasks:  # It waits its turn, to keep the order.
+            tasks[object()] = [record]
+        else:
+            yield record
+    for key, rows in tasks.items():
+        accepted = [row for row in rows if not _is_rejected(row)]
+        yield from filter(_is_rejected, rows)
+        if isinstance(key, tuple) and accepted:
+            latest = max(reversed(accepted), key=lambda row: str(row.fields.get("updated_at", "")))
+            latest.left_out["several_annotations"] += len(accepted) - 1
+            yield latest
+        elif isinstance(key, str) and _are_suggestions(rows) and any(row.spans for row in accepted):
+            # To accept one suggestion says nothing about the other words.
+            yield replace(accepted[0], spans=[span for row in accepted for span in row.spans or ()], complete_for=())
+        else:
+            yield from accepted
 
 
-def _accepted(values: Values, options: ReadOptions, report: Report) -> Iterator[Record]:
-    for where, value in values():
-        record = parse_record(value, where, options)
-        if record.fields.get("answer") in ("reject", "ignore"):
+def _are_suggestions(rows: Sequence[Record]) -> bool:
+    """Whether Prodigy asked for a yes or a no on one span at a time, as `ner.teach` does."""
+    if any("_view_id" in row.fields for row in rows):
+        return True
+    scored = isinstance(meta := rows[0].fields.get("meta"), dict) and "score" in meta
+    spans = [row.spans or [] for row in rows]
+    return all(len(found) == 1 for found in spans) and (scored or len({found[0] for found in spans}) > 1)
+
+
+def _is_rejected(record: Record) -> bool:
+    return record.fields.get("answer") in ("reject", "ignore")
+
+
+def _accepted(records: Iterable[Record], report: Report) -> Iterator[Record]:
+    for record in records:
+        where = record.where
+        if _is_rejected(record):
             report.count("not_accepted", "records left out as rejected, skipped or not yet annotated", where)
             continue
         # They point at entities by id or position, and entities keep neither.
@@ -97,10 +145,10 @@ def _entities(
     if record.tags is not None:
         spans = tagging.decode(_tag_strings(record, options), lambda i: f"{record.where}, token {i + 1}", report)
         return entities_at(record.words, spans)
-    if record.spans is None:
+    if record.spans is None and not record.unknown:
         report.count("no_labels", "records with no field for labels, read as having no entities", record.where)
-    offsets = _offset_map(record)
-    return tuple(place_entity(span, offsets, convention, record.where, report) for span in record.spans or ())
+    offsets, fixed = _offset_map(record), record.offsets is not None
+    return tuple(place_entity(span, offsets, convention, record.where, report, fixed) for span in record.spans or ())
 
 
 def _unknown(record: Record, convention: str) -> Iterator[tuple[int, int]]:

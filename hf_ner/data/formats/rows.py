@@ -57,9 +57,9 @@ def csv_grid(file: TextFile, separator: str) -> Grid:
 
 def find_separator(lines: Sequence[str], candidates: Iterable[str] = SEPARATORS) -> str:
     """The separator that sets a tag apart on the most lines, or else gives the most lines the same width."""
-    sample = [line for line in lines if line.strip() and not line.startswith("# ")][:_SAMPLE_LINES]
+    sample = [line for line in lines if line.strip() and not line.startswith(("# ", "## "))][:_SAMPLE_LINES]
     # `# O` is a row, and may be the only one.
-    sample = sample or [line for line in lines if line.count(" ") == 1 and line.startswith("# ")]
+    sample = sample or [line for line in lines if line.count(" ") == 1 and line.startswith("#")]
 
     def merit(separator: str) -> tuple[int, int]:
         rows = [_rough_split(line, separator) for line in sample]

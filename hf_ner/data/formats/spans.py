@@ -4,15 +4,26 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 from hf_ner.modeling.errors import NerError
 
-_START_KEYS = ("start", "start_offset", "start_idx", "begin", "start_pos", "start_char", "start_index", "startoffset")
-_END_KEYS = ("end", "end_offset", "end_idx", "end_pos", "end_char", "end_index", "endoffset")
+_START_KEYS = (
+    "start",
+    "start_offset",
+    "start_idx",
+    "begin",
+    "start_pos",
+    "start_char",
+    "start_index",
+    "startoffset",
+    "start_position",
+)
+_END_KEYS = ("end", "end_offset", "end_idx", "end_pos", "end_char", "end_index", "endoffset", "end_position")
 _PAIR_KEYS = ("span", "offset", "offsets", "char_span", "entity_index")
 _LABEL_KEYS = ("label", "type", "labels", "entity_group", "entity_type", "label_type", "tag", "category", "entity")
-_SURFACE_KEYS = ("word", "text", "entity", "mention", "surface", "value", "ent_text")
+_SURFACE_KEYS = ("word", "text", "entity", "mention", "surface", "value", "ent_text", "entity_value")
 # These may as well hold a normalised name, so they count only if the text has it.
 _POSSIBLE_SURFACE_KEYS = ("name", "span", "entity_name", "entity_text", "span_text", "mention_text")
 _ID = re.compile(r"T\d+")
@@ -45,7 +56,7 @@ def read_spans(value: Any, text: str, where: str, left_out: Counter[str]) -> lis
                 left_out["rejected_entities"] += 1
             else:
                 spans += _from_mapping(item, text)
-    except (TypeError, ValueError, AttributeError, LookupError):
+    except (TypeError, ValueError, AttributeError, LookupError, OverflowError):
         raise NerError(
             f"{where}: cannot read the entity {item!r:.120}. It needs two whole numbers and a type, "
             'like {"start": 0, "end": 4, "label": "LOC"} or [0, 4, "LOC"].'
@@ -80,7 +91,7 @@ def _from_sequence(item: Sequence[Any], text: str) -> RawSpan:
     surface = next(iter(spelled or [string for string in strings if string != others[0]]), None)
     if surface is not None:
         others.remove(surface)
-    return RawSpan(((_whole(start), _whole(end)),), _label(others[0]), surface)
+    return RawSpan(((_whole(start), _whole(end)),), type_name(others[0]), surface)
 
 
 def _from_mapping(item: Mapping[str, Any], text: str) -> list[RawSpan]:
@@ -90,7 +101,7 @@ def _from_mapping(item: Mapping[str, Any], text: str) -> list[RawSpan]:
     score = None if "score" not in item else float(item["score"])
     parts = tuple(sorted((_whole(start), _whole(end)) for start, end in _parts(item)))
     labels = labels if labels and isinstance(labels, list) else [labels]
-    return [RawSpan(parts, _label(label), surface, score) for label in labels]
+    return [RawSpan(parts, type_name(label), surface, score) for label in labels]
 
 
 def _surface(item: dict[str, Any], text: str) -> str | None:
@@ -106,6 +117,9 @@ def _parts(item: dict[str, Any]) -> Sequence[Sequence[Any]]:
         return item["fragments"]
     if (start := _pop(item, _START_KEYS)) is not None:
         return [(start, _pop(item, _END_KEYS))]
+    if isinstance(indices := item.get("index"), list) and indices:  # W2NER lists the tokens, which may have gaps.
+        runs = groupby(enumerate(sorted(map(_whole, indices))), key=lambda pair: pair[1] - pair[0])
+        return [(run[0][1], run[-1][1] + 1) for run in (list(run) for _, run in runs)]
     if isinstance(pair := _pop(item, _PAIR_KEYS), dict):
         return _parts(dict(pair))
     return pair if isinstance(pair[0], list) else [pair]
@@ -122,7 +136,7 @@ def _whole(number: Any) -> int:
     return int(number)
 
 
-def _label(label: Any) -> str:
+def type_name(label: Any) -> str:
     if not isinstance(label, str | int) or not str(label).strip():
         raise ValueError("no label")
     return str(label).strip()
