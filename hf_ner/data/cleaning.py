@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import fields, replace
+from typing import Any
 
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.words import MAX_TEXT_LENGTH
@@ -31,10 +32,25 @@ def clean(examples: Iterable[Example], report: Report, verbatim: bool = False) -
 
 def repair_text(example: Example, report: Report) -> Example:
     check_text_length(len(example.text), example.origin)
-    if example.text.isascii() or not _SURROGATE.search(example.text):
+    labels = [entity.label for entity in example.entities]
+    names = [example.id or "", example.document_id or "", *labels, *(example.complete_for or ())]
+    strings = "".join([example.text, *names, *map("".join, example.features)])
+    if (strings.isascii() or not _SURROGATE.search(strings)) and "\\ud" not in repr(example.fields):
         return example
-    report.count("broken_characters", "texts with half of a surrogate pair, replaced by U+FFFD", example.origin)
-    return replace(example, text=_SURROGATE.sub("\ufffd", example.text))
+    if (repaired := _without_surrogates(example)) != example:
+        report.count("broken_characters", "texts with half of a surrogate pair, replaced by U+FFFD", example.origin)
+    return repaired
+
+
+def _without_surrogates(value: Any) -> Any:
+    """JSON can spell half of a pair, which no file or Arrow table can hold."""
+    if isinstance(value, Example | Entity):
+        return replace(value, **{each.name: _without_surrogates(getattr(value, each.name)) for each in fields(value)})
+    if isinstance(value, dict):
+        return dict(map(_without_surrogates, value.items()))
+    if isinstance(value, list | tuple):
+        return type(value)(map(_without_surrogates, value))
+    return _SURROGATE.sub("\ufffd", value) if isinstance(value, str) else value
 
 
 def usable_entities(example: Example, report: Report) -> Iterator[Entity]:

@@ -154,6 +154,12 @@ def locate_words(words: Iterable[str], text: str) -> Offsets | None:
     return None if text[position:].strip() else offsets
 
 
+def words_fit(words: Offsets, text: str) -> bool:
+    """Whether the words are in order and within the text."""
+    edges = [0, *(edge for word in words for edge in word), len(text)]
+    return edges == sorted(edges)
+
+
 def spell_words(words: Iterable[str], spaces: Iterable[bool]) -> tuple[str, Offsets]:
     """The text of words whose file says which of them a space follows, and where each word is in it."""
     pieces, offsets, position = [], [], 0

@@ -4,6 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from hf_ner.data.reading import read_examples
+from hf_ner.modeling.errors import NerError
+
 SAMPLES = sorted(Path(__file__).with_name("samples").iterdir())
 
 
@@ -14,3 +17,23 @@ def test_every_sample_holds_the_same_examples(path, read):
         ("Then Acme hired her in Tromsø", "Acme/ORG", "Tromsø/LOC"),
         ("Nobody else came",),
     ]
+
+
+def test_half_a_surrogate_pair_is_replaced_in_any_field(write):
+    path = write(r'{"id": "\ud83d", "text": "a", "entities": [[0, 1, "\ud83d"]], "more": {"\ud83d": ["\ud83d"]}}')
+    (example,) = read_examples(path)
+    assert (example.id, example.entities[0].label) == ("\ufffd", "\ufffd")
+    assert example.fields == {"more": {"\ufffd": ["\ufffd"]}}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('# hf-ner = {"words": [[0, 9]]}\na O\n', "no longer fits the note"),
+        ('# hf-ner = {"features": [[], []]}\na O\n', "no longer fits the note"),
+    ],
+    ids=lambda value: repr(value)[:24],
+)
+def test_what_once_gave_a_traceback_gives_a_message(content, message, write, read):
+    with pytest.raises(NerError, match=message):
+        read(write(content))

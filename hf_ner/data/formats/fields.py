@@ -11,7 +11,7 @@ from hf_ner.modeling.spans import split_tag
 from hf_ner.modeling.words import join_words
 
 from ..cleaning import check_text_length
-from ..example import Offsets, locate_words
+from ..example import Offsets, locate_words, words_fit
 from ..options import ReadOptions
 from ..partial import MARK_KEYS, Ranges, Types, read_marks
 from ..schemes import tags_in_cell
@@ -236,15 +236,15 @@ def _take_word_offsets(fields: _Fields, text: str) -> Offsets | None:
     """The words of our own JSONL and of our own datasets."""
     offsets = fields.take(("word_offsets",), list)
     if offsets is None and {"word_starts", "word_ends"} <= fields.remaining.keys():
-        offsets = list(zip(fields.remaining.pop("word_starts"), fields.remaining.pop("word_ends"), strict=False))
+        starts, ends = fields.take(("word_starts",), list), fields.take(("word_ends",), list)
+        offsets = list(zip(starts or (), ends or (), strict=False))
     if offsets is None:
         return None
     try:
         words = [(int(start), int(end)) for start, end in offsets]
     except (TypeError, ValueError, OverflowError):
         words = [(0, -1)]
-    edges = [0, *(edge for word in words for edge in word), len(text)]
-    if edges != sorted(edges):
+    if not words_fit(words, text):
         raise NerError(f'{fields.where}: "word_offsets" does not fit the text. Mend or remove that field.')
     return words
 

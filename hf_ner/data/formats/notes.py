@@ -8,7 +8,7 @@ from typing import Any
 
 from hf_ner.modeling.errors import NerError
 
-from ..example import Example, locate_words
+from ..example import Example, locate_words, words_fit
 
 NOTE_MARK = "# hf-ner = "
 NOTES_FILE = "hf-ner.notes"
@@ -32,13 +32,18 @@ def restore_note(example: Example, note: dict[str, Any]) -> Example:
     try:
         if "text" in note:
             example = _respace(example, note["text"])
-        changes: dict[str, Any] = {name: note[name] for name in ("id", "document_id") if name in note}
-        changes |= {name: tuple(map(tuple, note[name])) for name in ("words", "features") if name in note}
+        changes: dict[str, Any] = {
+            name: None if note[name] is None else str(note[name]) for name in ("id", "document_id") if name in note
+        }
+        words = changes["words"] = tuple((int(start), int(end)) for start, end in note.get("words", example.words))
+        features = changes["features"] = tuple(tuple(map(str, row)) for row in note.get("features", example.features))
+        if not words_fit(words, example.text) or len(features) not in (0, len(words)):
+            raise ValueError("the words do not fit the text")
         if "scores" in note and example.entities:
             scored = zip(sorted(example.entities), note["scores"], strict=True)
             changes["entities"] = tuple(replace(entity, score=score) for entity, score in scored)
         return replace(example, fields=dict(note.get("fields", {})), **changes)
-    except (ValueError, TypeError, AttributeError):
+    except (ValueError, TypeError, AttributeError, OverflowError, KeyError):
         raise NerError(
             f"{example.origin}: the example no longer fits the note that `hf-ner convert` wrote for it. "
             f"Remove its `{NOTE_MARK.strip()}` comment, or its line in {NOTES_FILE}."

@@ -260,9 +260,9 @@ def _webanno_sentence(block: Block, column: int | None, name: str) -> _Sentence:
                 sentence.tokens.append(cells[2] if len(_utf16(cells[2])) == 2 * (end - start) else _unescape(cells[2]))
                 sentence.extents.append((start, end))
             token, first = sentence.tokens[-1], sentence.extents[-1][0]
-            # The offsets of a part of a token count UTF-16 units.
-            covered = [len(_utf16(token)[: 2 * max(0, at - first)].decode("utf-16-le")) for at in (start, end)]
-            left, right = covered if row["sub"] else (0, len(token))
+            left, right = 0, len(token)
+            if row["sub"]:  # A part of the token above, with offsets that count UTF-16 units.
+                left, right = (len(_utf16(token)[: 2 * max(0, at - first)].decode("utf-16-le")) for at in (start, end))
             cell, position = "_" if column is None else cells[column].strip(), 0
             while cell != "_" and position < len(cell):
                 if (value := _WEBANNO_VALUE.match(cell, position)) is None:
