@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from hf_ner.evaluation.highlight import highlight
     from hf_ner.evaluation.metric import SpanMetric
     from hf_ner.labelling.augmentation import Augmenter
-    from hf_ner.modeling.crf import CRF
+    from hf_ner.modeling.chain import CRF
     from hf_ner.modeling.errors import NerError
     from hf_ner.modeling.model_crf import BertCrfForTokenClassification
     from hf_ner.modeling.model_hierarchical import BertHierarchicalForFineGrainedNER
@@ -43,7 +43,7 @@ _MODULES = {
     "BertPointerForNestedNER": "modeling.model_pointer",
     "BertSoftmaxForTokenClassification": "modeling.model_softmax",
     "BertSpanForNestedNER": "modeling.model_span",
-    "CRF": "modeling.crf",
+    "CRF": "modeling.chain",
     "ColumnText": "data.tagging",
     "NerError": "modeling.errors",
     "NerPipeline": "modeling.pipeline",

@@ -38,9 +38,8 @@ from torch import Tensor
 from torch.testing import assert_close
 
 from hf_ner.kernels.backends import register_backends
-from hf_ner.modeling.chain import IGNORE, Chain
+from hf_ner.modeling.chain import CRF, IGNORE, Chain
 from hf_ner.modeling.configuration import Observed
-from hf_ner.modeling.crf import CRF
 from hf_ner.modeling.model import NerModel
 from hf_ner.modeling.models import MODELS
 from hf_ner.modeling.pipeline import NerPipeline
@@ -74,13 +73,14 @@ class Problem(NamedTuple):
     def draw(cls, size: int, spread: float = 1, batch: int = BATCH, length: int = LENGTH) -> "Problem":
         """Random scores under BIO constraints, with -inf emissions, holes in the mask and an empty row."""
         torch.manual_seed(size)
-        bio = Chain.from_constraints(TagSet([f"T{index}" for index in range(size // 2)], "BIO").constraints(), "cpu")
+        constraints = TagSet([f"T{index}" for index in range(size // 2)], "BIO").constraints()
+        bio = Chain.from_constraints(constraints, "cpu", "torch")
         mask = torch.rand(batch, length) < 0.8
         mask[0], mask[1:2] = True, False
         forbidden = torch.rand(batch, length, size) < 0.05
         forbidden[..., 0] = False  # so that every row has a path
         emissions, others = (spread * torch.randn(2, batch, length, size)).masked_fill(forbidden, -torch.inf)
-        tags = Chain(bio.start, bio.transitions, bio.end, "torch").viterbi(others, mask)
+        tags = bio.viterbi(others, mask)
         scores = [part + spread * torch.randn_like(part) for part in (bio.start, bio.transitions, bio.end)]
         emissions = emissions.masked_fill(~mask[..., None], torch.nan)
         inputs = [part.to(DEVICE).requires_grad_() for part in (*scores, emissions)]

@@ -1,31 +1,53 @@
-"""Plugs the back ends that need more than torch into the chain engine. Each is imported at its first use."""
+"""Offers the faster subclasses of `Chain` as back ends. Each is imported at its first use."""
+
+import functools
+from collections.abc import Callable
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
+
+import torch
 
 # Imported now, not with the kernels, so that it knows which process is the parent of any later fork.
-import hf_ner.kernels.numba_threads  # noqa: F401
-from hf_ner.modeling.chain_backends import Backend, register_backend
+import hf_ner.kernels.threads  # noqa: F401
+from hf_ner.modeling.errors import NerError
+
+if TYPE_CHECKING:
+    from hf_ner.kernels.torch_backend import TorchChain
+
+_defaults: dict[str, str] = {}  # device type -> name
 
 
 def register_backends() -> None:
-    """Offer "numba", which "auto" then picks on the CPU, "triton" and "pytorch-crf". A second call changes nothing."""
-    register_backend("numba", _load_numba, default_on="cpu")
+    """Offer hf-ner's own back ends. Importing `hf_ner.modeling.chain` calls this, and a second call changes nothing."""
+    register_backend("torch", lambda: resolve_name("hf_ner.kernels.torch_backend:TorchChain"))
+    register_backend("numba", lambda: resolve_name("hf_ner.kernels.numba_backend:NumbaChain"), default_on="cpu")
     # Not the default on CUDA until scripts/gpu_check.py has passed on a GPU.
-    register_backend("triton", _load_triton)
-    register_backend("pytorch-crf", _load_pytorch_crf)
+    register_backend("triton", lambda: resolve_name("hf_ner.kernels.triton_backend:TritonChain"))
+    register_backend("pytorch-crf", lambda: resolve_name("hf_ner.kernels.pytorch_crf:PytorchCrfChain"))
 
 
-def _load_numba() -> Backend:
-    from hf_ner.kernels.numba_backend import NumbaBackend
+def register_backend(name: str, load: Callable[[], "type[TorchChain]"], default_on: str | None = None) -> None:
+    """Offer a back end of your own: `register_backend("mine", lambda: MyChain)`, then `CRF(9, backend="mine")`.
 
-    return NumbaBackend()
+    Args:
+        name: What `backend=` calls it.
+        load: Returns a subclass of `TorchChain`. It runs at the first use, so it can hold a slow import.
+        default_on: The device type, such as "cuda", on which "auto" picks it.
+    """
+    # Not at the top: that import calls `register_backends`, which must exist by then.
+    from hf_ner.modeling.chain import BACKENDS
 
+    @functools.cache
+    def class_on(device: torch.device) -> "type[TorchChain]":
+        try:
+            chain = load()
+        except ImportError as error:
+            raise NerError(f"The CRF back end {name!r} cannot load: {error}. Install it, or use 'torch'.") from error
+        if chain.device_type not in (None, device.type):
+            raise NerError(f"The CRF back end {name!r} runs on {chain.device_type}, not on {device.type}. Use 'auto'.")
+        return chain
 
-def _load_triton() -> Backend:
-    from hf_ner.kernels.triton_backend import TritonBackend
-
-    return TritonBackend()
-
-
-def _load_pytorch_crf() -> Backend:
-    from hf_ner.kernels.pytorch_crf import PytorchCrfBackend
-
-    return PytorchCrfBackend()
+    if default_on:
+        _defaults[default_on] = name
+    BACKENDS[name] = class_on
+    BACKENDS["auto"] = lambda device: BACKENDS[_defaults.get(device.type, "torch")](device)

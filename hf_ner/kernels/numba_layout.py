@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hf_ner.kernels.numba_lanes import LANES, if_equal, kernel, load, maximum, splat
+from hf_ner.kernels.numba_simd import LANES, if_equal, kernel, load, maximum, splat
 
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
@@ -139,6 +139,24 @@ def read_step(emissions: Floats, rows: Rows, first: int, t: int, step: Floats) -
         else:
             for tag in range(len(step)):
                 step[tag, lane] = 0
+
+
+@kernel
+def write_rows(group: int, rows: Rows, vectors: Floats, weights: Floats, result: Floats) -> None:
+    """Copy (L * K, width) `vectors`, times `weights` (B,), to the group's rows of `result` (B, L, K); 0 if masked."""
+    first, count, _ = group_extent(rows.lengths, group)
+    size = result.shape[2]
+    for t in range(result.shape[1]):
+        step = vectors[t * size : (t + 1) * size]
+        for lane in range(count):
+            row = first + lane
+            position, weight = rows.positions[row, t], weights[row]
+            if t < rows.lengths[row]:
+                for tag in range(size):
+                    result[row, position, tag] = step[tag, lane] * weight
+            else:
+                for tag in range(size):
+                    result[row, position, tag] = 0
 
 
 @kernel

@@ -7,45 +7,54 @@ import triton
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from hf_ner.kernels import triton_paths, triton_sums
-from hf_ner.kernels.triton_tiles import launch, tiling
-from hf_ner.modeling.chain_backends import Backend
-from hf_ner.modeling.chain_scores import Scores
-from hf_ner.modeling.chain_sums import Posterior, softmax_or_zero
+from hf_ner.kernels import triton_kernels as kernels
+from hf_ner.kernels.torch_backend import Posterior, TorchChain, softmax_or_zero
+from hf_ner.modeling.chain import IGNORE
 
 # A step takes K * K exponentials on one multiprocessor, where torch spreads a matrix product over the whole GPU.
 MAX_TAGS = 256
+_TILE_ELEMENTS = 4096  # more would not fit in the registers of 8 warps
 
-_TORCH = Backend()
+Scores = tuple[Tensor, ...]  # start, transitions and end, in float32
 
 
-class TritonBackend(Backend):
+class TritonChain(TorchChain):
+    """Never waits for a GPU, so there only the results tell of an impossible row: -inf, or tags that are all IGNORE."""
+
     device_type = "cpu" if triton.knobs.runtime.interpret else "cuda"
 
-    def may_wait(self, emissions: Tensor) -> bool:
-        return emissions.is_cpu or not _fits(emissions)
-
-    def posterior(self, scores: Scores, emissions: Tensor, mask: Tensor) -> Posterior:
+    @torch.compiler.disable
+    def log_likelihood(self, emissions: Tensor, tags: Tensor, mask: Tensor | None = None) -> Tensor:
+        emissions, mask = self._check(emissions, mask, tags)
         if not _fits(emissions):
-            return _TORCH.posterior(scores, emissions, mask)
-        return _TritonPosterior(scores, emissions, mask)
+            return super().log_likelihood(emissions, tags, mask)
+        tags = tags.to(mask.device, torch.long)
+        likelihood = _LogLikelihood.apply(mask & (tags != IGNORE), tags, emissions, *self._scores()).float()
+        if _may_wait(emissions) and likelihood.isneginf().any():
+            return super().log_likelihood(emissions, tags, mask)  # raises the error that says why
+        return likelihood
 
-    def log_likelihood(self, scores: Scores, emissions: Tensor, tags: Tensor, mask: Tensor) -> Tensor:
+    @torch.compiler.disable
+    def viterbi(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
+        emissions, mask = self._check(emissions, mask)
         if not _fits(emissions):
-            return _TORCH.log_likelihood(scores, emissions, tags, mask)
-        return _LogLikelihood.apply(mask, tags, emissions, *scores)
-
-    def viterbi(self, scores: Scores, emissions: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        if not _fits(emissions):
-            return _TORCH.viterbi(scores, emissions, mask)
+            return super().viterbi(emissions, mask)
         pointers = emissions.new_empty(emissions.shape, dtype=torch.int16)  # (B, L, K)
         tags, stuck = mask.new_empty(mask.shape, dtype=torch.long), mask.new_empty(len(mask))
-        launch(triton_paths.viterbi, 1, emissions, mask, *scores, pointers, tags, stuck)
-        return tags, stuck
+        launch(kernels.viterbi, 1, emissions, mask, *self._scores(), pointers, tags, stuck)
+        return super().viterbi(emissions, mask) if _may_wait(emissions) and stuck.any() else tags
+
+    def _forward_backward(self, emissions: Tensor, mask: Tensor) -> Posterior:
+        if not _fits(emissions):
+            return super()._forward_backward(emissions, mask)
+        return _TritonPosterior(self._scores(), emissions, mask)
+
+    def _scores(self) -> Scores:
+        return self.start.float(), self.transitions.float(), self.end.float()
 
 
 class _Sweeps(NamedTuple):
-    """What `triton_sums.forward_backward` leaves. Each is (B, L, K), in float64."""
+    """What `kernels.forward_backward` leaves. Each is (B, L, K), in float64."""
 
     alphas: Tensor
     betas: Tensor
@@ -55,7 +64,7 @@ class _Sweeps(NamedTuple):
 class _TritonPosterior:
     def __init__(self, scores: Scores, emissions: Tensor, mask: Tensor) -> None:
         self._sweeps, self.log_partition = _forward_backward(scores, emissions, mask, None)
-        self._mask, self._transitions = mask, scores.transitions.clone()  # an optimizer may step before they are read
+        self._mask, self._transitions = mask, scores[1].clone()  # an optimizer may step before they are read
 
     @property
     def marginals(self) -> Tensor:
@@ -65,20 +74,20 @@ class _TritonPosterior:
         return self._sweeps.ahead
 
     def transition_counts(self, weights: Tensor) -> Tensor:
-        return _gradients(self._sweeps, self._mask, None, self._transitions, weights)[1].transitions
+        return _gradients(self._sweeps, self._mask, None, self._transitions, weights)[1][1]
 
 
 class _LogLikelihood(torch.autograd.Function):
     """Gold score and partition in one node, since scoring a path in torch takes dozens of launches."""
 
     @staticmethod
-    def forward(ctx: Any, mask: Tensor, tags: Tensor, emissions: Tensor, *parts: Tensor) -> Tensor:
-        scores = Scores(*parts)
+    def forward(ctx: Any, mask: Tensor, tags: Tensor, emissions: Tensor, *scores: Tensor) -> Tensor:
         sweeps, likelihood = _forward_backward(scores, emissions, mask, tags)
-        ctx.save_for_backward(likelihood, mask, tags, scores.transitions, *sweeps)
+        ctx.save_for_backward(likelihood, mask, tags, scores[1], *sweeps)
         return likelihood
 
     @staticmethod
+    @torch.compiler.disable
     @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         likelihood, mask, tags, transitions, *sweeps = ctx.saved_tensors
@@ -88,14 +97,18 @@ class _LogLikelihood(torch.autograd.Function):
 
 
 def _fits(emissions: Tensor) -> bool:
-    return emissions.dtype == torch.float32 and emissions.shape[2] <= MAX_TAGS
+    return emissions.dtype == torch.float32 and emissions.numel() > 0 and emissions.shape[2] <= MAX_TAGS
+
+
+def _may_wait(emissions: Tensor) -> bool:
+    return emissions.is_cpu
 
 
 def _forward_backward(scores: Scores, emissions: Tensor, mask: Tensor, tags: Tensor | None) -> tuple[_Sweeps, Tensor]:
     """The sweeps, and (B,) the log-likelihood of `tags`, or without them the log partition."""
     sweeps = _Sweeps(*(emissions.new_empty(emissions.shape, dtype=torch.float64) for _ in _Sweeps._fields))
     totals = emissions.new_empty(len(emissions), dtype=torch.float64)
-    launch(triton_sums.forward_backward, 2, emissions, mask, tags, *scores, *sweeps, totals)
+    launch(kernels.forward_backward, 2, emissions, mask, tags, *scores, *sweeps, totals)
     return sweeps, totals
 
 
@@ -106,6 +119,21 @@ def _gradients(
     batch, length, size = sweeps.alphas.shape
     for_emissions, by_row = transitions.new_empty(batch, length, size), transitions.new_empty(batch, size + 2, size)
     tiles = triton.cdiv(size, tiling(size)["TILE"])
-    launch(triton_sums.gradients, tiles, *sweeps, mask, tags, transitions, weights, for_emissions, by_row)
+    launch(kernels.gradients, tiles, *sweeps, mask, tags, transitions, weights, for_emissions, by_row)
     summed = by_row.sum(0)  # (K + 2, K); atomic adds in the kernel would have no fixed order
-    return for_emissions, Scores(summed[-2], summed[:-2], summed[-1])
+    return for_emissions, (summed[-2], summed[:-2], summed[-1])
+
+
+def tiling(size: int) -> dict[str, int]:
+    """The compile-time settings of every kernel, for `size` tags."""
+    block = max(16, triton.next_power_of_2(size))
+    tile = min(block, _TILE_ELEMENTS // block)
+    return {"K": size, "BLOCK": block, "TILE": tile, "num_warps": min(8, tile * block // 256)}
+
+
+def launch(kernel: Any, programs_per_row: int, values: Tensor, *arguments: Tensor | None) -> None:
+    """Run `kernel(values, *arguments, length)` over the rows of `values` (B, L, K). Outputs must be contiguous."""
+    batch, length, size = values.shape
+    tensors = [None if tensor is None else tensor.contiguous() for tensor in (values, *arguments)]
+    with torch.cuda.device_of(values):  # Triton launches on the current device, wherever the tensors are
+        kernel[batch, programs_per_row](*tensors, length, **tiling(size))

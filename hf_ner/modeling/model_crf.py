@@ -4,8 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from .chain import Chain
-from .crf import CRF
+from .chain import CRF, Chain
 from .head import Targets, TransitionTable
 from .model import NerModel
 from .tagging import TaggingConfig, TaggingHead, transition_table

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from .chain import CRF
 from .configuration import SizeOptions
-from .crf import CRF
 from .errors import NerError
 from .head import Head, Targets, TransitionTable
 from .losses import ClassWeighting, ImbalanceOptions, class_weights, focal_loss, pooled_missing

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .crf import CRF
+from .chain import CRF
 from .head import Head, Targets, TransitionTable
 from .model import NerModel
 from .nesting import NestedConfig

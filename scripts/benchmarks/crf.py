@@ -14,9 +14,7 @@ import torch
 import torchcrf
 from torch import Tensor, nn
 
-from hf_ner.kernels.backends import register_backends
-from hf_ner.modeling.chain import Constraints
-from hf_ner.modeling.crf import CRF
+from hf_ner.modeling.chain import CRF, Constraints
 
 ROUNDS = 5
 # pytorch-crf has no constraints, so the check imitates them with a penalty. It is timed without, which is faster.
@@ -106,7 +104,6 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=1.0, help="time spent on each cell")
     options = parser.parse_args()
 
-    register_backends()
     print(
         f"Batch {options.batch} × {options.length} on {options.device}, back end {options.backend}, "
         f"{torch.get_num_threads()} threads, torch {torch.__version__}. Median times.\n"

@@ -14,13 +14,11 @@ import torch
 from numba.core import caching
 from torch.testing import assert_close
 
-from hf_ner.kernels import numba_backend, numba_threads
-from hf_ner.kernels.backends import register_backends
-from hf_ner.kernels.numba_lanes import LANES, exp, kernel, load, store
+from hf_ner.kernels import numba_backend, threads
 from hf_ner.kernels.numba_layout import find_links
+from hf_ner.kernels.numba_simd import LANES, exp, kernel, load, store
+from hf_ner.kernels.torch_backend import TorchChain
 from hf_ner.modeling.chain import Chain
-
-register_backends()
 
 
 def random_problem(batch, length, num_tags, spread=1.0):
@@ -40,24 +38,25 @@ def everything(chain, emissions, mask):
     likelihood = chain.log_likelihood(emissions, tags)
     inputs = (emissions, chain.start, chain.transitions, chain.end)
     gradients = torch.autograd.grad(likelihood, inputs, torch.linspace(-1, 1, len(mask)))
-    return tags, likelihood.detach(), chain.marginals(emissions, mask), *gradients
+    return tags, likelihood.detach(), chain.marginals(emissions, mask), chain.max_marginals(emissions, mask), *gradients
 
 
 @pytest.fixture
 def two_threads(monkeypatch):
     monkeypatch.setattr(numba_backend, "_MIN_EMISSIONS_FOR_THREADS", 0)
-    threads = torch.get_num_threads()
+    before = torch.get_num_threads()
     torch.set_num_threads(2)
     yield
-    torch.set_num_threads(threads)
+    torch.set_num_threads(before)
 
 
 @pytest.mark.parametrize("spread", [1, 5])
 @pytest.mark.parametrize("shape", [(1, 70, 1), (3, 1, 4), (15, 65, 2), (16, 66, 9), (17, 130, 37), (40, 9, 133)])
 def test_equals_the_torch_back_end_without_falling_back_on_it(shape, spread, monkeypatch):
-    monkeypatch.setattr(numba_backend, "_TORCH", None)
     chain, emissions, mask = random_problem(*shape, spread)
     expected = everything(replace(chain, backend="torch"), emissions, mask)
+    for method in ("log_likelihood", "viterbi", "_forward_backward", "_max_marginals"):
+        monkeypatch.setattr(TorchChain, method, None)
     assert_close(everything(chain, emissions, mask), expected, atol=1e-4, rtol=1e-5)
 
 
@@ -65,8 +64,8 @@ def test_equals_the_torch_back_end_without_falling_back_on_it(shape, spread, mon
 def test_scores_that_forbid_everything(part):
     chain, emissions, mask = random_problem(8, 3, 4)
     chain = replace(chain, **{part: torch.full_like(getattr(chain, part), -math.inf)})
-    for method in (Chain.log_partition, Chain.marginals):
-        assert_close(method(chain, emissions, mask), method(replace(chain, backend="torch"), emissions, mask))
+    for method in ("log_partition", "marginals", "max_marginals"):
+        assert_close(*(getattr(each, method)(emissions, mask) for each in (chain, replace(chain, backend="torch"))))
 
 
 @pytest.mark.parametrize("backend", ["torch", "numba"])
@@ -118,7 +117,7 @@ def test_threads_change_no_bit():
 @pytest.mark.parametrize("openmp", [True, False])
 def test_jobs_run_side_by_side_and_their_errors_arrive(openmp, monkeypatch):
     if not openmp:
-        monkeypatch.setattr(numba_threads, "_openmp_parallel", lambda: None)
+        monkeypatch.setattr(threads, "_openmp_parallel", lambda: None)
     both = threading.Barrier(2, timeout=30)
 
     def job(index):
@@ -127,14 +126,14 @@ def test_jobs_run_side_by_side_and_their_errors_arrive(openmp, monkeypatch):
             raise KeyError(index)
 
     with pytest.raises(KeyError):
-        numba_threads.run_each(job, 2)
+        threads.run_each(job, 2)
 
 
 @pytest.mark.usefixtures("two_threads")
 def test_one_torch_thread_means_one_thread():
     torch.set_num_threads(1)
     calls = []
-    numba_threads.run_each(lambda index: calls.append((index, threading.get_ident())), 3)
+    threads.run_each(lambda index: calls.append((index, threading.get_ident())), 3)
     assert calls == [(index, threading.get_ident()) for index in range(3)]
 
 
@@ -159,13 +158,11 @@ def test_a_new_process_imports_numba_late_and_finds_the_kernels_compiled():
     chain.viterbi(emissions, mask)
     script = """
 import sys, torch
-from hf_ner.kernels.backends import register_backends
-from hf_ner.modeling.crf import CRF
+from hf_ner.modeling.chain import CRF
 
-register_backends()
 assert "numba" not in sys.modules
 CRF(2).decode(torch.zeros(1, 1, 2))
-from hf_ner.kernels.numba_paths import best_scores
+from hf_ner.kernels.numba_kernels import best_scores
 assert best_scores.stats.cache_hits and not best_scores.stats.cache_misses
 """
     subprocess.run([sys.executable, "-c", script], check=True)

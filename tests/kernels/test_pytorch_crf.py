@@ -2,10 +2,7 @@
 
 import torch
 
-from hf_ner.kernels.backends import register_backends
-from hf_ner.modeling.crf import CRF
-
-register_backends()
+from hf_ner.modeling.chain import CRF
 
 
 def test_it_draws_no_random_numbers():

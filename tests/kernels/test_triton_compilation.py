@@ -5,7 +5,7 @@ from unittest.mock import Mock
 import pytest
 import torch
 
-from hf_ner.modeling.chain_scores import Scores
+from hf_ner.modeling.chain import BACKENDS, Chain
 
 triton = pytest.importorskip("triton")
 pytestmark = pytest.mark.skipif(triton.knobs.runtime.interpret, reason="TRITON_INTERPRET turns the compiler off")
@@ -25,14 +25,16 @@ def compiled(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("size", [9, 133])
-def test_every_launch_compiles_for_sm_90(compiled, size):
-    from hf_ner.kernels.triton_backend import TritonBackend
+def test_every_launch_compiles_for_sm_90(compiled, size, monkeypatch):
+    from hf_ner.kernels import triton_backend
 
-    backend, scores = TritonBackend(), Scores(*map(torch.zeros, [size, (size, size), size]))
-    emissions, mask = torch.zeros(1, 1, size, requires_grad=True), torch.ones(1, 1, dtype=torch.bool)
-    backend.log_likelihood(scores, emissions, mask.long(), mask).sum().backward()
-    backend.posterior(scores, emissions, mask).transition_counts(torch.ones(1, dtype=torch.float64))
-    backend.viterbi(scores, emissions, mask)
+    monkeypatch.setitem(BACKENDS, "triton", lambda device: triton_backend.TritonChain)
+    monkeypatch.setattr(triton_backend, "_may_wait", lambda emissions: False)
+    chain = Chain(torch.zeros(size), torch.zeros(size, size, requires_grad=True), torch.zeros(size), "triton")
+    emissions = torch.zeros(1, 1, size, requires_grad=True)
+    chain.log_likelihood(emissions, torch.zeros(1, 1, dtype=torch.long)).sum().backward()
+    chain.log_partition(emissions).sum().backward()
+    chain.viterbi(emissions)
 
     assert [kernel.name for kernel in compiled] == [*2 * ["forward_backward", "gradients"], "viterbi"]
     for kernel in compiled:

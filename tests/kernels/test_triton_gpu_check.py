@@ -28,9 +28,9 @@ def run(*options):
 
 run()
 print("With a fault:")
-backend = sys.modules["hf_ner.kernels.triton_backend"].TritonBackend
+backend = sys.modules["hf_ner.kernels.triton_backend"].TritonChain
 right = backend.viterbi
-backend.viterbi = lambda self, scores, emissions, mask: right(self, scores, emissions.roll(1, 2), mask)
+backend.viterbi = lambda self, emissions, mask: right(self, emissions.roll(1, 2), mask)
 run("--only", "9 tags, results")
 """
 

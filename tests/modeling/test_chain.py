@@ -8,18 +8,21 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from hf_ner.kernels.backends import register_backends
-from hf_ner.modeling.chain import IGNORE, Chain
+from hf_ner.modeling.chain import BACKENDS, IGNORE, Chain
 from hf_ner.modeling.errors import NerError
-
-register_backends()
 
 INF = math.inf
 # Full, padded, with holes, padded on the left, one step, empty.
 MASK = torch.tensor([[1, 1, 1, 1], [1, 1, 1, 0], [1, 0, 1, 0], [0, 0, 1, 1], [0, 1, 0, 0], [0, 0, 0, 0]]).bool()
 
 
-@pytest.fixture(params=["torch", "numba", "pytorch-crf"])
+@pytest.fixture(autouse=True)
+def plain_back_end(monkeypatch):
+    """What a saved model runs where hf-ner is not installed."""
+    monkeypatch.setitem(BACKENDS, "plain", lambda device: Chain)
+
+
+@pytest.fixture(params=["plain", "torch", "numba", "pytorch-crf"])
 def backend(request):
     return request.param
 
@@ -103,6 +106,22 @@ def test_marginals(case):
     assert_close(chain.marginals(emissions, MASK), expected.float(), atol=1e-5, rtol=0)
 
 
+def test_max_marginals(case):
+    chain, emissions = case
+    expected = torch.zeros(6, 4, 3, dtype=torch.float64)
+    for row, (paths, scores) in enumerate(enumerate_rows(chain, emissions)):
+        through = torch.where(paths[..., None] == torch.arange(3), scores[:, None, None], -INF)
+        expected[row, MASK[row]] = (through.max(0).values - scores.max())[MASK[row]]
+    actual = chain.max_marginals(emissions, MASK)
+    assert torch.equal(actual.argmax(2)[MASK], chain.viterbi(emissions, MASK)[MASK])
+    assert not actual.amax(2).any()
+    assert_close(actual, expected.float(), atol=2e-4, rtol=1e-6)
+
+    possible = expected > -INF
+    inputs, weights = (emissions, chain.start, chain.transitions, chain.end), torch.randn(int(possible.sum()))
+    assert_close(*(torch.autograd.grad((values[possible] * weights).sum(), inputs) for values in (actual, expected)))
+
+
 def test_viterbi(case):
     chain, emissions = case
     expected = torch.stack([paths[scores.argmax()] for paths, scores in enumerate_rows(chain, emissions)])
@@ -182,6 +201,42 @@ def test_half_precision_emissions_near_200_under_autocast(backend, dtype):
     assert_close(gradients[1], expected_gradients[1], atol=1e-3, rtol=0)
 
 
+def test_autocast_changes_no_result(backend):
+    torch.manual_seed(0)
+    chain = Chain(torch.randn(3), torch.randn(3, 3), torch.randn(3), backend)
+    emissions = torch.randn(2, 9, 3).bfloat16()
+
+    def results():
+        tags = chain.viterbi(emissions)
+        scores = chain.run_probabilities(emissions, tags, torch.tensor([[1, 2, 5]]), torch.tensor([0]))
+        return tags, scores, chain.max_marginals(emissions), chain.marginals(emissions), chain.nbest(emissions, 2)
+
+    with torch.autocast("cpu", dtype=torch.bfloat16):
+        actual = results()
+    assert_close(actual, results(), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("backend", ["plain", "torch", "numba"])
+def test_torch_compile_does_not_unroll_the_positions(backend):
+    torch.manual_seed(0)
+    transitions, sizes = torch.randn(3, 3, requires_grad=True), []
+
+    def step(emissions):
+        chain, emissions = Chain(torch.zeros(3), transitions, torch.zeros(3), backend), emissions.sin()
+        loss = chain.log_likelihood(emissions, chain.viterbi(emissions)) + chain.log_partition(emissions)
+        return loss.sum() + (chain.max_marginals(emissions) * chain.marginals(emissions)).sum()
+
+    def count_nodes(graph, inputs):
+        sizes.append(len(graph.graph.nodes))
+        return graph
+
+    torch.compiler.reset()
+    emissions = torch.randn(2, 100, 3)
+    losses = [function(emissions) for function in (torch.compile(step, backend=count_nodes), step)]
+    assert_close(*[(loss, torch.autograd.grad(loss, transitions)) for loss in losses])
+    assert 0 < sum(sizes) < 100
+
+
 def test_float64_passes_a_numerical_gradient_check(backend):
     torch.manual_seed(0)
     inputs = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in [3, (3, 3), 3, (1, 3, 3)]]
@@ -205,7 +260,7 @@ def test_what_is_forbidden_has_probability_zero(backend):
     assert marginals[0, 0, 2] == marginals[0, 1, 1] == 0
 
 
-@pytest.mark.parametrize(("backend", "length"), [("torch", 20_000), ("numba", 300_000)])
+@pytest.mark.parametrize(("backend", "length"), [("plain", 10_000), ("torch", 20_000), ("numba", 300_000)])
 def test_a_long_text_keeps_its_accuracy(backend, length):
     # Each block of 10 steps opens with a forced O, so it is independent of the others and can be checked alone.
     torch.manual_seed(0)
@@ -221,6 +276,7 @@ def test_a_long_text_keeps_its_accuracy(backend, length):
 
     text, runs = blocks.view(1, length, 3), torch.stack([zero, 10 * index + 3, 10 * index + 6], 1)
     assert (chain.viterbi(text) != tags.view(1, length)).sum() == 0
+    assert_close(chain.max_marginals(text).view_as(blocks), alone.max_marginals(blocks), atol=1e-4, rtol=0)
     assert_close(chain.run_probabilities(text, tags.view(1, length), runs, barred), expected.float(), atol=1e-5, rtol=0)
 
 
@@ -233,7 +289,7 @@ def test_empty_axes(backend, batch, length):
     likelihood.sum().backward()
     assert likelihood.tolist() == chain.log_partition(emissions).tolist() == [0] * batch
     assert torch.equal(chain.transitions.grad, torch.zeros(3, 3))
-    assert chain.marginals(emissions).shape == emissions.shape
+    assert chain.marginals(emissions).shape == chain.max_marginals(emissions).shape == emissions.shape
     assert_close(chain.viterbi(emissions), tags)
     paths, log_probabilities = chain.nbest(emissions, 2)
     assert paths.shape == (batch, 2, length)
@@ -246,6 +302,7 @@ def test_a_row_with_no_allowed_path(backend):
     emissions[1] = torch.tensor([[0, -INF, -INF], [-INF, -INF, 0]])
     assert chain.log_partition(emissions).tolist() == pytest.approx([math.log(5), -INF])
     assert chain.marginals(emissions).sum((1, 2)).tolist() == pytest.approx([2, 0])
+    assert chain.max_marginals(emissions)[1].isneginf().all()
     with pytest.raises(NerError, match="Row 1 has no allowed sequence"):
         chain.viterbi(emissions)
     with pytest.raises(NerError, match="row 1, position 1 may not follow"):

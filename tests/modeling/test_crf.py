@@ -9,12 +9,8 @@ import torchcrf
 from torch.testing import assert_close
 from transformers import PreTrainedConfig, PreTrainedModel
 
-from hf_ner.kernels.backends import register_backends
-from hf_ner.modeling.chain import IGNORE, Chain, Constraints
-from hf_ner.modeling.crf import CRF
+from hf_ner.modeling.chain import CRF, IGNORE, Chain, Constraints
 from hf_ner.modeling.errors import NerError
-
-register_backends()
 
 BIO = Constraints(np.array([1, 1, 0], bool), np.array([[1, 1, 0], [1, 1, 1], [1, 1, 1]], bool), np.ones(3, bool))
 TEMPTING_I = torch.tensor([[[5.0, 0, 0], [0, 4, 5]]])  # the argmax is O I

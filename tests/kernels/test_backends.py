@@ -1,38 +1,36 @@
-"""The registry of back ends, and what the plain-torch one promises about memory."""
+"""The registry of back ends, and what the torch one promises about memory."""
 
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from hf_ner.kernels.backends import register_backends
-from hf_ner.modeling import chain_backends
-from hf_ner.modeling.chain import Chain
-from hf_ner.modeling.chain_backends import find_backend, register_backend
+from hf_ner.kernels.backends import register_backend
+from hf_ner.kernels.numba_backend import NumbaChain
+from hf_ner.kernels.torch_backend import TorchChain
+from hf_ner.modeling.chain import BACKENDS, CRF, Chain
 from hf_ner.modeling.errors import NerError
 
-register_backends()
-
-CPU, CUDA = torch.device("cpu"), torch.device("cuda")
+CUDA = torch.device("cuda")
 
 
 def test_auto_depends_on_the_device():
-    assert find_backend("auto", CPU) is find_backend("numba", CPU)
-    assert find_backend("auto", CUDA) is find_backend("torch", CUDA)
+    assert type(CRF(3).chain()) is NumbaChain
+    assert BACKENDS["auto"](CUDA) is TorchChain
 
 
 def test_a_back_end_on_the_wrong_device():
     with pytest.raises(NerError, match="'numba' runs on cpu, not on cuda"):
-        find_backend("numba", CUDA)
+        BACKENDS["numba"](CUDA)
 
 
 def test_a_back_end_whose_package_is_missing(monkeypatch):
     def load():
         raise ModuleNotFoundError("No module named 'absent'")
 
-    monkeypatch.setattr(chain_backends, "_loaders", {})
+    monkeypatch.setitem(BACKENDS, "absent", None)  # so that it is removed afterwards
     register_backend("absent", load)
     with pytest.raises(NerError, match="cannot load: No module named 'absent'"):
-        find_backend("absent", CPU)
+        CRF(3, backend="absent").chain()
 
 
 class LargestTensor(TorchDispatchMode):
@@ -46,7 +44,7 @@ class LargestTensor(TorchDispatchMode):
 
 
 @pytest.mark.parametrize("spread", [1, 1000], ids=["rescaled", "log space"])
-def test_no_tensor_outgrows_the_emissions(spread):
+def test_no_tensor_has_a_transition_matrix_for_each_position(spread):
     torch.manual_seed(0)
     emissions = (spread * torch.randn(2, 20, 10)).requires_grad_()
     chain = Chain(torch.zeros(10), (spread * torch.randn(10, 10)).requires_grad_(), torch.zeros(10), "torch")
@@ -54,4 +52,5 @@ def test_no_tensor_outgrows_the_emissions(spread):
         tags = chain.viterbi(emissions)
         chain.log_likelihood(emissions, tags).sum().backward()
         chain.run_probabilities(emissions, tags, torch.tensor([[0, 2, 9]]), torch.tensor([-1]))
-    assert largest.size == emissions.numel()
+        chain.max_marginals(emissions).sum().backward()
+    assert largest.size == 2 * 2 * (20 + 1) * (10 + 1)  # both directions, with one more position and tag

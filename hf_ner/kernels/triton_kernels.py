@@ -1,4 +1,8 @@
-"""Triton kernels for sums over all paths: forward-backward, and the gradients that follow from it.
+"""The Triton kernels: forward-backward, its gradients, and Viterbi.
+
+A program walks one row of the batch. It holds a score for each tag in float64, padded with -inf to BLOCK, and reads
+the transitions TILE tags at a time. Scores stay in log space, so no input needs a second attempt, which only the host
+could order. Exponentials are float32, but only of differences that were taken in float64.
 
 No program reads what another of its launch writes, and none uses atomics, so results do not depend on scheduling.
 """
@@ -6,7 +10,10 @@ No program reads what another of its launch writes, and none uses atomics, so re
 import triton
 import triton.language as tl
 
-from hf_ner.kernels.triton_tiles import NEVER, finite, load_emissions, load_scores, load_transitions, logsumexp
+from hf_ner.modeling.chain import IGNORE
+
+NEVER = tl.constexpr(float("-inf"))
+_IGNORE = tl.constexpr(IGNORE)
 
 
 @triton.jit(do_not_specialize=["length"])
@@ -179,3 +186,106 @@ def gradients(
     tl.store(table + own[:, None] * K + every[None, :], weight * counts.to(tl.float32), inside)
     tl.store(table + K * K + own, weight * opening, own < K)
     tl.store(table + (K + 1) * K + own, weight * shares, own < K)
+
+
+@triton.jit(do_not_specialize=["length"])
+def viterbi(
+    emissions: tl.tensor,  # (B, L, K)
+    mask: tl.tensor,  # (B, L)
+    start: tl.tensor,  # (K,)
+    transitions: tl.tensor,  # (K, K)
+    end: tl.tensor,  # (K,)
+    pointers: tl.tensor,  # (B, L, K), scratch: the best tag at a position, for each tag at the next unmasked one
+    tags: tl.tensor,  # (B, L), out: IGNORE where masked, and all along a row that is stuck
+    stuck: tl.tensor,  # (B,), out: whether the row has no allowed path
+    length: tl.tensor,
+    K: tl.constexpr,
+    BLOCK: tl.constexpr,
+    TILE: tl.constexpr,
+) -> None:
+    """One program a row, which searches forward and then traces back."""
+    row = tl.program_id(0).to(tl.int64)
+    every = tl.arange(0, BLOCK)
+    prior = load_scores(start, every, K)  # (BLOCK,)
+    state = prior
+    last = -1
+    for step in range(length):
+        position = row * length + step
+        if tl.load(mask + position):
+            emitted, _ = load_emissions(emissions + position * K, K, BLOCK)
+            state = prior + tl.where(emitted == emitted, emitted, 0.0)  # `max` skips NaN, which would pass for -inf
+            prior = _advance_best(state, transitions, pointers + position * K, K, BLOCK, TILE)
+            last = step
+
+    score, tag = _best(state + load_scores(end, every, K), every, 0, K)
+    no_path = (score == NEVER) & (last >= 0)
+    tl.store(stuck + row, no_path)
+
+    tl.debug_barrier()  # each thread is about to read pointers that others wrote
+    for back in range(length):
+        earlier = length - 1 - back
+        place = row * length + earlier
+        live = tl.load(mask + place)
+        if live & (earlier < last):
+            tag = tl.load(pointers + place * K + tag).to(tl.int32)
+        tl.store(tags + place, tl.where(live & ~no_path, tag, _IGNORE))
+
+
+@triton.jit
+def _advance_best(
+    state: tl.tensor,  # (BLOCK,)
+    transitions: tl.tensor,
+    pointers: tl.tensor,  # (K,), out
+    K: tl.constexpr,
+    BLOCK: tl.constexpr,
+    TILE: tl.constexpr,
+) -> tl.tensor:
+    """(BLOCK,): the best score with which each tag can be reached from `state`."""
+    sources = tl.arange(0, BLOCK)[None, :]
+    result = tl.full((BLOCK // TILE, TILE), NEVER, tl.float64)
+    for tile in range((K + TILE - 1) // TILE):
+        targets = tile * TILE + tl.arange(0, TILE)
+        steps = load_transitions(transitions, sources, targets[:, None], K)  # (TILE, BLOCK)
+        arriving, source = _best(state[None, :] + steps, sources, 1, K)  # (TILE,)
+        tl.store(pointers + targets, source, targets < K)
+        result = tl.where(tl.arange(0, BLOCK // TILE)[:, None] == tile, arriving[None, :], result)
+    return tl.reshape(result, (BLOCK,))
+
+
+@triton.jit
+def _best(scores: tl.tensor, tags: tl.tensor, axis: tl.constexpr, K: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+    """The peak, and the lowest tag that has it. Unlike argmax, this never names padding, even among NaNs."""
+    peak = tl.max(scores, axis)
+    tag = tl.min(tl.where(scores == tl.expand_dims(peak, axis), tags, K), axis)
+    return peak, tl.where(tag < K, tag, 0)
+
+
+@triton.jit
+def load_scores(pointer: tl.tensor, tags: tl.tensor, K: tl.constexpr) -> tl.tensor:
+    return tl.load(pointer + tags, tags < K, NEVER).to(tl.float64)
+
+
+@triton.jit
+def load_transitions(transitions: tl.tensor, sources: tl.tensor, targets: tl.tensor, K: tl.constexpr) -> tl.tensor:
+    return tl.load(transitions + sources * K + targets, (sources < K) & (targets < K), NEVER).to(tl.float64)
+
+
+@triton.jit
+def load_emissions(pointer: tl.tensor, K: tl.constexpr, BLOCK: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+    """One position's emissions (BLOCK,) less their peak, which could drown the scores so far, and that peak."""
+    emitted = load_scores(pointer, tl.arange(0, BLOCK), K)
+    peak = finite(tl.max(emitted, 0))
+    return emitted - peak, peak
+
+
+@triton.jit
+def finite(score: tl.tensor) -> tl.tensor:
+    """0 for -inf, so that subtracting it makes no NaN."""
+    return tl.where(score == NEVER, 0.0, score)
+
+
+@triton.jit
+def logsumexp(scores: tl.tensor, axis: tl.constexpr) -> tl.tensor:
+    peak = finite(tl.max(scores, axis))
+    weights = tl.exp((scores - tl.expand_dims(peak, axis)).to(tl.float32))
+    return peak + tl.log(tl.sum(weights, axis)).to(tl.float64)

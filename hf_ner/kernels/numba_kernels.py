@@ -1,6 +1,7 @@
-"""Forward-backward and its gradients, for one group of 16 rows. `modeling/chain_sums.py` explains the floor.
+"""The Numba kernels, each for one group of 16 rows: forward-backward, Viterbi, max-marginals and gradients.
 
-Arrays of the shape (L * K, width) hold one vector for each step and tag, at row `t * K + tag`.
+Arrays of the shape (L * K, width) hold one vector for each step and tag, at row `t * K + tag`. `torch_backend.py`
+explains the floor.
 """
 
 import math
@@ -8,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hf_ner.kernels.numba_lanes import LANES, add_lanes, exp, fma, if_equal, kernel, load, splat, store
 from hf_ner.kernels.numba_layout import (
     BLOCK,
+    Bools,
     Doubles,
     Floats,
     Ints,
@@ -20,7 +21,9 @@ from hf_ner.kernels.numba_layout import (
     group_extent,
     read_step,
 )
-from hf_ner.modeling.chain_sums import FLOOR_OVER_TINY
+from hf_ner.kernels.numba_simd import LANES, add_lanes, exp, fma, if_equal, kernel, load, maximum, splat, store
+from hf_ner.kernels.torch_backend import FLOOR_OVER_TINY
+from hf_ner.modeling.chain import IGNORE
 
 _FLOOR = float(np.finfo(np.float32).tiny) * FLOOR_OVER_TINY
 _TILE = 64  # steps summed in float32 and in cache before a transition count goes to float64
@@ -153,24 +156,6 @@ def backward(
 
 
 @kernel
-def write_rows(group: int, rows: Rows, vectors: Floats, weights: Floats, result: Floats) -> None:
-    """Copy (L * K, width) `vectors`, times `weights` (B,), to the group's rows of `result` (B, L, K); 0 if masked."""
-    first, count, _ = group_extent(rows.lengths, group)
-    size = result.shape[2]
-    for t in range(result.shape[1]):
-        step = vectors[t * size : (t + 1) * size]
-        for lane in range(count):
-            row = first + lane
-            position, weight = rows.positions[row, t], weights[row]
-            if t < rows.lengths[row]:
-                for tag in range(size):
-                    result[row, position, tag] = step[tag, lane] * weight
-            else:
-                for tag in range(size):
-                    result[row, position, tag] = 0
-
-
-@kernel
 def add_expected_counts(
     group: int,
     lengths: Ints,  # (B,)
@@ -209,3 +194,144 @@ def add_expected_counts(
                     if block * BLOCK + slot < size:
                         expected = sums[slot] * values[block, index, slot] * weight
                         counts[source, targets[block, slot]] += add_lanes(expected)
+
+
+@kernel
+def _maximize(links: Links, vectors: Floats, result: Floats) -> None:
+    """result[target] = the maximum over sources of vectors[source] + link, for (K, LANES) arrays."""
+    targets, sizes, sources, values = links
+    for block in range(len(targets)):
+        a = b = c = d = splat(-np.inf)
+        for index in range(sizes[block]):
+            score = load(vectors, sources[block, index])
+            a = maximum(score + values[block, index, 0], a)
+            b = maximum(score + values[block, index, 1], b)
+            c = maximum(score + values[block, index, 2], c)
+            d = maximum(score + values[block, index, 3], d)
+        store(result, targets[block, 0], a)
+        store(result, targets[block, 1], b)
+        store(result, targets[block, 2], c)
+        store(result, targets[block, 3], d)
+
+
+@kernel
+def best_scores(
+    group: int,
+    emissions: Floats,  # (B, L, K)
+    rows: Rows,
+    start: Floats,  # (K,)
+    links: Links,
+    best: Floats,  # (L * K, width), out: the best score of a path to each step and tag, less a constant per step
+    scratch: Floats,  # (2, K, LANES)
+) -> None:
+    first, _, steps = group_extent(rows.lengths, group)
+    size, step, arriving = len(start), scratch[0], scratch[1]
+    for tag in range(size):
+        store(arriving, tag, splat(start[tag]))
+
+    for t in range(steps):
+        read_step(emissions, rows, first, t, step)
+        # Scores stay near 0, where float32 tells close paths apart however long the text.
+        emitted, arrived = finite_peak(step), finite_peak(arriving)
+        for tag in range(size):
+            score = (load(step, tag) - emitted) + (load(arriving, tag) - arrived)
+            store(step, tag, score)
+            store(best, t * size + tag, score)
+        _maximize(links, step, arriving)
+
+
+@kernel
+def add_best_continuations(
+    group: int,
+    emissions: Floats,  # (B, L, K)
+    rows: Rows,
+    end: Floats,  # (K,)
+    links: Links,  # from a tag to the one before it
+    best: Floats,  # (L * K, width): what `best_scores` left, turned into max-marginals
+    scratch: Floats,  # (2, K, LANES)
+) -> None:
+    first, count, steps = group_extent(rows.lengths, group)
+    size, step, after = len(end), scratch[0], scratch[1]
+    for tag in range(size):
+        store(after, tag, splat(0))
+
+    for t in range(steps - 1, -1, -1):
+        for lane in range(count):
+            if t == rows.lengths[first + lane] - 1:
+                for tag in range(size):
+                    after[tag, lane] = end[tag]
+        read_step(emissions, rows, first, t, step)
+        emitted, continued, through = finite_peak(step), finite_peak(after), best[t * size : (t + 1) * size]
+        for tag in range(size):
+            continuation = load(after, tag) - continued
+            store(through, tag, load(through, tag) + continuation)
+            store(step, tag, (load(step, tag) - emitted) + continuation)
+        peak = finite_peak(through)
+        for tag in range(size):
+            store(through, tag, load(through, tag) - peak)
+        _maximize(links, step, after)
+
+
+@kernel
+def trace_back(
+    group: int,
+    rows: Rows,
+    into: Floats,  # (K + 1, K): the transitions as [to, from], then the end scores
+    best: Floats,  # (L * K, width)
+    tags: Ints,  # (B, L), out
+    stuck: Bools,  # (B,), out: no path is allowed
+) -> None:
+    """Find the one back pointer that each step needs, which costs less than keeping all K."""
+    first, count, _ = group_extent(rows.lengths, group)
+    size, (positions, lengths) = into.shape[1], rows
+    for lane in range(count):
+        row = first + lane
+        stuck[row] = False
+        tag = size
+        for t in range(tags.shape[1] - 1, -1, -1):
+            if t >= lengths[row]:
+                tags[row, positions[row, t]] = IGNORE
+                continue
+            scores, following = best[t * size : (t + 1) * size], into[tag]
+            tag, top = 0, scores[0, lane] + following[0]
+            for source in range(size):
+                score = scores[source, lane] + following[source]
+                if score > top:
+                    tag, top = source, score
+            tags[row, positions[row, t]] = tag
+            stuck[row] |= top == -np.inf
+
+
+@kernel
+def score_paths(
+    emissions: Floats, rows: Rows, tags: Ints, start: Floats, transitions: Floats, end: Floats, totals: Doubles
+) -> None:
+    """Put each row's score into `totals` (B,): -inf if its tags are forbidden or out of range."""
+    for row in range(len(tags)):
+        total, previous = 0.0, -1
+        for t in range(rows.lengths[row]):
+            position = rows.positions[row, t]
+            tag = tags[row, position]
+            if not 0 <= tag < len(start):
+                total = -np.inf
+                break
+            total += emissions[row, position, tag]
+            total += transitions[previous, tag] if t else start[tag]
+            previous = tag
+        totals[row] = total + end[previous] if previous >= 0 else total
+
+
+@kernel
+def add_path_counts(rows: Rows, tags: Ints, weights: Floats, emissions: Floats, counts: Doubles) -> None:
+    """Add the gradient of `score_paths` to `emissions` (B, L, K) and `counts` (K + 2, K): transitions, start, end."""
+    size = counts.shape[1]
+    for row in range(len(tags)):
+        previous = size
+        for t in range(rows.lengths[row]):
+            position = rows.positions[row, t]
+            tag = tags[row, position]
+            emissions[row, position, tag] += weights[row]
+            counts[previous, tag] += weights[row]
+            previous = tag
+        if rows.lengths[row]:
+            counts[size + 1, previous] += weights[row]
