@@ -12,11 +12,16 @@ from hf_ner.version import __version__
 if TYPE_CHECKING:
     from hf_ner.classic import strongest_features
     from hf_ner.classic.crfpp import import_crfpp
+    from hf_ner.data.converting import convert
     from hf_ner.data.dataset import entity_labels, load_ner_dataset
+    from hf_ner.data.inspection import inspect
     from hf_ner.data.sample import sample_path
+    from hf_ner.data.splitting import split
     from hf_ner.data.tagging import ColumnText
     from hf_ner.evaluation.highlight import highlight
     from hf_ner.evaluation.metric import SpanMetric
+    from hf_ner.evaluation.scoring import score
+    from hf_ner.inference import evaluate, predict
     from hf_ner.labelling.augmentation import Augmenter
     from hf_ner.modeling.chain import CRF
     from hf_ner.modeling.errors import NerError
@@ -52,14 +57,20 @@ _MODULES = {
     "Rules": "taggers.rules",
     "SpanMetric": "evaluation.metric",
     "bilstm_model": "training.bilstm",
+    "convert": "data.converting",
     "distill": "training.runs",
     "entity_labels": "data.dataset",
+    "evaluate": "inference",
     "export_onnx": "shipping.export",
     "highlight": "evaluation.highlight",
     "import_crfpp": "classic.crfpp",
+    "inspect": "data.inspection",
     "load": "shipping.loading",
     "load_ner_dataset": "data.dataset",
+    "predict": "inference",
     "sample_path": "data.sample",
+    "score": "evaluation.scoring",
+    "split": "data.splitting",
     "strongest_features": "classic",
     "train": "training.runs",
 }

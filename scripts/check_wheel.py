@@ -32,6 +32,7 @@ STAGES = [
         "train --encoder encoder --train sample --max_steps 2 --output_dir model": "test split",
         "inspect sample": "LOC",
         "convert sample/test.jsonl --to conll": "B-LOC",
+        "split sample/test.jsonl parts": "validation",
         "annotate raw.txt --dictionary LOC=places.txt": '"LOC"',
         "score sample/test.jsonl sample/test.jsonl": "100.0",
         "import-crfpp crfpp.txt --output_dir imported": "",

@@ -5,11 +5,11 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from hf_ner.data.inspection import inspect_data
+from hf_ner.cli.flags import keywords
+from hf_ner.cli.reading import add_read_arguments
+from hf_ner.data.inspection import inspect
 from hf_ner.data.report import Problem
 from hf_ner.evaluation.tables import Table, format_table, printable
-
-from .reading import add_read_arguments, read_options
 
 _BAR_LENGTH = 24
 _LENGTH_NAMES = {
@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    summary = inspect_data(args.data, read_options(args), args.split)
+    summary = inspect(**keywords(args, "json"))
     print(json.dumps(summary, ensure_ascii=False) if args.json else "\n".join(map(printable, _lines(summary))))
 
 

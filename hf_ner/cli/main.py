@@ -16,11 +16,12 @@ from hf_ner.version import __version__
 # flags sets a default for `words`, and gets them there.
 COMMANDS = {
     "train": "fine-tune a model on labelled text",
-    "predict": "tag text, writing JSONL to stdout",
+    "predict": "tag text, writing JSONL or a table",
     "evaluate": "score a model on labelled text",
     "score": "score a file of predictions against gold labels",
     "inspect": "describe labelled text and list its problems",
-    "convert": "rewrite labelled text as JSONL, CoNLL or brat",
+    "convert": "rewrite labelled text in another format, or with other types",
+    "split": "divide labelled text into train, validation and test",
     "export": "write a model as ONNX, for fast prediction on CPUs",
     "push": "upload a model to the Hugging Face Hub",
     "annotate": "label raw text from dictionaries and patterns",

@@ -1,10 +1,8 @@
 """The flags of the commands that run a saved model, rules, or both."""
 
 import argparse
-from typing import Any
 
-from hf_ner.modeling.errors import NerError
-from hf_ner.taggers.rules import AMBIGUOUS, PREFERENCES, RulePipeline, Rules
+from hf_ner.taggers.rules import AMBIGUOUS, PREFERENCES, Rules
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +17,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_rule_arguments(parser: argparse.ArgumentParser) -> Any:
+def add_rule_arguments(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     """Returns the group of these flags."""
     group = parser.add_argument_group("dictionaries and patterns")
     group.add_argument(
@@ -46,28 +44,3 @@ def load_rules(args: argparse.Namespace) -> Rules:
         keep_nested=args.keep_nested,
         ambiguous=args.ambiguous or "skip",
     )
-
-
-def load_model(args: argparse.Namespace, device: Any = None) -> Any:
-    """The pipeline of MODEL, with the rules beside it if there are any. A mistake in those shows first."""
-    if not any((args.dictionary, args.patterns, args.ignore_case, args.keep_nested, args.ambiguous, args.prefer)):
-        return _load_pipeline(args, device)
-    return load_rules(args).wrap(_load_pipeline(args, device), args.prefer or "rules")
-
-
-def known_labels(ner: Any) -> list[str]:
-    """The types that a pipeline from `load_model` can find."""
-    return ner.labels if isinstance(ner, RulePipeline) else ner.model.config.labels
-
-
-def _load_pipeline(args: argparse.Namespace, device: Any) -> Any:
-    import torch
-
-    from hf_ner.shipping.loading import load
-
-    if args.device:
-        try:
-            torch.empty(0, device=args.device)
-        except (RuntimeError, AssertionError) as error:
-            raise NerError(f"--device {args.device} is not available: {error}") from error
-    return load(args.model, device=args.device or device, batch_size=args.batch_size, min_score=args.min_score)

@@ -1,4 +1,4 @@
-"""Writing CoNLL and brat. Whatever they have no place for goes into notes, or is refused."""
+"""Fitting examples to what a format can hold, and writing CoNLL and brat with their notes."""
 
 import json
 import re
@@ -26,13 +26,8 @@ _FILE_NAME = re.compile(r"[^\W_][\w.-]{0,60}")
 
 def fit_conll(example: Example, scheme: Scheme, layered: bool, losses: Report) -> tuple[Example, list[list[WordSpan]]]:
     """The example with words and entities that CoNLL can hold, and those entities as layers of spans of words."""
-    where, changes = example.origin, Report()
-    _count_marks(example, losses)
-    entities = [_one_line(entity, r"[\t\r\n]", where, losses) for entity in usable_entities(example, changes)]
-    for kind, problem in changes.problems.items():
-        losses.count(kind, problem.description.partition(",")[0], where, problem.count)
-    if joined := sum(bool(entity.fragments) for entity in example.entities) - _count(changes, "discontinuous"):
-        losses.count("fragments", "entities in fragments with only white space between them", where, joined)
+    where = example.origin
+    entities = [_one_line(entity, r"[\t\r\n]", where, losses) for entity in _on_whole_tokens(example, losses)]
     words = _words(example, entities)
     starts = [start for start, _ in words]
     layers: list[list[WordSpan]] = [[]]
@@ -86,6 +81,18 @@ def feature_width(example: Example) -> int:
     return widths.pop() if fits and len(widths) == 1 else 0
 
 
+def fit_spans(example: Example, losses: Report) -> Example:
+    """For Label Studio and doccano, where an entity is one span."""
+    if broken := sum(bool(entity.fragments) for entity in example.entities):
+        losses.count("discontinuous", "discontinuous entities", example.origin, broken)
+    return replace(example, entities=tuple(entity for entity in example.entities if not entity.fragments))
+
+
+def fit_spacy(example: Example, losses: Report) -> Example:
+    entities = in_order(set(_on_whole_tokens(example, losses)))
+    return replace(example, entities=tuple(entities), words=tuple(_words(example, entities)))
+
+
 def fit_brat(example: Example, losses: Report) -> Example:
     _count_marks(example, losses)
     entities = (_one_line(entity, r"\s", example.origin, losses) for entity in example.entities)
@@ -95,7 +102,6 @@ def fit_brat(example: Example, losses: Report) -> Example:
 def write_brat(examples: Iterable[Example], folder: Path, names: Iterable[str], notes: bool = True) -> None:
     lines = []
     for name, example in zip(names, examples, strict=True):
-        example = fit_brat(example, Report())
         # A mark at the very start is taken for the file's own, so a text that starts with one gets two.
         mark = "\ufeff" * example.text.startswith("\ufeff")
         (folder / f"{name}.txt").write_text(mark + example.text, encoding="utf-8", newline="")
@@ -123,6 +129,18 @@ def _brat_lines(example: Example) -> Iterator[str]:
         offsets = ";".join(f"{start} {end}" for start, end in parts)
         surface = _LINE_BREAK.sub(" ", " ".join(example.text[start:end] for start, end in parts))
         yield f"T{number}\t{entity.label} {offsets}\t{surface}\n"
+
+
+def _on_whole_tokens(example: Example, losses: Report) -> list[Entity]:
+    """The entities that tags on tokens can express."""
+    where, changes = example.origin, Report()
+    _count_marks(example, losses)
+    entities = list(usable_entities(example, changes))
+    for kind, problem in changes.problems.items():
+        losses.count(kind, problem.description.partition(",")[0], where, problem.count)
+    if joined := sum(bool(entity.fragments) for entity in example.entities) - _count(changes, "discontinuous"):
+        losses.count("fragments", "entities in fragments with only white space between them", where, joined)
+    return entities
 
 
 def _words(example: Example, entities: Sequence[Entity]) -> list[tuple[int, int]]:

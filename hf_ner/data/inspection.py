@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from hashlib import blake2b
-from itertools import accumulate
+from itertools import accumulate, combinations
 from typing import Any
 
 from hf_ner.modeling.words import split_words
@@ -15,11 +15,12 @@ from hf_ner.modeling.words import split_words
 from .cleaning import usable_entities
 from .example import Entity, Example
 from .options import ReadOptions
-from .reading import DEFAULTS, read_parts
+from .reading import read_parts
 from .report import Report, UnlabelledError
-from .splits import WHOLE, Source, choose_split, find_splits
+from .splits import WHOLE, Source, Sources, choose_split, find_splits, listed
 
 RARE_BELOW = 5
+_DOCUMENT_FIELDS = {"document_id", "doc_id", "doc_key"}
 # From this share of overlapping entities on, a flat model loses too many. From this many types on, a tree helps.
 NESTED_FROM, MANY_TYPES_FROM = 0.01, 30
 _SYNONYMS = {
@@ -33,7 +34,7 @@ _SYNONYMS = {
 
 
 @dataclass
-class _Tally:
+class _Statistics:
     """Running counts. Lengths are histograms and texts are digests, so large data fits in memory."""
 
     examples: int = 0
@@ -44,17 +45,14 @@ class _Tally:
     same_span: int = 0
     discontinuous: int = 0
     depth: int = 0
-    documents: set[tuple[str, str]] = field(default_factory=set)
     labels: Counter[str] = field(default_factory=Counter)
     first_seen: dict[str, str] = field(default_factory=dict)
     lengths: dict[str, Counter[int]] = field(default_factory=lambda: defaultdict(Counter))
 
-    def add(self, example: Example, split: str) -> None:
+    def add(self, example: Example) -> None:
         self.examples += 1
         self.unlabelled += not example.entities
         self.partial += example.is_partial
-        if example.document_id is not None:
-            self.documents.add((split, example.document_id))
         self.lengths["text_characters"][len(example.text)] += 1
         self.lengths["text_words"][len(example.words or split_words(example.text))] += 1
         for entity in example.entities:
@@ -81,40 +79,53 @@ class _Tally:
             previous = (entity.start, entity.end)
 
 
-def inspect_data(
-    sources: Sequence[Source], options: ReadOptions = DEFAULTS, split: str | None = None
-) -> dict[str, Any]:
-    """Counts, lengths, nesting, problems and advice, in plain JSON types. Several sources are compared as splits."""
-    report, tally = Report(), _Tally()
+def inspect(data: Sources, *, split: str | None = None, **read_options: Any) -> dict[str, Any]:
+    """Describe labelled text and list its problems, before training on it.
+
+    Args:
+        data: A file, a folder or a Hub dataset. Several in a list are compared, as splits are.
+        split: Look at this split only.
+        read_options: The fields of `ReadOptions`, such as `encoding` or `tag_column`.
+
+    Returns:
+        Counts, lengths, nesting, problems and the model that fits, in plain JSON types.
+
+    Example:
+        >>> hf_ner.inspect(["train.conll", "test.conll"])["problems"]
+        []
+    """
+    report, statistics = Report(), _Statistics()
     labels: dict[str, Counter[str]] = {}
     sizes: Counter[str] = Counter()
-    texts = _Texts(report)
-    for name, examples in _splits(sources, options, split, report):
+    texts, documents = _Texts(report), _Documents()
+    for name, examples in _splits(listed(data), ReadOptions(**read_options), split, report):
         labels[name] = Counter()
         for example in examples:
-            tally.add(example, name)
+            statistics.add(example)
+            documents.add(example, name)
             texts.add(example, name)
             labels[name].update(entity.label for entity in example.entities)
             sizes[name] += 1
             list(usable_entities(example, report))  # Counts what training would trim or leave out.
-    _check_types(tally, labels, report)
-    model, reason = _fitting_model(tally)
+    document_count = documents.count(report)
+    _check_types(statistics, labels, report)
+    model, reason = _fitting_model(statistics)
     return {
-        "examples": tally.examples,
-        "entities": tally.labels.total(),
-        "documents": len(tally.documents),
-        "examples_without_entities": tally.unlabelled,
-        "partial_examples": tally.partial,
+        "examples": statistics.examples,
+        "entities": statistics.labels.total(),
+        "documents": document_count,
+        "examples_without_entities": statistics.unlabelled,
+        "partial_examples": statistics.partial,
         "repeated_texts": texts.repeats,
-        "labels": dict(tally.labels.most_common()),
+        "labels": dict(statistics.labels.most_common()),
         "splits": {
             name: {"examples": sizes[name], "entities": counts.total(), "labels": dict(counts.most_common())}
             for name, counts in labels.items()
             if len(labels) > 1
         },
-        "lengths": {name: _spread(histogram) for name, histogram in tally.lengths.items()},
+        "lengths": {name: _quantiles(histogram) for name, histogram in statistics.lengths.items()},
         "nesting": {
-            name: getattr(tally, name) for name in ("nested", "crossing", "same_span", "discontinuous", "depth")
+            name: getattr(statistics, name) for name in ("nested", "crossing", "same_span", "discontinuous", "depth")
         },
         "formats": list(report.formats),
         "problems": [asdict(problem) for problem in report.problems.values()],
@@ -168,23 +179,54 @@ class _Texts:
         copies.setdefault(split, (labelling, example.origin))
 
 
-def _check_types(tally: _Tally, by_split: dict[str, Counter[str]], report: Report) -> None:
+class _Documents:
+    """Counts each document once, and finds those that are in several splits."""
+
+    def __init__(self) -> None:
+        # For each split, its documents in order, and where each starts.
+        self._seen: dict[str, dict[str, str]] = defaultdict(dict)
+        self._have_own_ids: set[str] = set()
+
+    def add(self, example: Example, split: str) -> None:
+        if example.document_id is not None:
+            self._seen[split].setdefault(example.document_id, example.origin)
+            if not _DOCUMENT_FIELDS.isdisjoint(example.fields):
+                self._have_own_ids.add(split)
+
+    def count(self, report: Report) -> int:
+        counted: dict[str, set[str]] = defaultdict(set)
+        for (earlier, first), (split, second) in combinations(self._seen.items(), 2):
+            if self._counts_its_documents(earlier) and self._counts_its_documents(split):
+                continue
+            for name in filter(first.__contains__, second):
+                counted[split].add(name)
+                description = f"leakage, documents of {split} that are also in {earlier}"
+                report.count(f"shared_documents:{earlier}:{split}", description, f"{second[name]}, as at {first[name]}")
+        return sum(len(names) - len(counted[split]) for split, names in self._seen.items())
+
+    def _counts_its_documents(self, split: str) -> bool:
+        """`-DOCSTART-` numbers the documents of each file from 1, and the same number in two files means nothing."""
+        names = list(self._seen[split])
+        return split not in self._have_own_ids and names == [str(number) for number in range(1, len(names) + 1)]
+
+
+def _check_types(statistics: _Statistics, by_split: dict[str, Counter[str]], report: Report) -> None:
     def note(kind: str, description: str, types: Sequence[str]) -> None:
         if types:
             names = ", ".join(types[:10]) + ", ..." * (len(types) > 10)
-            report.count(kind, f"{description} ({names})", tally.first_seen[types[-1]], len(types))
+            report.count(kind, f"{description} ({names})", statistics.first_seen[types[-1]], len(types))
 
-    groups = _similar_names([label for label, _ in tally.labels.most_common()])
+    groups = _similar_names([label for label, _ in statistics.labels.most_common()])
     note("similar_types", "types with nearly the same name", [label for group in groups for label in group])
     if "train" in by_split:
         note(
             "unseen_types",
             "types that are not in train",
-            [name for name in tally.labels if name not in by_split["train"]],
+            [name for name in statistics.labels if name not in by_split["train"]],
         )
     # In a handful of examples every type is rare, which says nothing.
-    if tally.labels and max(tally.labels.values()) >= 20 * RARE_BELOW:
-        rare = [name for name, count in tally.labels.items() if count < RARE_BELOW]
+    if statistics.labels and max(statistics.labels.values()) >= 20 * RARE_BELOW:
+        rare = [name for name, count in statistics.labels.items() if count < RARE_BELOW]
         note("rare_types", f"types with fewer than {RARE_BELOW} entities", rare)
 
 
@@ -211,18 +253,18 @@ def _similar_names(labels: Sequence[str]) -> list[list[str]]:
     return similar
 
 
-def _spread(histogram: Counter[int]) -> dict[str, int]:
+def _quantiles(histogram: Counter[int]) -> dict[str, int]:
     lengths = sorted(histogram)
     reached = list(accumulate(histogram[length] for length in lengths))
     shares = {"min": 0.0, "median": 0.5, "p95": 0.95, "max": 1.0}
     return {name: lengths[bisect_left(reached, share * reached[-1])] for name, share in shares.items()}
 
 
-def _fitting_model(tally: _Tally) -> tuple[str, str]:
-    overlapping = tally.nested + tally.crossing + tally.same_span
-    if overlapping and overlapping >= NESTED_FROM * tally.labels.total():
-        share = overlapping / tally.labels.total()
+def _fitting_model(statistics: _Statistics) -> tuple[str, str]:
+    overlapping = statistics.nested + statistics.crossing + statistics.same_span
+    if overlapping and overlapping >= NESTED_FROM * statistics.labels.total():
+        share = overlapping / statistics.labels.total()
         return "span", f"{share:.0%} of the entities lie inside or overlap another, and a flat model cannot learn those"
-    if len(tally.labels) >= MANY_TYPES_FROM:
-        return "hierarchical", f"there are {len(tally.labels)} types, and related ones can share what is learned"
+    if len(statistics.labels) >= MANY_TYPES_FROM:
+        return "hierarchical", f"there are {len(statistics.labels)} types, and related ones can share what is learned"
     return "crf", f"only {overlapping:,} entities overlap another" if overlapping else "the entities are flat"

@@ -54,8 +54,9 @@ class Output:
             return
         sources = [os.fspath(source) for source in inputs if source]
         if not self.path.exists():
-            if not (parent := next(parent for parent in self.path.absolute().parents if parent.exists())).is_dir():
-                raise NerError(f"{self.path} cannot be written, as {parent} is not a folder. Give another name.")
+            parent = next(parent for parent in self.path.absolute().parents if parent.exists())
+            if not (parent.is_dir() and os.access(parent, os.W_OK)):
+                raise NerError(f"{self.path} cannot be made: {parent} is no folder to write in. Give another name.")
         elif folder:
             self._check_folder(self.path, sources, overwrite)
         elif self.path.is_dir():
@@ -91,8 +92,7 @@ class Output:
         self._sign(path)
 
     def _named(self) -> Path:
-        if self.path is None:
-            raise NerError("This format cannot go to standard output. Say where to write it with -o.")
+        assert self.path is not None, "only text goes to standard output"
         return self.path
 
     def _check_file(self, path: Path, sources: list[str], overwrite: bool) -> None:
@@ -145,7 +145,7 @@ class Output:
 def use_utf8_stdout() -> None:
     """Results are UTF-8 whatever the locale: a pipe on Windows would otherwise refuse Chinese."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
 
 
 def _reads(source: str, output: Path, is_own: bool) -> bool:

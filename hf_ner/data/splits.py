@@ -62,7 +62,7 @@ def find_parts(
     sources: Sources, options: ReadOptions, split: str | None = None, prefer: Sequence[str] = ()
 ) -> list[Part]:
     """The parts of one split of each source. Beside a source that has splits, one that has none is taken whole."""
-    found = [(source, find_splits(source, options)) for source in _listed(sources)]
+    found = [(source, find_splits(source, options)) for source in listed(sources)]
     if not found:
         raise NerError("No data was named. Give a file, a folder or a Hub dataset.")
     divided = any(WHOLE not in splits for _, splits in found)
@@ -77,9 +77,9 @@ def named_splits(
     path: Sources | None, train: Sources | None, validation: Sources | None, test: Sources | None, options: ReadOptions
 ) -> dict[str, list[Part]]:
     """The splits that `path`, or else `train`, brings along, each replaced by any sources of its name."""
-    named = {"train": _listed(train), "validation": _listed(validation), "test": _listed(test)}
+    named = {"train": listed(train), "validation": listed(validation), "test": listed(test)}
     splits: dict[str, list[Part]] = defaultdict(list)
-    for source in _listed(path) or named.pop("train"):
+    for source in listed(path) or named.pop("train"):
         found = find_splits(source, options)
         if named.get("train"):
             if WHOLE in found:
@@ -101,7 +101,7 @@ def named_splits(
     return {name: splits[name] for name in _SPLIT_NAMES if name in splits}
 
 
-def _listed(sources: Sources | None) -> list[Source]:
+def listed(sources: Sources | None) -> list[Source]:
     return [sources] if isinstance(sources, str | os.PathLike) else list(sources or ())
 
 

@@ -1,19 +1,27 @@
-"""Our JSONL: `{"text": "...", "entities": [{"start": 0, "end": 4, "label": "LOC"}]}`."""
+"""Examples as records: our own JSON, and those of Label Studio, doccano and spaCy."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import accumulate, pairwise
+from types import ModuleType
 from typing import Any, TextIO
+from xml.etree import ElementTree
+
+from hf_ner.modeling.errors import NerError
 
 from .example import Entity, Example
 from .partial import MARK_KEYS, mark_fields
 
+Record = dict[str, Any]
+
 _OWN_KEYS = ("text", "entities", "word_offsets", "word_features", *MARK_KEYS)
 
 
-def to_record(example: Example) -> dict[str, Any]:
+def to_record(example: Example) -> Record:
     """The example in plain JSON types. A field of its own that has the name of one of ours gets `input_` before it."""
     ids = {"id": example.id, "document_id": example.document_id}
-    record: dict[str, Any] = {key: value for key, value in ids.items() if value is not None}
+    record: Record = {key: value for key, value in ids.items() if value is not None}
     for key, spelling in (("id", "ID"), ("id", "Id"), ("document_id", "doc_id"), ("document_id", "doc_key")):
         if spelling in example.fields and str(example.fields[spelling]) == record.get(key):
             del record[key]
@@ -29,12 +37,99 @@ def to_record(example: Example) -> dict[str, Any]:
 
 
 def write_jsonl(examples: Iterable[Example], output: TextIO) -> None:
+    write_json(map(to_record, examples), output)
+
+
+def write_json(records: Iterable[Record], output: TextIO, lines: bool = True) -> None:
+    """A record a line. Without `lines`, they form one array."""
+    encoded = (json.dumps(record, ensure_ascii=False) for record in records)
+    if lines:
+        output.writelines(line + "\n" for line in encoded)
+    else:
+        output.write("[")
+        output.writelines("," * bool(number) + "\n" + line for number, line in enumerate(encoded))
+        output.write("\n]\n")
+
+
+def to_label_studio(example: Example) -> Record:
+    """A task. A model's entities and partial labels are predictions, which leaves the task for a person to do.
+
+    Label Studio counts code points, and a CRLF as two, as we do.
+    """
+    results = []
+    for number, entity in enumerate(example.entities, 1):
+        value = {"start": entity.start, "end": entity.end, "text": example.text[entity.start : entity.end]}
+        result = {"id": f"e{number}", "from_name": "label", "to_name": "text", "type": "labels"}
+        score = {} if entity.score is None else {"score": entity.score}
+        results.append(result | {"value": value | {"labels": [entity.label]}} | score)
+    is_draft = example.is_partial or any(entity.score is not None for entity in example.entities)
+    data = _bare_record(replace(example, complete_for=None, unknown=()))
+    return {"data": data, "predictions" if is_draft else "annotations": [{"result": results}]}
+
+
+def label_studio_config(labels: Iterable[str]) -> str:
+    """The labelling config that the tasks of `to_label_studio` refer to."""
+    view = ElementTree.Element("View")
+    choices = ElementTree.SubElement(view, "Labels", name="label", toName="text")
+    for label in sorted(labels):
+        ElementTree.SubElement(choices, "Label", value=label)
+    ElementTree.SubElement(view, "Text", name="text", value="$text")
+    ElementTree.indent(view)
+    return ElementTree.tostring(view, "unicode")
+
+
+def to_doccano(example: Example) -> Record:
+    """doccano counts as JavaScript does, in UTF-16 units. Where that differs, `offsets` says so for the way back."""
+    record = _bare_record(example)
+    record = {f"input_{key}" if key in ("label", "offsets") else key: value for key, value in record.items()}
+    units: Sequence[int] = range(len(example.text) + 1)
+    if max(example.text, default="") > "\uffff":
+        units = list(accumulate((1 + (character > "\uffff") for character in example.text), initial=0))
+        record["offsets"] = "utf16"
+    if example.unknown:
+        record["unknown"] = [{"start": units[start], "end": units[end]} for start, end in example.unknown]
+    return record | {"label": [[units[entity.start], units[entity.end], entity.label] for entity in example.entities]}
+
+
+def to_docbin(examples: Iterable[Example]) -> bytes:
+    """Entities are the span group `sc`, and where none overlap also `doc.ents`. Their edges must be those of words."""
+    spacy = import_spacy()
+    vocab, docs = spacy.vocab.Vocab(), spacy.tokens.DocBin(store_user_data=True)
     for example in examples:
-        output.write(json.dumps(to_record(example), ensure_ascii=False) + "\n")
+        text, words, spaces = example.text, list[str](), list[bool]()
+        # spaCy notes one space after a word, and keeps any other white space as a token.
+        for (_, last), (start, end) in pairwise([(0, 0), *example.words, (len(text), len(text))]):
+            gap = text[last:start]
+            if words and gap.startswith(" "):
+                spaces[-1], gap = True, gap[1:]
+            words += (new := [word for word in (gap, text[start:end]) if word])
+            spaces += [False] * len(new)
+        fields = {key: value for key, value in _bare_record(example).items() if key != "text"}
+        doc = spacy.tokens.Doc(vocab, words, spaces, user_data=fields)
+        doc.spans["sc"] = spans = [doc.char_span(entity.start, entity.end, entity.label) for entity in example.entities]
+        if all(left.end <= right.start for left, right in pairwise(example.entities)):
+            doc.ents = spans
+        docs.add(doc)
+    return docs.to_bytes()
 
 
-def _entity_record(entity: Entity, text: str) -> dict[str, Any]:
-    record: dict[str, Any] = {"start": entity.start, "end": entity.end, "label": entity.label}
+def import_spacy() -> ModuleType:
+    try:
+        import spacy
+    except ImportError:
+        raise NerError("Writing spaCy's files needs spaCy: pip install 'hf-ner[spacy]'") from None
+    return spacy
+
+
+def _bare_record(example: Example) -> Record:
+    """The text with its ids and other fields."""
+    record = to_record(replace(example, entities=(), words=(), features=()))
+    del record["entities"]
+    return record
+
+
+def _entity_record(entity: Entity, text: str) -> Record:
+    record: Record = {"start": entity.start, "end": entity.end, "label": entity.label}
     if entity.fragments:
         record["fragments"] = [list(fragment) for fragment in entity.fragments]
     if entity.score is not None:

@@ -1,20 +1,135 @@
-"""Matching a file of predictions to a file of gold labels, text by text."""
+"""Scoring a file of predictions against a file of gold labels, and the steps that scoring a model shares with it."""
 
+import json
+import logging
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 from wcwidth import wcswidth
 
 from hf_ner.data.example import Entity, Example
+from hf_ner.data.files import TextFile, data_suffix
+from hf_ner.data.options import ReadOptions
+from hf_ner.data.output import Output
+from hf_ner.data.reading import read_examples
+from hf_ner.data.relabelling import Relabelling, types_in
+from hf_ner.data.splits import Source, Sources, listed
+from hf_ner.data.yaml_files import read_hierarchy
+from hf_ner.evaluation.report import Report, build_report
 from hf_ner.evaluation.tables import printable
 from hf_ner.modeling.errors import NerError
+from hf_ner.modeling.tree import parents_in
 
+logger = logging.getLogger(__name__)
+
+SCORED_SPLITS = ("test", "validation")
 _CURE = "Both files must hold the same texts in the same order; only the spaces in a text may differ."
 _SHOWN_AROUND = 30
 
 Pair = tuple[Example, Sequence[Entity]]
 Numbered = tuple[int, Example]
+
+
+def score(
+    gold: Source,
+    predicted: Source,
+    *,
+    split: str | None = None,
+    against: Sources = (),
+    strict: bool = False,
+    hierarchy: Sources = (),
+    predicted_tag_column: str | int | None = None,
+    train: Sources = (),
+    precision: float | None = None,
+    rename: Mapping[str, str] | None = None,
+    drop: Iterable[str] = (),
+    html: Source | None = None,
+    overwrite: bool = False,
+    **read_options: Any,
+) -> Report:
+    """Score the output of any tagger. To score a model, use `hf_ner.evaluate`.
+
+    Args:
+        gold: Labelled text: a file, a folder or a Hub dataset.
+        predicted: The same texts with predicted labels, in any format. `-` is standard input.
+        split: Of data that has several. The default is test, or else validation.
+        against: One or more other files of predictions, each for a paired test.
+        strict: An ill-formed run of predicted tags is no entity, instead of being repaired.
+        hierarchy: One or more YAML trees of types, to score each level. They name the types as `rename` leaves them.
+        predicted_tag_column: Where the predictions are, if not in `tag_column`.
+        train: The training data, to score seen and unseen names and rare types apart.
+        precision: Find the lowest score threshold that reaches this precision, such as 0.95.
+        rename: The new name of each type that gets one, in all files.
+        drop: The types to leave out, of all files.
+        html: Where to write a page that shows each error in its text.
+        overwrite: Replace a file at `html` that is not an earlier report.
+        read_options: The fields of `ReadOptions`, such as `encoding` or `tag_column`.
+
+    Example:
+        >>> hf_ner.score("test.conll", "found.jsonl", rename={"PERSON": "PER"}).to_dict()["f1"]
+        0.9
+    """
+    options, relabelling = ReadOptions(**read_options), Relabelling(rename, drop)
+    page = page_output(html, [gold, predicted, *listed(against), *listed(hierarchy), *listed(train)], overwrite)
+    parents = _read_hierarchies(listed(hierarchy))
+    examples = list(read_examples(gold, options, split, prefer=SCORED_SPLITS))
+
+    def lined_up(source: Source) -> list[Pair]:
+        # The options describe the gold file. They would misread what `predict` wrote, which needs none.
+        own = ReadOptions() if _is_ours(source) else options.unmarked()
+        own = replace(own, strict=strict, tag_column=predicted_tag_column or own.tag_column)
+        found = read_examples(source, own, prefer=[split] if split else SCORED_SPLITS)
+        return line_up(examples, found, str(gold), str(source))
+
+    systems = [lined_up(source) for source in (predicted, *listed(against))]
+    relabelling.check(types_in(examples) | {e.label for pairs in systems for _, found in pairs for e in found})
+    first, *others = (relabelled(pairs, relabelling) for pairs in systems)
+    report = build_report(first, parents=parents, train=training_examples(train, options, relabelling))
+    for source, pairs in zip(listed(against), others, strict=True):
+        report = report.compared_with(build_report(pairs), str(source))
+    _warn_if_types_differ(report)
+    if precision is not None:
+        report = report.at_precision(precision)
+    write_page(report, page, title=f"{Path(predicted).name} against {Path(gold).name}")
+    return report
+
+
+def relabelled(pairs: Sequence[Pair], relabelling: Relabelling) -> Sequence[Pair]:
+    if not relabelling:
+        return pairs
+    examples = [example for example, _ in pairs]
+    changed = relabelling.examples(examples, types_in(examples))
+    return [(example, relabelling.entities(found)) for example, (_, found) in zip(changed, pairs, strict=True)]
+
+
+def training_examples(train: Sources, options: ReadOptions, relabelling: Relabelling) -> list[Example] | None:
+    if not listed(train):
+        return None
+    return list(relabelling.examples(read_examples(train, options.unmarked(), prefer=["train"]), types=()))
+
+
+def page_output(path: Source | None, inputs: Iterable[Source | None], overwrite: bool) -> Output | None:
+    """Where the page goes, checked before the work starts."""
+    if path is None:
+        return None
+    output = Output(path, "evaluate", inputs, overwrite)
+    if output.path and data_suffix(output.path) not in (".html", ".htm", ""):
+        raise NerError(f"{path} is not a name for a page. End it in .html.")
+    return output
+
+
+def write_page(report: Report, page: Output | None, **sections: Any) -> None:
+    """`sections` are the keywords of `render_html`."""
+    if page:
+        from hf_ner.evaluation.html import render_html  # Jinja would slow every start.
+
+        with page.text() as file:
+            file.write(render_html(report, **sections))
+        logger.info("Wrote %s", page.path)
 
 
 def line_up(
@@ -101,3 +216,38 @@ def _around(text: str, offset: int) -> tuple[str, int]:
     start, end = max(0, offset - _SHOWN_AROUND), offset + _SHOWN_AROUND
     before = "..." * (start > 0) + printable(text[start:offset])
     return before + printable(text[offset:end]) + "..." * (end < len(text)), wcswidth(before)
+
+
+def _read_hierarchies(paths: Sequence[Source]) -> dict[str, str]:
+    """`parents_in` checks that the files together still form a tree."""
+    children = defaultdict(list)
+    for path in paths:
+        for child, parent in read_hierarchy(path).items():
+            children[parent].append(child)
+    return {child: parent for child, parent in parents_in(children).items() if parent}
+
+
+def _is_ours(source: Source) -> bool:
+    """Whether `source` is standard input, or starts with a record as `predict` writes them."""
+    if not (path := Path(source).expanduser()).is_file():
+        return str(source) == "-"
+    with TextFile(path).open_bytes() as file:
+        line = file.readline()
+        line = file.readline().rstrip(b",\n") if line == b"[\n" else line
+    try:
+        record = json.loads(line)
+    except (ValueError, RecursionError):
+        return False
+    return isinstance(record, dict) and record.keys() >= {"text", "entities"}
+
+
+def _warn_if_types_differ(report: Report) -> None:
+    """`PER` against `PERSON` scores zero, and looks like a bad model."""
+    gold, predicted = report.tally.gold.keys(), report.tally.predicted.keys()
+    if predicted - gold and gold - predicted:
+        logger.warning(
+            "Only the predictions have the types %s, and only the gold data has %s. "
+            "If they are spelled differently, pass --rename OLD=NEW.",
+            sorted(predicted - gold)[:5],
+            sorted(gold - predicted)[:5],
+        )

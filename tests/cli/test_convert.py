@@ -144,7 +144,7 @@ def test_what_does_not_fit_is_refused_with_a_count(entities, flags, message, con
         (["--to", "brat", "-o", "."], "already there"),
         (["-o", "in.jsonl"], "the input itself"),
         (["-o", "."], "is a folder"),
-        (["-o", "out.csv"], "does not write .csv"),
+        (["-o", "out.xls"], "does not write .xls"),
         (["--layers"], "for --to conll"),
     ],
 )

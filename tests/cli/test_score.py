@@ -59,10 +59,11 @@ def test_tables_go_to_stdout_and_the_page_to_its_file(capsys):
     assert "score 0.875" in page
 
 
-@pytest.mark.parametrize(("name", "message"), [("gold.conll", "is not a page"), (".", "is a folder")])
+@pytest.mark.parametrize(
+    ("name", "message"), [("gold.conll", "the input itself"), (".", "is a folder"), ("a.csv", "End it in .html")]
+)
 def test_the_page_does_not_replace_data(name, message, capsys):
-    with pytest.raises(SystemExit, match="2"):
-        main(["score", "gold.conll", "predicted.jsonl", "--html", name])
+    assert main(["score", "gold.conll", "predicted.jsonl", "--html", name]) == 2
     assert message in capsys.readouterr().err
     assert Path("gold.conll").read_text(encoding="utf-8") == GOLD
 

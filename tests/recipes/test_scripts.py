@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from hf_ner.data.inspection import inspect_data
+from hf_ner import inspect
 from hf_ner.data.reading import read_examples
 
 RECIPES = Path(__file__).parents[2] / "recipes"
@@ -86,7 +86,7 @@ def test_a_script_starts_by_itself_in_any_folder(name, tmp_path):
 
 @pytest.mark.parametrize("name", FIELDS)
 def test_a_sample_reads_without_problems(name):
-    report = inspect_data([RECIPES / name / "data"])
+    report = inspect([RECIPES / name / "data"])
     assert (report["problems"], report["repeated_texts"]) == ([], 0)
     assert report["splits"]["train"]["labels"].keys() == report["splits"]["validation"]["labels"].keys()
 

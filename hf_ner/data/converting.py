@@ -1,0 +1,270 @@
+"""Writing examples in the format that a file's name asks for, and `convert`."""
+
+import logging
+import pickle
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from typing import Any, BinaryIO, Generic, NamedTuple, TypeVar
+
+from hf_ner.modeling.errors import NerError
+
+from . import exporting, spreadsheets, writing
+from .example import Entity, Example
+from .files import COMPRESSION_SUFFIXES, data_suffix
+from .options import ReadOptions
+from .output import Output
+from .reading import Rereadable
+from .relabelling import Relabelling, types_in
+from .report import Report
+from .schemes import scheme_named
+from .splits import Source, Sources, listed
+from .writing import Record, to_record
+
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_SCHEME_OF_SUFFIX = dict.fromkeys((".conll", ".bio", ".iob", ".iob2"), "iob2") | {".bmes": "bmes", ".bioes": "bioes"}
+# The extensions that suit each format. Of several formats with one extension, the first is what it means by itself.
+SUFFIXES = {
+    "jsonl": (".jsonl", ".ndjson"),
+    "json": (".json",),
+    "csv": (".csv",),
+    "tsv": (".tsv",),
+    "xlsx": (".xlsx",),
+    "parquet": (".parquet",),
+    "conll": (*_SCHEME_OF_SUFFIX, ".tsv"),
+    "brat": (),
+    "label-studio": (".json",),
+    "doccano": (".jsonl",),
+    "spacy": (".spacy",),
+}
+_NOT_WRITTEN = (
+    *(".xls", ".xlsm", ".ods", ".doc", ".docx", ".pdf", ".html", ".htm", ".xml", ".yaml", ".yml", ".ann", ".conllu"),
+    *(".arrow", ".feather", ".pkl", ".pickle", ".db", ".sqlite", ".zip", ".tar", ".zst", ".7z"),
+)
+_TABLES = ("csv", "tsv", "xlsx")
+_TITLES = {"conll": "CoNLL", "label-studio": "Label Studio", "spacy": "spaCy"}
+_ENTITY = {"start": 0, "end": 0, "label": ""}
+
+
+class Layout(NamedTuple):
+    """The choices that CoNLL, brat and the annotation tools leave. `convert` describes them."""
+
+    scheme: str | None = None
+    layers: bool = False
+    lossy: bool = False
+    notes: bool = True
+
+
+_PLAIN = Layout()
+
+
+class ExampleOutput(Output):
+    """An `Output` for labelled or tagged texts, whose extension decides the format. With none it is JSONL.
+
+    Args:
+        to: The format, one of `SUFFIXES`, where the extension leaves a choice. One that contradicts it is refused.
+
+    Example:
+        >>> ExampleOutput("labels.xlsx", "annotate", inputs=["raw.txt"]).write(examples)
+    """
+
+    def __init__(
+        self,
+        path: Source | None,
+        command: str,
+        inputs: Iterable[Source | None] = (),
+        overwrite: bool = False,
+        to: str | None = None,
+    ) -> None:
+        inputs = list(inputs)
+        super().__init__(path, command, inputs, overwrite, folder=to == "brat")
+        self._suffix = data_suffix(self.path) if self.path else ""
+        self.format = self._choose_format(to)
+        if self.format == "spacy":
+            writing.import_spacy()
+        if self.format == "label-studio" and self.path:
+            name = self.path.name.partition(self._suffix)[0] if self._suffix else self.path.name
+            self._config = Output(self.path.with_name(f"{name}.label_config.xml"), command, inputs, overwrite)
+
+    def write(self, examples: Iterable[Example], layout: Layout = _PLAIN) -> None:
+        """Entities that the format cannot hold are refused with a count before anything is written."""
+        if self.format in ("jsonl", "json", "parquet", *_TABLES):
+            return self._write_records(map(to_record, examples), per_entity=self.format in _TABLES, keep_empty=True)
+        with ExitStack() as stack:
+            examples = _Spool(examples, stack) if isinstance(examples, Iterator) else examples
+            if self.format == "conll":
+                self._write_conll(examples, layout)
+            else:
+                self._write_for_tool(examples, layout)
+
+    def write_predictions(self, tagged: Iterable[tuple[Example, list[Record]]], keep_empty: bool = False) -> None:
+        """As `write`, for texts with the records of their entities. Parquet too has a row per entity."""
+        if self.format in ("jsonl", "json", "parquet", *_TABLES):
+            records = (to_record(example) | {"entities": entities} for example, entities in tagged)
+            self._write_records(records, self.format not in ("jsonl", "json"), keep_empty)
+        else:
+            self.write(
+                replace(example, entities=tuple(Entity(e["start"], e["end"], e["label"], e["score"]) for e in entities))
+                for example, entities in tagged
+            )
+
+    def _choose_format(self, to: str | None) -> str:
+        if to is not None and to not in SUFFIXES:
+            raise NerError(f"--to {to} is unknown. Choose from {', '.join(SUFFIXES)}.")
+        if self.path is None:
+            if to in ("xlsx", "parquet", "spacy", "brat"):
+                raise NerError(f"{to} cannot go to standard output. Say where to write it with -o.")
+            return to or "jsonl"
+        if self._suffix in _NOT_WRITTEN:
+            usual = ", ".join(dict.fromkeys(suffixes[0] for suffixes in SUFFIXES.values() if suffixes))
+            raise NerError(f"{self.path}: hf-ner does not write {self._suffix} files. End the name in one of {usual}.")
+        fitting = [name for name, suffixes in SUFFIXES.items() if self._suffix in suffixes]
+        if to == "brat" and (fitting or self.path.suffix.lower() in COMPRESSION_SUFFIXES):
+            raise NerError(f"brat data is a folder, and {self.path} is the name of a file. Leave the extension out.")
+        if to and fitting and to not in fitting:
+            raise NerError(f"{self.path} is not a name for {to}. End it in {SUFFIXES[to][0]}.")
+        return to or next(iter(fitting), "jsonl")
+
+    def _write_records(self, records: Iterable[Record], per_entity: bool, keep_empty: bool) -> None:
+        if self.format in ("jsonl", "json"):
+            with self.text() as file:
+                return writing.write_json(records, file, lines=self.format == "jsonl")
+        with ExitStack() as stack:
+            # A table's columns must be known before its first row.
+            spooled = _Spool(records, stack)
+            if not per_entity:
+                known = {"text": "", "entities": [_ENTITY]}
+                return self._write_binary(partial(spreadsheets.write_parquet, spooled.__iter__, known))
+            columns, rows = spreadsheets.table_columns(spooled), partial(spreadsheets.entity_rows, spooled, keep_empty)
+            if self.format == "parquet":
+                known = dict.fromkeys(columns) | {"text": "", **_ENTITY, "word": "", "score": 0.0}
+                self._write_binary(partial(spreadsheets.write_parquet, rows, known))
+            elif self.format == "xlsx":
+                self._write_binary(partial(spreadsheets.write_xlsx, rows(), columns))
+            else:
+                with self.text() as file:
+                    spreadsheets.write_csv(rows(), columns, file, "," if self.format == "csv" else "\t")
+
+    def _write_conll(self, examples: Iterable[Example], layout: Layout) -> None:
+        scheme, losses = scheme_named(layout.scheme or _SCHEME_OF_SUFFIX.get(self._suffix, "iob2")), Report()
+        depth, widths = 1, set()
+        for example in examples:
+            depth = max(depth, len(exporting.fit_conll(example, scheme, layout.layers, losses)[1]))
+            widths.add(exporting.feature_width(example))
+        self._refuse_or_warn(losses, layout.lossy)
+        with self.text() as file:
+            exporting.write_conll(examples, file, scheme, depth, widths.pop() if len(widths) == 1 else 0, layout.notes)
+
+    def _write_for_tool(self, examples: Iterable[Example], layout: Layout) -> None:
+        fit = {"brat": exporting.fit_brat, "spacy": exporting.fit_spacy}.get(self.format, exporting.fit_spans)
+        losses = Report()
+        ids = [fit(example, losses).id for example in examples]
+        self._refuse_or_warn(losses, layout.lossy)
+        fitted = (fit(example, Report()) for example in examples)
+        if self.format == "brat":
+            with self.folder() as folder:
+                exporting.write_brat(fitted, folder, exporting.brat_names(ids), layout.notes)
+        elif self.format == "spacy":
+            with self.binary() as binary:
+                binary.write(writing.to_docbin(fitted))
+        elif self.format == "doccano":
+            with self.text() as file:
+                writing.write_json(map(writing.to_doccano, fitted), file)
+        else:
+            with self.text() as file:
+                writing.write_json(map(writing.to_label_studio, fitted), file, lines=False)
+            self._write_config(writing.label_studio_config(types_in(examples)))
+
+    def _write_config(self, config: str) -> None:
+        if self.path is None or not self.path.is_file():
+            return logger.info("The project's labelling config:\n%s", config)
+        with self._config.text() as file:
+            file.write(config + "\n")
+        logger.info("Wrote the project's labelling config, %s", self._config.path)
+
+    def _write_binary(self, write: Callable[[BinaryIO], None]) -> None:
+        """These writers go back in their file, which neither a pipe nor a compressor allows."""
+        with tempfile.TemporaryFile() as draft:
+            write(draft)
+            draft.seek(0)
+            with self.binary() as file:
+                shutil.copyfileobj(draft, file)
+
+    def _refuse_or_warn(self, losses: Report, lossy: bool) -> None:
+        name, counts = _TITLES.get(self.format, self.format), "; ".join(map(str, losses.problems.values()))
+        if counts and not lossy:
+            cure = "pass --lossy" if self._command == "convert" else "run `hf-ner convert --lossy` on that"
+            raise NerError(f"{name} cannot hold {counts}. Write .jsonl, which can, or {cure} to go without.")
+        if counts:
+            logger.warning("Left out or changed, as %s cannot hold them: %s", name, counts)
+
+
+class _Spool(Generic[T]):
+    """A stream kept in a temporary file, to be gone through more than once."""
+
+    def __init__(self, items: Iterable[T], stack: ExitStack) -> None:
+        self._file = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        self._length = 0
+        for item in items:
+            pickle.dump(item, self._file)
+            self._length += 1
+
+    def __iter__(self) -> Iterator[T]:
+        self._file.seek(0)
+        return (pickle.load(self._file) for _ in range(self._length))
+
+
+def convert(
+    data: Sources,
+    output: Source | None = None,
+    *,
+    to: str | None = None,
+    split: str | None = None,
+    rename: Mapping[str, str] | None = None,
+    drop: Iterable[str] = (),
+    to_scheme: str | None = None,
+    layers: bool = False,
+    lossy: bool = False,
+    no_notes: bool = False,
+    overwrite: bool = False,
+    **read_options: Any,
+) -> None:
+    """Rewrite labelled text for another tool, or with other types. Training needs no conversion.
+
+    Args:
+        data: A file, a folder, a Hub dataset, or `-` for standard input. A list of them is read as one.
+        output: A file, or a folder for brat. Its extension decides the format. The default is standard output.
+        to: The format, where the extension leaves a choice: `label-studio`, `doccano`, `brat`, `conll`...
+        split: Which split of `data`, if it has several.
+        rename: The new name of each type that gets one. Types that get the same name are merged.
+        drop: The types to leave out.
+        to_scheme: The tags of CoNLL, such as `bioes`.
+        layers: Write nested entities as further columns of CoNLL.
+        lossy: Go without the entities and marks that the format cannot hold, instead of refusing.
+        no_notes: Keep no record of spacing, ids and other fields in CoNLL or brat.
+        overwrite: Replace a file that is not an unedited output of `convert`.
+        read_options: The fields of `ReadOptions`, such as `encoding` or `tag_column`.
+
+    Example:
+        >>> hf_ner.convert("train.conll", "tasks.json", to="label-studio", rename={"PER": "Person"})
+    """
+    options, relabelling = ReadOptions(**read_options), Relabelling(rename, drop)
+    target = ExampleOutput(output, "convert", listed(data), overwrite, to)
+    if target.format != "conll" and (to_scheme or layers):
+        raise NerError("--to_scheme and --layers are for --to conll.")
+    if to_scheme:
+        scheme_named(to_scheme)
+    elif target.format == "conll":  # `--to conll --scheme bioes` speaks of the output.
+        to_scheme, options = options.scheme, replace(options, scheme=None)
+    examples: Iterable[Example] = Rereadable(data, options, split)
+    if relabelling:
+        relabelling.check(types := types_in(examples))
+        examples = relabelling.examples(examples, types)
+    target.write(examples, Layout(to_scheme, layers, lossy, not no_notes))
+    if target.path:
+        logger.info("Wrote %s", target.path)

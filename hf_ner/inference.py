@@ -1,0 +1,253 @@
+"""Whole runs of a model over data: `predict` and `evaluate`. Nothing here knows which kind of tagger it has."""
+
+import json
+import logging
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from itertools import chain, islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from hf_ner.data.converting import ExampleOutput
+from hf_ner.data.example import Example
+from hf_ner.data.options import ReadOptions
+from hf_ner.data.reading import read_examples
+from hf_ner.data.relabelling import Relabelling, types_in
+from hf_ner.data.splits import Source, Sources, listed
+from hf_ner.data.tagging import ColumnText, predictions, share_of, tagged
+from hf_ner.data.texts import read_texts
+from hf_ner.data.writing import Record
+from hf_ner.evaluation import scoring
+from hf_ner.evaluation.report import Report, build_report
+from hf_ner.evaluation.scores import HISTORY_NAME
+from hf_ner.labelling import selection
+from hf_ner.modeling.errors import NerError
+from hf_ner.taggers.rules import RulePipeline, Rules
+
+if TYPE_CHECKING:
+    from hf_ner.modeling.pipeline import NerPipeline
+
+    Model = Source | NerPipeline
+
+logger = logging.getLogger(__name__)
+
+Tagged = tuple[Example, list[Record]]
+
+_TEXTS_PER_PROCESS = 500
+# A span that is less likely than this to be an entity gives no reason to label its text.
+_NEAR_MISS_FLOOR = 0.02
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    """How to run a model, and the rules beside it.
+
+    Args:
+        device: Such as `cpu` or `cuda:1`. The default is a GPU if there is one.
+        batch_size: At most this many windows per encoder pass.
+        min_score: Leave out entities that score less, or back off to a coarser type.
+        dictionary, patterns, ignore_case, keep_nested, ambiguous: As for `Rules`.
+        prefer: Whose entity stays where `rules` and `model` conflict.
+    """
+
+    device: str | None = None
+    batch_size: int | None = None
+    min_score: float | None = None
+    dictionary: Sources = ()
+    patterns: Sources = ()
+    ignore_case: bool = False
+    keep_nested: bool = False
+    ambiguous: str | None = None
+    prefer: str | None = None
+
+    @classmethod
+    def take(cls, keywords: dict[str, Any]) -> Self:
+        """Removes its own from `keywords`."""
+        return cls(**{each.name: keywords.pop(each.name) for each in fields(cls) if each.name in keywords})
+
+    @property
+    def files(self) -> list[Source]:
+        return [*listed(self.dictionary), *listed(self.patterns)]
+
+    def pipeline(self, model: "Model") -> Any:
+        """A mistake in the rules shows before the model takes its time to load."""
+        if not any((self.files, self.ignore_case, self.keep_nested, self.ambiguous, self.prefer)):
+            return self._load(model)
+        options = {"ignore_case": self.ignore_case, "keep_nested": self.keep_nested}
+        rules = Rules(self.dictionary, self.patterns, ambiguous=self.ambiguous or "skip", **options)
+        return rules.wrap(self._load(model), self.prefer or "rules")
+
+    def _load(self, model: "Model") -> Any:
+        import torch
+
+        from hf_ner.shipping.loading import load
+
+        if self.device:
+            try:
+                torch.empty(0, device=self.device)
+            except (RuntimeError, AssertionError) as error:
+                raise NerError(f"--device {self.device} is not available: {error}") from error
+        return load(model, device=self.device, batch_size=self.batch_size, min_score=self.min_score)
+
+
+def predict(
+    model: "Model",
+    data: Source | None = None,
+    output: Source | None = None,
+    *,
+    text: str | Sequence[str] = (),
+    to: str | None = None,
+    whole_files: bool = False,
+    split: str | None = None,
+    least_confident: int | None = None,
+    overwrite: bool = False,
+    on_tagged: Callable[[str, list[Record]], None] | None = None,
+    **options: Any,
+) -> None:
+    """Tag a file and write what is found, as a stream. For entities in memory, call the pipeline of `hf_ner.load`.
+
+    Under `torchrun`, the processes share the texts and the first one writes.
+
+    Args:
+        model: A model's folder or name, a pipeline, or any `Tagger`.
+        data: A text per line, JSONL, a table, any labelled data, or `-` for standard input.
+        output: Its extension decides the format, and a table has a row per entity. The default is standard output.
+        text: One or more texts to tag instead of `data`.
+        to: The format, where the extension leaves a choice, as for `hf_ner.convert`.
+        whole_files: Each file is one text.
+        split: Of data that has several. The default is test, or else validation.
+        least_confident: Write only this many texts, those that are most worth labelling next.
+        overwrite: Replace a file that is not an unedited output of `predict`.
+        on_tagged: Called with each text and its entities, as they are written.
+        options: The fields of `ModelOptions`, such as `min_score` or `dictionary`, and of `ReadOptions`.
+
+    Example:
+        >>> hf_ner.predict("out", "letters.csv", "found.xlsx", text_column="body")
+    """
+    running = ModelOptions.take(options)
+    reading, texts = ReadOptions(**options), [text] if isinstance(text, str) else text
+    if bool(texts) == (data is not None):
+        raise NerError("Give either a file or --text, not both." if texts else "Give a file to tag, or --text.")
+    target = ExampleOutput(output, "predict", [data, *running.files], overwrite, to)
+    examples = map(Example, texts) if data is None else read_texts(data, reading, whole_files, split)
+    tag = _tag_across_processes if int(os.environ.get("WORLD_SIZE", 1)) > 1 else _tag
+    results = tag(model, running, examples, {} if least_confident is None else {"near_misses": _NEAR_MISS_FLOOR})
+    if int(os.environ.get("RANK", 0)):
+        for _ in results:
+            pass
+        return
+    if least_confident is not None:
+        results = (
+            (replace(example, fields=example.fields | {"confidence": confidence}), entities)
+            for example, entities, confidence in selection.least_confident(results, least_confident)
+        )
+
+    def records() -> Iterator[Tagged]:
+        for example, entities in results:
+            if on_tagged:
+                on_tagged(example.text, entities)
+            yield example, [_as_record(entity) for entity in entities]
+
+    target.write_predictions(records(), keep_empty=least_confident is not None)
+
+
+def evaluate(
+    model: "Model",
+    data: Sources,
+    *,
+    split: str | None = None,
+    train: Sources = (),
+    precision: float | None = None,
+    rename: Mapping[str, str] | None = None,
+    drop: Iterable[str] = (),
+    html: Source | None = None,
+    overwrite: bool = False,
+    **options: Any,
+) -> Report:
+    """Score a model on labelled text. To score a file of predictions, use `hf_ner.score`.
+
+    Args:
+        model: A model's folder or name, a pipeline, or any `Tagger`.
+        data: A file, a folder or a Hub dataset. A list of them is read as one.
+        split: Of data that has several. The default is test, or else validation.
+        train: The training data, to score seen and unseen names and rare types apart.
+        precision: Find the lowest score threshold that reaches this precision, such as 0.95.
+        rename: The new name of each type that gets one, in the data and in the model's entities.
+        drop: The types to leave out, of both.
+        html: Where to write a page that shows each error in its text.
+        overwrite: Replace a file at `html` that is not an earlier report.
+        options: The fields of `ModelOptions`, such as `min_score` or `dictionary`, and of `ReadOptions`.
+
+    Example:
+        >>> print(hf_ner.evaluate("out", "test.conll", drop=["MISC"]).to_text())
+    """
+    running = ModelOptions.take(options)
+    reading, relabelling = ReadOptions(**options), Relabelling(rename, drop)
+    page = scoring.page_output(html, [*listed(data), *listed(train), *running.files], overwrite)
+    examples = list(read_examples(data, reading, split, prefer=scoring.SCORED_SPLITS))
+    training = scoring.training_examples(train, reading, relabelling)
+    ner = running.pipeline(model)
+    config = ner.model.config
+    known = ner.labels if isinstance(ner, RulePipeline) else config.labels
+    relabelling.check(types_in(examples) | set(known))
+    labelled = {entity.label for example in examples for entity in example.entities}
+    if unknown := sorted(relabelling.names(labelled) - relabelling.names(known)):
+        logger.warning("The model does not know these types, so they all count as missed: %s.", ", ".join(unknown))
+    report = build_report(
+        scoring.relabelled(list(predictions(ner, examples)), relabelling),
+        parents=relabelling.tree(config.parents()),
+        label_counts=relabelling.counts(config.observed.label_counts),
+        train=training,
+    )
+    if precision is not None:
+        report = report.at_precision(precision)
+    if page:
+        name = Path(model).name if isinstance(model, str | os.PathLike) else "A model"
+        title = f"{name} on {', '.join(Path(source).name for source in listed(data))}"
+        scoring.write_page(report, page, title=title, history=_history(model), transitions=ner.model.transition_table())
+    return report
+
+
+def _history(model: "Model") -> list[dict[str, float]] | None:
+    if isinstance(model, str | os.PathLike) and (path := Path(model, HISTORY_NAME).expanduser()).is_file():
+        return json.loads(path.read_text(encoding="utf-8"))
+    return None
+
+
+def _tag(model: "Model", running: ModelOptions, examples: Iterator[Example], options: Record) -> Iterable[Tagged]:
+    # A mistake in the file shows before the model takes its time to load.
+    first = list(islice(examples, 1))
+    return tagged(running.pipeline(model), chain(first, examples), **options)
+
+
+def _tag_across_processes(
+    model: "Model", running: ModelOptions, examples: Iterator[Example], options: Record
+) -> Iterable[Tagged]:
+    """The first process reads a round of texts, every process tags a share, and the shares are joined in order."""
+    import torch
+    from accelerate import PartialState
+    from accelerate.utils import broadcast_object_list, gather_object
+
+    from hf_ner.modeling.batching import buffers, passages
+
+    state = PartialState(cpu=not torch.accelerator.is_available())
+    ner = replace(running, device=running.device or str(state.device)).pipeline(model)
+    examples = examples if state.is_main_process else iter(())
+    together = passages(examples, lambda example: example.document_id, lambda example: len(example.text.split()))
+    rounds = buffers(together, len, _TEXTS_PER_PROCESS * state.num_processes)
+    while True:
+        batch = list(chain.from_iterable(next(rounds, [])))
+        (texts,) = broadcast_object_list([[ColumnText.from_example(example) for example in batch]])
+        if not texts:
+            break
+        process = state.process_index, state.num_processes
+        share = share_of([text.document_id for text in texts], *process, bool(ner.model.config.document_context))
+        found = gather_object(ner(texts[share.start : share.stop], **options))
+        yield from zip(batch, found, strict=state.is_main_process)
+    state.destroy_process_group()
+
+
+def _as_record(entity: Record) -> Record:
+    rest = {key: value for key, value in entity.items() if key not in ("entity_group", "start_word", "end_word")}
+    return {"start": entity["start"], "end": entity["end"], "label": entity["entity_group"]} | rest
