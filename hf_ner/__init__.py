@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from hf_ner.evaluation.metric import SpanMetric
     from hf_ner.evaluation.scoring import score
     from hf_ner.inference import evaluate, predict
+    from hf_ner.labelling.annotation import annotate
     from hf_ner.labelling.augmentation import Augmenter
     from hf_ner.modeling.chain import CRF
     from hf_ner.modeling.errors import NerError
@@ -56,6 +57,7 @@ _MODULES = {
     "NerTrainingArguments": "training.arguments",
     "Rules": "taggers.rules",
     "SpanMetric": "evaluation.metric",
+    "annotate": "labelling.annotation",
     "bilstm_model": "training.bilstm",
     "convert": "data.converting",
     "distill": "training.runs",

@@ -2,7 +2,7 @@
 
 import argparse
 
-from hf_ner.taggers.rules import AMBIGUOUS, PREFERENCES, Rules
+from hf_ner.taggers.rules import AMBIGUOUS, PREFERENCES
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,13 +34,3 @@ def add_rule_arguments(parser: argparse.ArgumentParser) -> argparse._ArgumentGro
     group.add_argument("--keep_nested", action="store_true", help="also keep the matches inside a longer one")
     group.add_argument("--ambiguous", choices=AMBIGUOUS, help="which types a name with several gets (skip: none)")
     return group
-
-
-def load_rules(args: argparse.Namespace) -> Rules:
-    return Rules(
-        args.dictionary,
-        args.patterns,
-        ignore_case=args.ignore_case,
-        keep_nested=args.keep_nested,
-        ambiguous=args.ambiguous or "skip",
-    )

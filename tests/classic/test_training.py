@@ -5,7 +5,7 @@ import pytest
 from huggingface_hub import ModelCard
 
 import hf_ner
-from tests.classic.samples import MODELS, WORD, triples, write, write_columns, write_jsonl
+from tests.classic.samples import MODELS, WORD, record, triples, write, write_columns, write_jsonl
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -113,3 +113,26 @@ def test_mistakes(train, data, flags, message):
 
 def test_data_with_no_entities(train, tmp_path):
     train(write_jsonl(tmp_path / "train.jsonl", ["Nothing here"]), model="hmm", error="nothing to learn")
+
+
+def test_dictionaries_add_up(train, data, tmp_path):
+    places, people = write(tmp_path / "places.txt", "Oslo\n"), write(tmp_path / "people.txt", "Ada\n")
+    folder = train(data, "--dictionary", f"LOC={places}", "--dictionary", f"PER={people}")
+    assert json.loads((folder / "features.json").read_text("utf-8"))["dictionary"] == {"Oslo": "LOC", "Ada": "PER"}
+
+
+def test_a_score_on_partial_labels_is_not_called_f1(cli, data, tmp_path):
+    partial = write(tmp_path / "partial.jsonl", json.dumps(record("We met in [Oslo|LOC]") | {"partial": True}))
+    flags = ["--train", data, "--test", partial, "--output_dir", tmp_path / "model"]
+    status, output, _ = cli("train", "--model", "hmm", *flags)
+    card = ModelCard.load(tmp_path / "model/README.md")
+    assert status == 0 and "recall" in output and "recall" in card.text
+    assert not card.data.eval_results and not re.search(r"\bF1 *(\||support|\d)", output + card.text, re.I)
+
+
+def test_a_strangers_template_is_not_replaced(cli, data, tmp_path):
+    (tmp_path / "model").mkdir()
+    theirs = write(tmp_path / "model/template.txt", "Dear customer,")
+    flags = ["--train", data, "--output_dir", theirs.parent, "--overwrite_output_dir"]
+    status, _, errors = cli("train", "--model", "memm", *flags)
+    assert status == 2 and "template.txt" in errors and theirs.read_text() == "Dear customer,"

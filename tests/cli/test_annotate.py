@@ -1,3 +1,4 @@
+import csv
 import json
 import subprocess
 import sys
@@ -5,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import hf_ner
 from hf_ner.data.reading import read_examples
 
 RULES = ("--dictionary", "names.tsv", "--dictionary", "PER=people.txt", "--patterns", "patterns.yaml")
@@ -56,11 +58,36 @@ def test_takes_the_training_split_and_keeps_other_fields(cli):
         (("--patterns", "names.tsv"), "names.tsv:1: "),
         ((*RULES, "--complete_for", "year"), "names 'year', but the rules' types are LOC, PER, YEAR"),
         ((*RULES, "-o", "raw.txt"), "is the input itself"),
+        ((*RULES, "-o", "names.tsv", "--overwrite"), "is the input itself"),
     ],
 )
 def test_mistakes(cli, flags, message):
     status, output, errors = cli("annotate", "raw.txt", *flags)
     assert (status, output) == (2, "") and message in errors
+
+
+def test_the_function_counts_what_it_labels():
+    counts = hf_ner.annotate("raw.txt", "out.jsonl", dictionary="PER=people.txt", patterns="patterns.yaml")
+    assert counts == {"PER": 1, "YEAR": 1}
+    assert surfaces(Path("out.jsonl").read_text(encoding="utf-8")) == [["Ada", "1952"], [], [], []]
+
+
+def test_complete_for_adds_up(cli):
+    output = cli("annotate", "raw.txt", *RULES, "--complete_for", "YEAR", "--complete_for", "PER,LOC")[1]
+    assert sorted(json.loads(output.splitlines()[0])["complete_for"]) == ["LOC", "PER", "YEAR"]
+
+
+def test_a_file_of_the_input_folder_is_never_replaced(cli):
+    Path("corpus").mkdir()
+    (gold := Path("corpus/train.conll")).write_text("Ada\tB-PER\nleft\tO\n")
+    status, _, errors = cli("annotate", "corpus", *RULES, "-o", gold, "--overwrite")
+    assert status == 2 and "never replaced" in errors and gold.read_text() == "Ada\tB-PER\nleft\tO\n"
+
+
+def test_the_extension_decides_the_format(cli):
+    assert cli("annotate", "raw.txt", *RULES, "-o", "out.csv")[0] == 0
+    with Path("out.csv").open(encoding="utf-8-sig") as file:
+        assert [row["word"] for row in csv.DictReader(file) if row["word"]] == ["Ada", "New York", "1952", "北京"]
 
 
 def test_reads_stdin_without_importing_torch():
