@@ -26,29 +26,31 @@ if TYPE_CHECKING:
     from hf_ner.labelling.augmentation import Augmenter
     from hf_ner.modeling.chain import CRF
     from hf_ner.modeling.errors import NerError
-    from hf_ner.modeling.model_crf import BertCrfForTokenClassification
-    from hf_ner.modeling.model_hierarchical import BertHierarchicalForFineGrainedNER
-    from hf_ner.modeling.model_layered import BertLayeredForNestedNER
-    from hf_ner.modeling.model_pointer import BertPointerForNestedNER
-    from hf_ner.modeling.model_softmax import BertSoftmaxForTokenClassification
-    from hf_ner.modeling.model_span import BertSpanForNestedNER
     from hf_ner.modeling.pipeline import NerPipeline
+    from hf_ner.models.bilstm import bilstm_model
+    from hf_ner.models.classes import (
+        BertCrfForTokenClassification,
+        BertHierarchicalForFineGrainedNER,
+        BertLayeredForNestedNER,
+        BertPointerForNestedNER,
+        BertSoftmaxForTokenClassification,
+        BertSpanForNestedNER,
+    )
     from hf_ner.shipping.export import export_onnx
     from hf_ner.shipping.loading import load
     from hf_ner.taggers.rules import Rules
     from hf_ner.training.arguments import NerTrainingArguments
-    from hf_ner.training.bilstm import bilstm_model
     from hf_ner.training.runs import distill, train
     from hf_ner.training.trainer import NerTrainer
 
 _MODULES = {
     "Augmenter": "labelling.augmentation",
-    "BertCrfForTokenClassification": "modeling.model_crf",
-    "BertHierarchicalForFineGrainedNER": "modeling.model_hierarchical",
-    "BertLayeredForNestedNER": "modeling.model_layered",
-    "BertPointerForNestedNER": "modeling.model_pointer",
-    "BertSoftmaxForTokenClassification": "modeling.model_softmax",
-    "BertSpanForNestedNER": "modeling.model_span",
+    "BertCrfForTokenClassification": "models.classes",
+    "BertHierarchicalForFineGrainedNER": "models.classes",
+    "BertLayeredForNestedNER": "models.classes",
+    "BertPointerForNestedNER": "models.classes",
+    "BertSoftmaxForTokenClassification": "models.classes",
+    "BertSpanForNestedNER": "models.classes",
     "CRF": "modeling.chain",
     "ColumnText": "data.tagging",
     "NerError": "modeling.errors",
@@ -58,7 +60,7 @@ _MODULES = {
     "Rules": "taggers.rules",
     "SpanMetric": "evaluation.metric",
     "annotate": "labelling.annotation",
-    "bilstm_model": "training.bilstm",
+    "bilstm_model": "models.bilstm",
     "convert": "data.converting",
     "distill": "training.runs",
     "entity_labels": "data.dataset",

@@ -6,9 +6,9 @@ from transformers import AutoConfig, AutoModelForTokenClassification, TokenClass
 from transformers.pipelines import PIPELINE_REGISTRY
 
 from hf_ner.classic.kinds import register_refusals
-from hf_ner.modeling.configuration import is_ner_config
-from hf_ner.modeling.models import MODELS
 from hf_ner.modeling.pipeline import NerPipeline
+from hf_ner.models.base import is_ner_config
+from hf_ner.models.classes import MODELS
 
 
 class PipelineForModel(TokenClassificationPipeline):

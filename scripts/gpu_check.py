@@ -39,13 +39,12 @@ from torch.testing import assert_close
 
 from hf_ner.kernels.backends import register_backends
 from hf_ner.modeling.chain import CRF, IGNORE, Chain
-from hf_ner.modeling.configuration import Observed
+from hf_ner.modeling.head_crf import ChainOptions, TagSet
 from hf_ner.modeling.model import NerModel
-from hf_ner.modeling.models import MODELS
+from hf_ner.modeling.nesting import Observed
 from hf_ner.modeling.pipeline import NerPipeline
-from hf_ner.modeling.tagging import ChainOptions
-from hf_ner.modeling.tags import TagSet
-from hf_ner.modeling.words import split_words
+from hf_ner.modeling.text import split_words
+from hf_ner.models.classes import MODELS
 
 Check = Callable[[], str | None]  # raises an error, or passes with an optional remark
 

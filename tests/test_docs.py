@@ -29,7 +29,7 @@ def stock(trained, tmp_path_factory):
     ours, folder = hf_ner.load(trained("softmax")).model, tmp_path_factory.mktemp("stock")
     ours.encoder.config.update({"id2label": ours.config.id2label, "label2id": ours.config.label2id})
     model = BertForTokenClassification(ours.encoder.config)
-    model.bert, model.classifier = ours.encoder, ours.head.classifier
+    model.bert, model.classifier = ours.encoder, ours.classifier.output
     model.save_pretrained(folder)
     AutoTokenizer.from_pretrained(trained("softmax")).save_pretrained(folder)
     return str(folder)

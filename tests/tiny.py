@@ -8,7 +8,7 @@ from datasets import Dataset
 from transformers import BertConfig, BertModel, BertTokenizer, TrainerCallback
 
 from hf_ner import NerTrainer, NerTrainingArguments, bilstm_model, entity_labels
-from hf_ner.modeling.models import MODELS
+from hf_ner.models.classes import MODELS
 
 HEADS = list(MODELS)
 NESTED_HEADS = [name for name, model in MODELS.items() if model.config_class.nested]

@@ -16,10 +16,10 @@ from hf_ner.classic.lattice import Lattice, Tags
 from hf_ner.classic.saving import Contents, SavedFiles, save_folder
 from hf_ner.classic.sentences import Sentence, split_sentence
 from hf_ner.data.tagging import ColumnText
-from hf_ner.modeling.configuration import Observed
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.head import TransitionTable
+from hf_ner.modeling.nesting import Observed
 from hf_ner.modeling.spans import Overlap, Span, keep_compatible
+from hf_ner.models.base import TransitionTable
 from hf_ner.shipping.cards import render_card
 from hf_ner.shipping.hub import push_model
 

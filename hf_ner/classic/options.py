@@ -5,7 +5,7 @@ from math import inf
 from typing import Literal
 
 from hf_ner.data.schemes import scheme_named
-from hf_ner.modeling.options import check_options, option
+from hf_ner.options import check_options, option
 
 WordRule = Literal["words", "shapes", "characters", "jieba"]
 

@@ -9,12 +9,10 @@ from hf_ner.classic.lattice import Lattice
 from hf_ner.classic.model import ClassicModel
 from hf_ner.classic.sentences import Sentence
 from hf_ner.data.tagging import ColumnText
-from hf_ner.modeling.batching import batches_by_length
-from hf_ner.modeling.documents import Document, text_of
-from hf_ner.modeling.pipeline import NerPipeline, Result, kept_rows
-from hf_ner.modeling.spans import Span
-from hf_ner.modeling.tagging import doubted_words
-from hf_ner.modeling.tags import OUTSIDE, spans_by_row
+from hf_ner.modeling.head_crf import doubted_words, spans_by_row
+from hf_ner.modeling.pipeline import NerPipeline, Result, batches_by_length, kept_rows
+from hf_ner.modeling.spans import OUTSIDE, Document, Span
+from hf_ner.modeling.text import text_of
 
 BATCH_WORDS = 8192
 # A text with more scores than this is decoded in stretches, which bounds the memory.

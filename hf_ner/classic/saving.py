@@ -14,7 +14,7 @@ from transformers.utils import CONFIG_NAME, SAFE_WEIGHTS_NAME, cached_file
 
 from hf_ner.classic import is_classic
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.loading import read_config
+from hf_ner.models.loading import read_config
 from hf_ner.shipping.cards import CARD_NAME
 from hf_ner.shipping.saving import writing_model
 

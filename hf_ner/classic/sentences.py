@@ -12,11 +12,12 @@ import numpy as np
 import regex
 
 from hf_ner.classic.vocabulary import Categorical, Substrings, Vocabulary
+from hf_ner.data.example import cut_words
 from hf_ner.data.schemes import SCHEMES
 from hf_ner.data.tagging import ColumnText
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.spans import Range
-from hf_ner.modeling.words import STANDS_ALONE, cut_words, split_words
+from hf_ner.modeling.text import STANDS_ALONE, split_words
 
 # A column's number, where 0 is the word, or the name of a built-in column.
 Column = int | str

@@ -33,10 +33,10 @@ from hf_ner.data.splits import Sources, named_splits
 from hf_ner.data.tagging import ColumnText, predictions
 from hf_ner.data.texts import read_texts
 from hf_ner.evaluation.scores import HISTORY_NAME, tally
-from hf_ner.modeling.documents import overlapping
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.spans import UNTYPED, Range, depths, outer_first
-from hf_ner.modeling.words import STANDS_ALONE, WORD_RULES, split_words
+from hf_ner.modeling.nesting import depths
+from hf_ner.modeling.spans import UNTYPED, Range, outer_first
+from hf_ner.modeling.text import STANDS_ALONE, WORD_RULES, overlapping, split_words
 from hf_ner.taggers.dictionary import read_dictionary
 
 logger = logging.getLogger(__name__)

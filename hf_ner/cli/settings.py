@@ -16,7 +16,7 @@ from hf_ner.cli.reading import READ_FLAGS
 from hf_ner.data.options import ReadOptions
 from hf_ner.data.yaml_files import read_yaml_mapping
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.models import MODELS
+from hf_ner.models.classes import MODELS
 from hf_ner.training import settings as groups
 from hf_ner.training.arguments import NerTrainingArguments
 

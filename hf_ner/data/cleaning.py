@@ -6,7 +6,7 @@ from dataclasses import fields, replace
 from typing import Any
 
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.words import MAX_TEXT_LENGTH
+from hf_ner.modeling.text import MAX_TEXT_LENGTH
 
 from .example import Entity, Example, in_order
 from .report import Report

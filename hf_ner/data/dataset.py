@@ -16,7 +16,7 @@ import numpy as np
 from datasets import Dataset, DatasetDict, Features, List, Value
 from datasets.arrow_writer import ArrowWriter
 
-from hf_ner.modeling import words
+from hf_ner.modeling import text
 from hf_ner.modeling.errors import NerError
 
 from .atomic import atomic_path, atomic_write
@@ -180,7 +180,7 @@ def _fingerprint(parts: Sequence[Part], options: ReadOptions) -> str:
 
 @cache
 def _code_digest() -> str:
-    return "".join(map(_digest, [*sorted(Path(__file__).parent.rglob("*.py")), Path(words.__file__)]))
+    return "".join(map(_digest, [*sorted(Path(__file__).parent.rglob("*.py")), Path(text.__file__)]))
 
 
 def _digest(path: Path) -> str:

@@ -3,11 +3,11 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby
+from itertools import groupby, pairwise
 from operator import itemgetter
 from typing import Any, Self
 
-from hf_ner.modeling.words import join_words
+from hf_ner.modeling.text import join_words
 
 # The start and end of each word, in characters.
 Offsets = Sequence[tuple[int, int]]
@@ -174,3 +174,15 @@ def ranges_where(flags: Iterable[bool], words: Offsets) -> tuple[tuple[int, int]
     """The characters of each run of words that are flagged."""
     runs = (list(run) for flagged, run in groupby(zip(flags, words, strict=True), key=itemgetter(0)) if flagged)
     return tuple((run[0][1][0], run[-1][1][1]) for run in runs)
+
+
+def cut_words(words: Sequence[tuple[int, int]], cuts: Iterable[int]) -> list[tuple[int, int]]:
+    """`words`, with each one split at every offset of `cuts` that falls inside it."""
+    inner = set(cuts).difference(*zip(*words, strict=True))
+    if not inner:
+        return list(words)
+    return [
+        part
+        for start, end in words
+        for part in pairwise([start, *(offset for offset in range(start + 1, end) if offset in inner), end])
+    ]

@@ -8,7 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TextIO
 
-from hf_ner.modeling.words import cut_words, split_words
+from hf_ner.data.example import cut_words
+from hf_ner.modeling.text import split_words
 
 from .atomic import atomic_write
 from .cleaning import usable_entities

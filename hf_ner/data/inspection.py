@@ -10,7 +10,7 @@ from hashlib import blake2b
 from itertools import accumulate, combinations
 from typing import Any
 
-from hf_ner.modeling.words import split_words
+from hf_ner.modeling.text import split_words
 
 from .cleaning import usable_entities
 from .example import Entity, Example

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from itertools import tee
 from typing import Any, Self
 
-from hf_ner.modeling.words import SplitText, join_words
+from hf_ner.modeling.spans import Document
+from hf_ner.modeling.text import join_words
 
 from .example import Entity, Example
 
 
 @dataclass(frozen=True)
-class ColumnText(SplitText):
+class ColumnText(Document):
     """An input for the pipeline whose words have further columns, such as parts of speech."""
 
     features: Sequence[Sequence[str]] = ()

@@ -11,8 +11,8 @@ from typing import Self
 
 from hf_ner.data.example import Entity, Example
 from hf_ner.evaluation.scores import Counts, Figures, match_scores, ratio
+from hf_ner.modeling.text import split_words
 from hf_ner.modeling.tree import path_to
-from hf_ner.modeling.words import split_words
 
 reading_order = attrgetter("start", "end", "label")
 

@@ -11,7 +11,7 @@ from datasets import Dataset
 from hf_ner.data.dataset import as_ner_dataset, examples_of
 from hf_ner.data.example import Entity, Example, in_order
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.words import split_words
+from hf_ner.modeling.text import split_words
 
 _CASES: tuple[Callable[[str], str], ...] = (str.lower, str.upper, str.title)
 

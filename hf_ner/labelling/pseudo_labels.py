@@ -70,4 +70,4 @@ class Quota:
 
 def leaf_types(config: Any, labels: Iterable[str]) -> set[str]:
     """Labels that are complete for a parent type would be so for all that is under it."""
-    return set(labels) - set(config.parents().values())
+    return set(labels) - set(config.schema.parents.values())

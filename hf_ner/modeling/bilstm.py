@@ -1,14 +1,55 @@
 """A small encoder that needs no pretraining: a BiLSTM over words, their spelling and, in Chinese, pairs of them."""
 
+import unicodedata
 from typing import Any
 
+import regex
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedConfig, PreTrainedModel
 from transformers import initialization as init
 from transformers.modeling_outputs import BaseModelOutput
 
+from .configuration import OWN_ENCODERS
+from .text import STANDS_ALONE, TextEncoder
+
 PADDING_ID, UNKNOWN_ID = 0, 1
+# No word has a space in it, so these entries of the vocabulary cannot be taken for words.
+UNKNOWN_HINT, UNKNOWN_CHARACTER = "unknown hint", "unknown character"
+_EDGE_CHARACTERS = 10
+_DIGIT = regex.compile(r"\d")
+_SHAPES = regex.compile(r"(?P<X>\p{Lu})|(?P<x>\p{L}\p{M}*)|(?P<d>\p{N})")
+_REPEATS = regex.compile(r"(.)\1{2,}")
+
+
+def plain_form(word: str) -> str:
+    """The vocabulary's spelling of a word. Its case and digits are left to the shape and the characters."""
+    return _DIGIT.sub("0", unicodedata.normalize("NFKC", word).lower()).replace(" ", "")
+
+
+def bigram_entry(pair: str) -> str:
+    return f"bigram {plain_form(pair)}"
+
+
+def entries(before: str, word: str) -> list[str]:
+    """The vocabulary's entries for a word that follows the character `before`: itself, a hint, and its characters."""
+    if STANDS_ALONE.match(word):
+        return [plain_form(word), bigram_entry(before.strip() + word)]
+    shape = _REPEATS.sub(r"\1\1", _SHAPES.sub(lambda match: match.lastgroup, word))
+    edges = word if len(word) <= 2 * _EDGE_CHARACTERS else word[:_EDGE_CHARACTERS] + word[-_EDGE_CHARACTERS:]
+    return [plain_form(word), f"shape {shape}", *(f"character {character}" for character in edges)]
+
+
+class SpellingEncoder(TextEncoder):
+    """Reads a word as its own id, then its shape or bigram, then its characters."""
+
+    batch_scale = 16
+
+    def tokenize(self, before: str, word: str) -> list[int]:
+        find = self.tokenizer.backend_tokenizer.token_to_id
+        form, hint, *characters = entries(before, word)
+        ids = [find(form) or UNKNOWN_ID, find(hint) or find(UNKNOWN_HINT)]
+        return (ids + [find(character) or find(UNKNOWN_CHARACTER) for character in characters])[: self.core]
 
 
 class BiLstmConfig(PreTrainedConfig):
@@ -26,12 +67,9 @@ class BiLstmConfig(PreTrainedConfig):
 
 
 class BiLstmModel(PreTrainedModel):
-    """Reads what `SpellingSplitter` makes: each word's own id, then its shape or bigram, then its characters.
+    """Reads what `SpellingEncoder` makes. Each position of the output holds the vector of its word."""
 
-    Every position of the output holds the vector of the word that it belongs to.
-    """
-
-    config_class = BiLstmConfig
+    config_class, text_encoder_class = BiLstmConfig, SpellingEncoder
     _supports_sdpa = True  # It has no attention, so any that the model around it asks for will do.
 
     def __init__(self, config: BiLstmConfig) -> None:
@@ -104,3 +142,6 @@ class BothWays(nn.Module):
         mirrored = places[:, :1] + (lengths[:, None] - 1 - places[:1]) % width
         leftward = self.leftward(nn.functional.embedding(mirrored, words.flatten(0, 1)))[0]
         return torch.cat([self.rightward(words)[0], nn.functional.embedding(mirrored, leftward.flatten(0, 1))], dim=-1)
+
+
+OWN_ENCODERS[BiLstmConfig.model_type] = BiLstmModel

@@ -1,221 +1,252 @@
-"""The base of every neural model: an encoder, a pooling of subwords into words, and a head."""
+"""Every neural model: an encoder, a pooling of subwords into words, and a head."""
 
-import os
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+import inspect
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
-from transformers import PreTrainedModel
-from transformers.utils import ModelOutput
+from torch.nn.functional import embedding, embedding_bag, layer_norm, pad
+from transformers import AutoModel, AutoTokenizer, PreTrainedModel
+from transformers.modeling_outputs import TokenClassifierOutput
+from transformers.utils import can_return_tuple
 
-from .configuration import NerConfig, Observed
-from .cpu_layers import speed_up_on_cpu
-from .encoders import longest_window, new_encoder, packed_inputs, pool_words, prepare_encoder, text_encoding
-from .errors import NerError
-from .head import Head, Targets, TransitionTable
-from .hub import push_model
-from .loading import load_whole
-from .marks import embed
-from .pipeline import NerPipeline
-from .saving import save_whole
-from .starting import copy_leading, load_starting_point, rename_bert_crf_weights
-from .subwords import BOUNDARIES, CASES, SubwordSplitter
-from .windows import Windowing
+from .chain import IGNORE
+from .configuration import OWN_ENCODERS, NerConfig
+from .pipeline import NerPipeline, NeuralTagger
+from .spans import Span, TagOptions
+from .text import TextEncoder, token_kinds
 
-DEFAULT_ENCODER = "FacebookAI/xlm-roberta-base"
-DEFAULT_WINDOW_SIZE = 256
+DOWNLOAD_OPTIONS = ("cache_dir", "force_download", "local_files_only", "revision", "subfolder", "token")
 
 
 @dataclass
-class NerOutput(ModelOutput):
-    """There are no `logits`: taking their argmax is not how any of these models decodes."""
+class NerOutput(TokenClassifierOutput):
+    spans: Tensor | None = None  # from a nested head outside training: its entities, laid out like span labels
 
-    loss: Tensor | None = None
-    features: Tensor | None = None
+
+class Targets(NamedTuple):
+    spans: Tensor  # (count, 4) of text, start, end and type
+    progress: float = 1.0
+    missing: Tensor | None = None  # (texts, words, types)
+
+
+class Head(nn.Module):
+    """All the weights that are not the encoder's, so that PEFT trains and saves them as one.
+
+    `forward` sees one word at a time, so windows can be batched freely. The other methods see whole texts, as
+    `features` (texts, words, size) and a `mask` (texts, words). Weights must grow at their end when types are added.
+    """
+
+    tagger_class: ClassVar[type[NeuralTagger]] = NeuralTagger
+
+    def __init__(self, config: Any) -> None:
+        super().__init__()
+        self.config, self.hidden_size = config, config.encoder_config.hidden_size
+        size = getattr(config.encoder_config, "embedding_size", None) or self.hidden_size
+        self.case_vectors = nn.Parameter(torch.zeros(4, size)) if config.case_embedding else None
+        self.boundary_vectors = nn.Parameter(torch.zeros(3, size)) if config.boundary_embedding else None
+        self.layer_mix = nn.Parameter(torch.zeros(config.mixed_layers)) if config.mixed_layers > 1 else None
+
+    def init_weights(self) -> None:
+        """Sets the weights that the usual initialisation does not suit."""
+
+    def read_labels(self, labels: Tensor, word_positions: Tensor) -> Tensor:
+        """The entities in `labels`, as `Targets.spans`."""
+        texts, places = (labels[..., 0] != IGNORE).nonzero(as_tuple=True)
+        return torch.cat([texts[:, None], labels[texts, places]], dim=1)
+
+    def loss(self, features: Tensor, mask: Tensor, targets: Targets) -> Tensor:
+        """Summed over the batch. It must involve every weight, also in a batch with no entity."""
+        raise NotImplementedError
+
+    def outputs(self, features: Tensor, mask: Tensor, word_positions: Tensor, shape: torch.Size) -> dict[str, Tensor]:
+        """`logits`, and any other fields of `NerOutput`."""
+        raise NotImplementedError
+
+    def decode(self, features: Tensor, mask: Tensor, options: TagOptions) -> list[list[Span]]:
+        """Each text's spans, in words."""
+        raise NotImplementedError
+
+    def rescore(self, span: Span, change: Callable[[float], float]) -> Span:
+        return span._replace(score=change(span.score))
 
 
 class NerModel(PreTrainedModel):
-    """A subclass names its `config_class` and `head_class`. The model carries its tokenizer and its card."""
+    """A subclass names its `config_class` and `head_class`."""
 
     head_class: ClassVar[type[Head]]
     base_model_prefix = "encoder"
-    accepts_loss_kwargs = True
-    supports_gradient_checkpointing = True
-    _supports_sdpa = True
-    _supports_flash_attn = True
-    _keep_in_fp32_modules_strict: ClassVar = ["head", "layer_mix"]
+    supports_gradient_checkpointing = accepts_loss_kwargs = _supports_sdpa = _supports_flash_attn = True
+    _keep_in_fp32_modules_strict: ClassVar = ["classifier"]
 
     def __init__(self, config: NerConfig, encoder: PreTrainedModel | None = None) -> None:
-        encoder = encoder or new_encoder(config)
-        # Left open, this would be settled for the wrapper and then forced on an encoder that may not support it.
-        config._attn_implementation = config._attn_implementation or encoder.config._attn_implementation
         super().__init__(config)
-        self.encoder = prepare_encoder(encoder)
-        self.case_vectors = self._new_mark_vectors(len(CASES)) if config.case_embedding else None
-        self.boundary_vectors = self._new_mark_vectors(len(BOUNDARIES)) if config.boundary_embedding else None
-        self.layer_mix = self._new_layer_mix()
+        build = OWN_ENCODERS.get(config.encoder_config.model_type, AutoModel.from_config)
+        self.encoder = encoder or build(config.encoder_config)
+        # A sentence pooler would get no gradient, and so stall distributed training.
+        if "add_pooling_layer" in inspect.signature(type(self.encoder).__init__).parameters:
+            self.encoder.pooler = None
+        elif isinstance(getattr(self.encoder, "pooler", None), nn.Module):
+            self.encoder.pooler.requires_grad_(False)
         self.dropout = nn.Dropout(config.dropout)
-        self.head = self._new_head()
+        self.classifier: Any = self.head_class(config)
         self.tokenizer: Any = None
-        self.card: str | None = None
-        # The types that the head can find already, which training on partial labels must not let it forget.
-        self.learned_labels = list(config.observed.label_counts)
         self.post_init()
-        self.head.init_weights()
-        # `embed` calls the embedding table from outside, so FSDP must not shard it as a unit of its own.
-        self._no_split_modules: set[str] = {name for name in self._no_split_modules if "Embeddings" not in name}
+        self.classifier.init_weights()
 
-    @classmethod
-    def from_encoder_pretrained(
-        cls, encoder: str | os.PathLike[str] = DEFAULT_ENCODER, *, labels: Iterable[str], seed: int = 42, **options: Any
-    ) -> Self:
-        """A model that is ready to train, on a pretrained encoder.
+    @can_return_tuple
+    def forward(
+        self,
+        input_ids: Any = None,
+        attention_mask: Tensor | None = None,
+        token_type_ids: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        inputs_embeds: Any = None,
+        labels: Tensor | None = None,
+        word_ids: Tensor | None = None,
+        word_positions: Tensor | None = None,
+        case_ids: Tensor | None = None,
+        boundary_ids: Tensor | None = None,
+        window_ids: Tensor | None = None,
+        missing: Tensor | None = None,
+        progress: float = 1.0,
+        skip_logits: bool = False,
+        num_items_in_batch: Tensor | int | None = None,
+        **kwargs: Any,
+    ) -> NerOutput:
+        """Takes what any token classifier does. The arguments after `labels` are optional too.
 
-        `encoder` may also be a trained model, ours or a stock token classifier: `labels` are then added to its
-        types, and those keep their weights. `labels` are entity types or tags. `options` are the config's settings
-        and `from_pretrained`'s download arguments. `seed` draws the new weights.
+        Args:
+            labels: Tags (rows, length), or spans (texts, count, 3) of start word, end word and type. -100 is skipped.
+            word_ids: (rows, length): each subword's word from 0, or -1. By default, as the tags or the tokens show.
+            word_positions: (texts, words, 3): each word's row and range of subwords, or -1. It replaces `word_ids`
+                where a text is not one row, or words share a subword.
+            case_ids, boundary_ids: (rows, length): `letter_case`; 1 in the first part of a given word and 2 after it.
+            window_ids: (rows, length): keeps the windows that share a row from attending to each other.
+            missing: (texts, words, types): for partial labels, the log-probability that an entity was left unlabelled.
+            progress: How far training has come, from 0 to 1.
         """
-        start = load_starting_point(encoder, cls.config_class, labels, options)
-        with seeded(seed):
-            model = cls(start.config, start.encoder)
-        copy_leading(start.weights, model)
-        model.tokenizer, model.learned_labels = start.tokenizer, start.learned_labels
-        return model.train()
+        shape = (inputs_embeds if input_ids is None else input_ids).shape[:2]
+        attention_mask = torch.ones(shape, device=self.device) if attention_mask is None else attention_mask
+        if word_positions is None:
+            word_positions = self.find_words(input_ids, attention_mask.bool(), word_ids, labels)
+        if window_ids is not None:
+            apart = window_ids[:, None, :, None] != window_ids[:, None, None, :]  # (rows, 1, length, length)
+            attention_mask = torch.zeros_like(apart, dtype=self.dtype).masked_fill(apart, -torch.inf)
+        kwargs |= {"token_type_ids": token_type_ids, "position_ids": position_ids, "inputs_embeds": inputs_embeds}
+        inputs = {name: True for name in ("output_hidden_states", "output_attentions") if getattr(self.config, name)}
+        inputs |= {name: value for name, value in kwargs.items() if value is not None}
+        mask, head = word_positions[..., 0] >= 0, self.classifier  # (texts, words)
+        words, encoded = self.encode(input_ids, attention_mask, word_positions[mask], case_ids, boundary_ids, **inputs)
+        features = words.new_zeros(*mask.shape, words.shape[-1]).masked_scatter(mask[..., None], words)
+        output = {name: encoded.get(name) for name in ("hidden_states", "attentions") if inputs.get(f"output_{name}")}
+        with torch.autocast(features.device.type, enabled=False):
+            if labels is not None:
+                loss = head.loss(features, mask, Targets(head.read_labels(labels, word_positions), progress, missing))
+                output["loss"] = loss / torch.as_tensor(num_items_in_batch or len(words)).clamp(min=1)
+            return NerOutput(**output, **{} if skip_logits else head.outputs(features, mask, word_positions, shape))
 
-    @classmethod
-    def from_bert_crf_state_dict(
-        cls, state_dict: Mapping[str, Tensor], encoder: str | os.PathLike[str], *, tags: Iterable[str], **options: Any
-    ) -> Self:
-        """The weights of a home-made `encoder` + linear layer + pytorch-crf model, whose outputs were `tags`."""
-        tags = list(tags)
-        scheme = "BIOES" if any(tag[:2] in ("E-", "L-") for tag in tags) else "BIO"
-        model = cls.from_encoder_pretrained(encoder, labels=tags, tag_scheme=scheme, case_embedding=False, **options)
-        model.load_state_dict(rename_bert_crf_weights(state_dict, tags, model))
-        return model.eval()
+    def encode(
+        self, input_ids: Any, attention_mask: Any, word_positions: Any, case_ids: Any, boundary_ids: Any, **inputs: Any
+    ) -> tuple[Tensor, Any]:
+        """The head's features (words, size) for `word_positions` (words, 3), and the encoder's own output."""
+        config, head = self.config, self.classifier
+        for ids, vectors, padding in (case_ids, head.case_vectors, None), (boundary_ids, head.boundary_vectors, 0):
+            if vectors is not None:
+                own = inputs["inputs_embeds"] if input_ids is None else self.get_input_embeddings()(input_ids)
+                if ids is None:  # Row 0 stands in. Trained alone, it would drift from the rows that the pipeline uses.
+                    ids, padding = own.new_zeros(own.shape[:2], dtype=torch.long), 0
+                input_ids, inputs["inputs_embeds"] = (
+                    None,
+                    own + embedding(ids.to(vectors.device), vectors, padding).to(own),
+                )
+        inputs |= {} if head.layer_mix is None else {"output_hidden_states": True}
+        output = self.encoder(input_ids=input_ids, attention_mask=attention_mask, return_dict=True, **inputs)
+        states = output.last_hidden_state.float()  # (rows, length, hidden)
+        if head.layer_mix is not None:
+            layers = layer_norm(torch.stack(output.hidden_states[-config.mixed_layers :]).float(), states.shape[-1:])
+            states = (layers * head.layer_mix.softmax(0)[:, None, None, None]).sum(0)
+        with torch.autocast(states.device.type, enabled=False):
+            return head(self.dropout(pool_words(states, word_positions, config.pooling))), output
 
-    @classmethod
-    def from_pretrained(cls, name: str | os.PathLike[str], *args: Any, **kwargs: Any) -> Any:
-        """A saved model with its tokenizer and card. Anything less than the whole model is an error."""
-        return load_whole(cls, super().from_pretrained, name, *args, **kwargs)
+    @torch.compiler.disable
+    def find_words(self, input_ids: Any, mask: Tensor, word_ids: Tensor | None, labels: Tensor | None) -> Tensor:
+        """`word_positions` for a batch that has a text in each row."""
+        tags = labels if labels is not None and labels.ndim == 2 else None
+        if word_ids is None or tags is not None:
+            kinds = torch.zeros(*mask.shape, 3, dtype=torch.bool)
+            if input_ids is not None and self.tokenizer is not None:
+                kinds = torch.from_numpy(token_kinds(self.tokenizer, len(self.tokenizer)))[input_ids.cpu()]
+            is_special, is_inner, is_open = kinds.to(mask.device).unbind(2)  # each (rows, length)
+            starts = mask & ~is_special & ~(is_inner & pad(is_open[:, :-1], (1, 0))) if tags is None else tags != IGNORE
+            word_ids = (starts.cumsum(1) - 1).masked_fill(~starts & (is_special | ~mask), -1)
+        latest = word_ids.cummax(1).values  # (rows, length)
+        sizes = len(mask), max(int(latest.max()), 0) + 1
+        rows, words = torch.meshgrid(*(torch.arange(size, device=mask.device) for size in sizes), indexing="ij")
+        starts = torch.searchsorted(latest, words.contiguous())  # a word with no subword shares the next one's
+        ends = starts + torch.zeros_like(words).scatter_add(1, word_ids.clamp(min=0), (word_ids >= 0) * 1).clamp(min=1)
+        return torch.stack([rows, starts, ends], dim=2).masked_fill((words > latest[:, -1:])[..., None], -1)
 
-    def save_pretrained(self, directory: str | os.PathLike[str], push_to_hub: bool = False, **kwargs: Any) -> None:
-        """Writes the weights, config, tokenizer, code and card. The model appears whole or not at all."""
-        hub_options = {name: kwargs.pop(name) for name in ("repo_id", "private", "token") if name in kwargs}
-        save_whole(self, super().save_pretrained, directory, **kwargs)
-        if push_to_hub:
-            self.push_to_hub(**{"repo_id": os.path.basename(directory), **hub_options})  # noqa: PTH119
+    def text_encoder(self, window_size: int | None = None) -> TextEncoder:
+        encoder_class = getattr(self.encoder, "text_encoder_class", TextEncoder)
+        return encoder_class(self.config, self.tokenizer, window_size or self.config.window_size)
 
-    def push_to_hub(self, repo_id: str, **options: Any) -> str:
-        """Uploads what `save_pretrained` writes, in one commit. A new repo is private unless `private=False`."""
-        return push_model(self, repo_id, **options)
+    def tagger(self, half_precision: bool | None = None) -> NeuralTagger:
+        return self.classifier.tagger_class(self, half_precision)
 
     def predict(self, inputs: Any, **options: Any) -> Any:
         """What `pipeline("ner")` returns for `inputs`. To tag many times over, keep a pipeline instead."""
-        return NerPipeline(self, device=self.device)(inputs, **options)
+        return NerPipeline(self.tagger())(inputs, **options)
 
-    def forward(
-        self,
-        input_ids: Tensor,
-        attention_mask: Tensor | None = None,
-        word_pieces: Tensor | None = None,
-        position_ids: Tensor | None = None,
-        word_mask: Tensor | None = None,
-        spans: Tensor | None = None,
-        missing: Tensor | None = None,
-        progress: float = 1.0,
-        num_items_in_batch: Tensor | int | None = None,
-        **unused: Any,
-    ) -> NerOutput:
-        """The head's features (words, size), and given `word_mask` and `spans`, the loss per word."""
-        if word_pieces is None or attention_mask is None:
-            raise NerError(
-                f"{type(self).__name__} reads words and decodes whole texts, so it cannot run on a tokenizer's output. "
-                'Call model.predict(text), or pipeline("ner", model=NAME_OR_FOLDER, trust_remote_code=True). '
-                "To train it, use hf_ner.NerTrainer."
-            )
-        features = self.word_features(input_ids, attention_mask, word_pieces, position_ids)
-        if spans is None or word_mask is None:
-            return NerOutput(features=features)
-        padded = features.new_zeros(*word_mask.shape, features.shape[-1]).masked_scatter(word_mask[..., None], features)
-        with torch.autocast(features.device.type, enabled=False):
-            loss = self.head.loss(padded, word_mask, Targets(spans, progress, missing))
-        words = len(features) if num_items_in_batch is None else num_items_in_batch
-        return NerOutput(loss=loss / words, features=features)
-
-    def word_features(
-        self, input_ids: Tensor, attention_mask: Tensor, word_pieces: Tensor, position_ids: Tensor | None = None
-    ) -> Tensor:
-        """The head's features (words, size), in fp32, for inputs made by `Windowing.stack`."""
-        inputs = {"attention_mask": attention_mask}
-        if position_ids is not None:
-            inputs = packed_inputs(self.encoder, attention_mask, position_ids)
-        output = self.encoder(**embed(self, input_ids), output_hidden_states=self.layer_mix is not None, **inputs)
-        states = output.last_hidden_state.float()  # (rows, length, hidden)
-        if self.layer_mix is not None:
-            layers = torch.stack(output.hidden_states[-len(self.layer_mix) :]).float()
-            shares = self.layer_mix.float().softmax(0)[:, None, None, None]
-            states = (nn.functional.layer_norm(layers, states.shape[-1:]) * shares).sum(0)
-        with torch.autocast(states.device.type, enabled=False):
-            return self.head(self.dropout(pool_words(states, word_pieces, self.config.pooling)))
-
-    def text_encoding(self) -> tuple[SubwordSplitter, Windowing]:
-        """How this model turns words into the encoder's inputs."""
-        if self.tokenizer is None:
-            raise NerError("This model has no tokenizer. Set model.tokenizer, or use from_encoder_pretrained.")
-        longest = longest_window(self.encoder, self.tokenizer)
-        size = self.config.window_size or min(DEFAULT_WINDOW_SIZE, longest)
-        if size > longest:
-            raise NerError(f"window_size is {size}, but this encoder reads at most {longest} subwords at a time.")
-        return text_encoding(self.config, self.tokenizer, size)
-
-    def observe(self, observed: Observed) -> None:
-        """Fits the settings that were left open to the training data, and grows the head if they call for it."""
-        self.config.observe(observed)
-        if self.config.boundary_embedding and self.boundary_vectors is None:
-            self.boundary_vectors = self._new_mark_vectors(len(BOUNDARIES))
-        with seeded(0):
-            grown = self._new_head().apply(self._init_weights)
-            grown.init_weights()
-        if grown.state_dict().keys() != self.head.state_dict().keys():
-            copy_leading(self.head.state_dict(), grown)
-            self.head = grown.to(self.device).train(self.training)
-
-    def transition_table(self) -> TransitionTable | None:
-        return self.head.transition_table()
-
-    def get_input_embeddings(self) -> nn.Embedding:
-        return self.encoder.get_input_embeddings()
-
-    def resize_token_embeddings(self, *args: Any, **kwargs: Any) -> nn.Embedding:
-        return self.encoder.resize_token_embeddings(*args, **kwargs)
-
-    def _new_mark_vectors(self, count: int) -> nn.Parameter:
-        table = self.get_input_embeddings().weight
-        return nn.Parameter(table.new_zeros(count, table.shape[1]))
-
-    def _apply(self, *args: Any, **kwargs: Any) -> Self:
-        """`model.half()` and its kin leave the head in fp32, as loading in half precision does."""
-        super()._apply(*args, **kwargs).head.float()
+    def to(self, *args: Any, **kwargs: Any) -> Self:
+        """The head stays in fp32, as it does when a model is loaded in half precision."""
+        exact = [(weight, weight.data) for weight in self.classifier.parameters()]
+        super().to(*args, **kwargs)
+        for weight, data in exact:
+            weight.data = data.to(weight.device)
         return self
 
-    def _new_head(self) -> Head:
-        head = self.head_class(self.config, self.config.encoder_config.hidden_size)
-        speed_up_on_cpu(head)
-        return head
+    def half(self) -> Self:
+        return self.to(torch.float16)
 
-    def _new_layer_mix(self) -> nn.Parameter | None:
-        mixed = self.config.mixed_layers
-        if mixed > 1 and mixed > (layers := self.config.encoder_config.num_hidden_layers):
-            raise NerError(f"mixed_layers is {mixed}, but the encoder has only {layers} layers.")
-        return nn.Parameter(torch.zeros(mixed)) if mixed > 1 else None
+    def bfloat16(self) -> Self:
+        return self.to(torch.bfloat16)
+
+    @classmethod
+    def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
+        """The model comes with its tokenizer."""
+        loaded = super().from_pretrained(pretrained_model_name_or_path, *args, **kwargs)
+        model = loaded[0] if isinstance(loaded, tuple) else loaded
+        download = {name: kwargs[name] for name in kwargs.keys() & DOWNLOAD_OPTIONS}
+        config = model.config.encoder_config
+        model.tokenizer = AutoTokenizer.from_pretrained(pretrained_model_name_or_path, config=config, **download)
+        return loaded
 
 
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """New weights are drawn before any trainer sets its seed, and must not differ from run to run."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        yield
+def pool_words(states: Tensor, word_positions: Tensor, pooling: str) -> Tensor:
+    """Word vectors (words, hidden) from `states` (rows, length, hidden) and `word_positions` (words, 3)."""
+    starts, ends = (word_positions[:, :1] * states.shape[1] + word_positions[:, 1:]).to(states.device).unbind(1)
+    if pooling == "mean":
+        return range_means(states.flatten(0, 1), starts, ends)
+    return states.flatten(0, 1).index_select(0, starts if pooling == "first" else ends - 1)
+
+
+def range_means(vectors: Tensor, starts: Tensor, ends: Tensor) -> Tensor:
+    """The mean (count, size) of `vectors[start:end]` for each range."""
+    sizes = ends - starts
+    if torch.compiler.is_exporting():  # ONNX has no bags. In float64, running sums have digits to spare.
+        sums = pad(vectors.double().cumsum(0), (0, 0, 1, 0))
+        return ((sums[ends] - sums[starts]) / sizes[:, None]).to(vectors.dtype)
+    offsets = sizes.cumsum(0) - sizes
+    shifts = (starts - offsets).repeat_interleave(sizes)
+    return embedding_bag(torch.arange(len(shifts), device=shifts.device) + shifts, vectors, offsets, mode="mean")
+
+
+def spans_by_text(spans: Tensor, scores: Tensor, labels: Sequence[str | None], texts: int) -> list[list[Span]]:
+    """`spans` (count, 4) and their `scores` (count,) as a list for each text."""
+    found: list[list[Span]] = [[] for _ in range(texts)]
+    for (text, start, end, label), score in zip(spans.tolist(), scores.tolist(), strict=True):
+        found[text].append(Span(start, end, labels[label], score))
+    return found

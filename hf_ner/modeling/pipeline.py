@@ -1,181 +1,115 @@
-"""The one path from text to entities. Validation, `evaluate`, `predict` and `pipeline("ner")` all go through it."""
+"""The one path from text to entities: a pipeline that stands in front of any tagger, and the neural models' tagger."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
-from itertools import chain, zip_longest
-from typing import Any
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+from itertools import groupby, pairwise, tee, zip_longest
+from typing import Any, TypeVar
 
 import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 from transformers import Pipeline
 
-from .batching import FeatureRunner, Stretch, buffers, padded_batches, passages
-from .calibration import Calibration
-from .documents import Document, is_one_input, text_of
 from .errors import NerError
-from .spans import Span
-from .tags import OUTSIDE
-from .words import SplitText, split_words
+from .spans import OUTSIDE, Document, Range, Schema, Span, TagOptions, outer_first
+from .text import Window, join_texts, join_words, line_breaks, overlapping, visible_parts
 
-Result = list[dict[str, Any]]
-Outputs = tuple[Sequence[Document], Iterable[list[Stretch]]]
+T = TypeVar("T")
 
+BUFFER_WORDS = 20_000  # read ahead and sorted by length, which bounds the memory that a stream takes
+PASSAGE_WORDS = 10_000  # read together under `document_context`
 _STRATEGIES = ("none", "simple", "first", "average", "max")
-# Words that are read ahead and sorted by length. This bounds the memory that a stream takes.
-_BUFFER_WORDS = 20_000
+_PLACING = ("task", "device", "dtype", "torch_dtype", "framework", "local_files_only")
+_OPTIONS = ("aggregation_strategy", "is_split_into_words", "delimiter", *TagOptions._fields[:-1])
 
 
 class NerPipeline(Pipeline):
     """Tags texts of any length, and returns whole entities with exact character offsets.
 
     ```python
-    ner = pipeline("ner", model="out")
+    ner = pipeline("ner", model="out")  # or NerPipeline(tagger)
     ner("我住在北京市。")  # [{"entity_group": "LOC", "score": 0.99, "word": "北京市", "start": 3, "end": 6}]
     ```
-
-    A string gives a list of entities, a list or a dataset's column gives a list of those, and a generator gives
-    a generator. Batching needs no setting.
 
     Args:
         aggregation_strategy: `"none"` gives a row per word. Every other stock value gives whole entities.
         ignore_labels: Types or tags to leave out. The default is `["O"]`.
-        is_split_into_words: Each text is a list of words. Entities then span whole words, `start_word` to `end_word`.
-        delimiter: What joins those words. By default a space, or nothing in Chinese and Japanese.
+        is_split_into_words, delimiter: Each text is a list of words, to be joined by `delimiter`.
         min_score: Leave out entities that score less. A hierarchical model first backs off to a coarser type.
-        near_misses: After a text's entities, list the other places where one has at least this probability. Their
-            `entity_group` is None.
+        near_misses: Also list the other places where an entity is so likely, with an `entity_group` of None.
         document_ids: One for each text. A model with `document_context` reads neighbours of one document together.
         batch_size: At most this many windows per encoder pass.
         half_precision: Run the encoder in fp16, unless it overflows. By default, on a GPU that has tensor cores.
     """
 
-    _load_processor = _load_image_processor = _load_video_processor = _load_feature_extractor = False
-    _load_tokenizer = False
+    _load_processor = _load_image_processor = _load_video_processor = _load_feature_extractor = _load_tokenizer = False
 
-    def __init__(
-        self, model: Any, tokenizer: Any = None, task: str = "ner", half_precision: bool | None = None, **kwargs: Any
-    ) -> None:
-        if model.tokenizer is None:
-            model.tokenizer = tokenizer
-        kwargs.pop("local_files_only", None)
-        if isinstance(kwargs.get("device"), torch.device | str):
-            model.to(kwargs["device"])  # In a distributed run, `Pipeline` leaves a model where it is.
-        super().__init__(model=model, tokenizer=model.tokenizer, task=task, **kwargs)
-        self.subwords, windowing = model.text_encoding()
-        self.runner = FeatureRunner(model, windowing, half_precision, self.subwords.batch_scale)
+    def __init__(self, model: Any, tokenizer: Any = None, half_precision: bool | None = None, **kwargs: Any) -> None:
+        self.options = self._sanitize_parameters(**{name: kwargs[name] for name in kwargs.keys() - _PLACING})[2]
+        if isinstance(model, torch.nn.Module):
+            model.tokenizer = tokenizer if model.tokenizer is None else model.tokenizer
+            if isinstance(kwargs.get("device"), torch.device | str):
+                model.to(kwargs["device"])  # In a distributed run, `Pipeline` leaves a model where it is.
+            super().__init__(model, model.tokenizer, task=kwargs.get("task", "ner"), device=kwargs.get("device"))
+            self.tagger = model.tagger(half_precision)
+        else:  # `Pipeline.__init__` is for placing a torch module on a device.
+            self.tagger, self.model, self.task, self.device = model, getattr(model, "model", None), "ner", "cpu"
 
-    def __call__(
-        self,
-        inputs: Any,
-        *,
-        document_ids: Iterable[Any] | None = None,
-        batch_size: int | None = None,
-        num_workers: Any = None,
-        **options: Any,
-    ) -> Any:
-        reading, _, decoding = self._sanitize_parameters(**options)
-        reading, decoding = self._preprocess_params | reading, self._postprocess_params | decoding
-        batch_size = batch_size or self._batch_size
-        if batch_size is not None and batch_size < 1:
-            raise NerError(f"batch_size must be at least 1, not {batch_size}.")
-        is_single = is_one_input(inputs, reading.get("is_split_into_words", False))
-        items = [inputs] if is_single else inputs
-        documents: Iterator[Document] = (self.preprocess(item, **reading) for item in items)
-        if document_ids is not None:
-            documents = _with_ids(documents, document_ids)
-        results = (
-            result
-            for buffer in buffers(self._passages(documents), _word_count, _BUFFER_WORDS)
-            for result in self.postprocess(self._forward(list(chain.from_iterable(buffer)), batch_size), **decoding)
-        )
-        if is_single:
-            return next(results)
-        return list(results) if isinstance(inputs, Sized) else results
+    def __call__(self, inputs: Any, *, document_ids: Iterable[Any] | None = None, **options: Any) -> Any:
+        """A string gives a list of entities, a list gives a list of those, and a generator gives a generator."""
+        options = self.options | self._sanitize_parameters(**options)[2]
+        is_single = isinstance(inputs, str | bytes | Mapping) or not isinstance(inputs, Iterable | Sized)
+        if options.get("is_split_into_words") and isinstance(inputs, list | tuple) and inputs:
+            is_single = isinstance(inputs[0], str)
+        items = (self.preprocess(item, **options) for item in ([inputs] if is_single else inputs))
+        documents, copies = tee(items if document_ids is None else _with_ids(items, document_ids))
+        tagged = zip(copies, self._forward(documents, **options), strict=True)
+        results = (self.postprocess(document, spans, **options) for document, spans in tagged)
+        return next(results) if is_single else list(results) if isinstance(inputs, Sized) else results
 
-    def _sanitize_parameters(
-        self,
-        *,
-        aggregation_strategy: Any = None,
-        ignore_labels: Sequence[str] | None = None,
-        is_split_into_words: bool | None = None,
-        delimiter: str | None = None,
-        min_score: float | None = None,
-        near_misses: float | None = None,
-        stride: int | None = None,  # The stock pipeline's way to cover a long text, which here is always covered.
-        **unknown: Any,
-    ) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
-        if unknown:
+    def _sanitize_parameters(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+        # `stride` is the stock pipeline's way to cover a long text, which here is always covered.
+        if unknown := options.keys() - {*_OPTIONS, "stride", "num_workers"}:
             raise NerError(f"The pipeline has no option {min(unknown)}. It reads texts of any length by itself.")
-        strategy = aggregation_strategy and getattr(aggregation_strategy, "value", aggregation_strategy).lower()
-        if strategy not in (None, *_STRATEGIES):
-            raise NerError(f"aggregation_strategy must be one of {', '.join(_STRATEGIES)}, not {strategy!r}.")
-        if min_score is not None and not 0 <= min_score <= 1:
-            raise NerError(f"min_score is a probability, so it must be between 0 and 1, not {min_score}.")
-        if near_misses is not None and not 0 < near_misses <= 1:
-            raise NerError(f"near_misses is a probability, so it must be above 0 and at most 1, not {near_misses}.")
-        reading = {"is_split_into_words": is_split_into_words, "delimiter": delimiter}
-        decoding = {
-            "strategy": strategy,
-            "ignore_labels": ignore_labels,
-            "min_score": min_score,
-            "near_misses": near_misses,
-        }
-        return _given(reading), {}, _given(decoding)
+        options = {name: value for name, value in options.items() if value is not None}
+        if strategy := options.get("aggregation_strategy"):
+            if (strategy := getattr(strategy, "value", strategy).lower()) not in _STRATEGIES:
+                raise NerError(f"aggregation_strategy must be one of {', '.join(_STRATEGIES)}, not {strategy!r}.")
+            options["per_word"] = strategy == "none"
+        for name, least in {"min_score": 0, "near_misses": math.ulp(0)}.items():
+            if not least <= options.get(name, 1) <= 1:
+                raise NerError(f"{name} is a probability, so it must be between 0 and 1, not {options[name]}.")
+        if options.get("batch_size", 1) < 1:
+            raise NerError(f"batch_size must be at least 1, not {options['batch_size']}.")
+        return {}, {}, options
 
-    def preprocess(self, item: Any, is_split_into_words: bool = False, delimiter: str | None = None) -> Document:
-        text, given_words = text_of(item, is_split_into_words, delimiter)
-        document_id = item.document_id if isinstance(item, SplitText) else None
-        return Document(text, split_words(text, self.model.config.word_rule or "words"), given_words, document_id)
+    def preprocess(self, item: Any, is_split_into_words: bool = False, delimiter: Any = None, **_: Any) -> Document:
+        if isinstance(item, Document) or (isinstance(item, str) and not is_split_into_words):
+            return Document(item) if isinstance(item, str) else item
+        if not is_split_into_words:
+            cure = 'Give a column, such as dataset["text"]; for lists of words, pass is_split_into_words=True'
+            raise NerError(f"The pipeline tags strings, not {type(item).__name__}. {cure}.")
+        if isinstance(item, str) or not all(isinstance(word, str) for word in item):
+            raise NerError("With is_split_into_words=True, each text must be a list of strings.")
+        return Document(*join_words(item, delimiter))
 
-    def _forward(self, documents: Sequence[Document], batch_size: int | None = None) -> Outputs:
-        """The encoder runs as `postprocess` asks for its features, so that they need not all be held at once."""
-        if self.model.training:
-            self.model.eval()
-        encoded = [[self.subwords(*document[:3]) for document in passage] for passage in self._passages(documents)]
-        return documents, self.runner(encoded, batch_size)
+    def _forward(self, documents: Iterable[Document], **options: Any) -> Iterator[list[Span]]:
+        return self.tagger.tag(documents, TagOptions(*map(options.get, TagOptions._fields, TagOptions())))
 
-    def _passages(self, documents: Iterable[Document]) -> Iterator[list[Document]]:
-        if not self.model.config.document_context:
-            return ([document] for document in documents)
-        return passages(documents, lambda document: document.document_id, lambda document: len(document.words))
-
-    @torch.no_grad()
-    def postprocess(
-        self,
-        outputs: Outputs,
-        strategy: str = "simple",
-        ignore_labels: Sequence[str] = (OUTSIDE,),
-        min_score: float | None = None,
-        near_misses: float | None = None,
-    ) -> list[Result]:
-        documents, groups = outputs
-        head, config = self.model.head, self.model.config
-        results: list[Result] = [[] for _ in documents]
-        misses: list[Result] = [[] for _ in documents]
-        for batch, features, mask in chain.from_iterable(map(padded_batches, groups)):
-            if strategy == "none":
-                tags, scores = head.tag_words(features, mask)
-                for (index, *_), own_tags, own_scores in zip(batch, tags.tolist(), scores.tolist(), strict=True):
-                    results[index] = documents[index].rows(own_tags, own_scores, config.id2label)
-                continue
-            found = _placed(batch, self._decode(features, mask, min_score))
-            for (index, *_), spans in zip(batch, found, strict=True):
-                results[index] += documents[index].entities(spans, config)
-            if near_misses:
-                possible = _placed(batch, head.near_misses(features, mask, near_misses))
-                for (index, *_), spans, others in zip(batch, found, possible, strict=True):
-                    misses[index] += documents[index].near_misses(others, spans)
-        return [
-            kept_rows(result, strategy, ignore_labels, min_score) + missed
-            for result, missed in zip(results, misses, strict=True)
-        ]
-
-    def _decode(self, features: torch.Tensor, mask: torch.Tensor, min_score: float | None) -> list[list[Span]]:
-        """Callers speak of calibrated scores, and heads of their own."""
-        head, line = self.model.head, self.model.config.calibration
-        if line is None:
-            return head.decode(features, mask, min_score)
-        calibration = Calibration(*line)
-        found = head.decode(features, mask, min_score and calibration.undo(min_score))
-        return [[head.rescored(span, calibration) for span in spans] for spans in found]
+    def postprocess(self, document: Document, spans: list[Span], per_word: bool = False, **options: Any) -> list[Any]:
+        spans = _by_given_word(document, spans) if per_word else tidy(document, spans, self.tagger.schema)
+        ignored, least, rows = options.get("ignore_labels", (OUTSIDE,)), options.get("min_score", 0), []
+        for index, (start, end, label, score, details) in enumerate(spans):
+            row: dict[str, Any] = {"entity": label, "index": index} if per_word else {"entity_group": label}
+            row |= {"score": score, "word": document.text[start:end], "start": start, "end": end}
+            if document.words and label and not per_word:
+                row["start_word"], row["end_word"] = overlapping(document.words, start, end)
+            if label is None or (label not in ignored and score >= least):
+                rows.append(row | dict(details))
+        return rows
 
     def save_pretrained(self, save_directory: Any, **kwargs: Any) -> None:
         self.model.save_pretrained(save_directory, **kwargs)
@@ -184,34 +118,136 @@ class NerPipeline(Pipeline):
         return self.model.push_to_hub(repo_id, **options)
 
 
-def kept_rows(result: Result, strategy: str, ignore_labels: Sequence[str], min_score: float | None) -> Result:
-    key = "entity" if strategy == "none" else "entity_group"
-    return [row for row in result if row[key] not in ignore_labels and row["score"] >= (min_score or 0)]
+def tidy(document: Document, spans: Sequence[Span], schema: Schema) -> list[Span]:
+    """Entities in order, on whole given words, within one line of a list and with visible edges; then near misses."""
+    text, words, entities = document.text, () if schema.splits_words else document.words, []
+    misses = {span[:2]: span for span in sorted(spans, key=lambda span: span.score) if span.label is None}
+    found = [span for span in spans if span.label is not None]
+    for span in found:
+        start, end = span[:2]
+        misses.pop((start, end), None)
+        first, stop = overlapping(words, start, end)
+        if first < stop:
+            start, end = min(start, words[first][0]), max(end, words[stop - 1][1])
+        lines = pairwise([start, *(() if span.label in schema.multiline else line_breaks(text, start, end)), end])
+        entities += [Span(*part, *span[2:]) for part in visible_parts(text, list(lines))]
+    entities = sorted(entities if entities == found else schema.resolve(entities), key=outer_first)
+    return entities + [misses[place] for place in sorted(misses)]
+
+
+def _by_given_word(document: Document, spans: list[Span]) -> list[Span]:
+    """A word that the caller gave takes the tag of its first part that is in an entity."""
+    spans, tagged = sorted(spans), []
+    for start, end in document.words:
+        parts = spans[slice(*overlapping(spans, start, end))]
+        best = max(parts, key=lambda part: part.label != OUTSIDE, default=Span(start, end, OUTSIDE, 1.0))
+        tagged.append(best._replace(start=start, end=end))
+    return tagged or spans
 
 
 def _with_ids(documents: Iterable[Document], document_ids: Iterable[Any]) -> Iterator[Document]:
-    absent = object()
-    for document, document_id in zip_longest(documents, document_ids, fillvalue=absent):
-        if not isinstance(document, Document) or document_id is absent:
+    for document, document_id in zip_longest(documents, document_ids, fillvalue=...):
+        if document is ... or document_id is ...:
             raise NerError("document_ids must hold exactly one id for each text.")
-        yield document._replace(document_id=document_id)
+        yield replace(document, document_id=document_id)
 
 
-def _word_count(passage: Sequence[Document]) -> int:
-    return sum(len(document.words) + 1 for document in passage)
+class NeuralTagger:
+    """Runs anything that has a `NerModel`'s `config`, `device`, `text_encoder`, `encode` and `classifier`."""
+
+    def __init__(self, model: Any, half_precision: bool | None = None) -> None:
+        self.model, self.schema, self.text_encoder = model, model.config.schema, model.text_encoder()
+        # Padded subwords per encoder pass. On a CPU, larger batches fall out of the cache and get slower.
+        self.budget = self.text_encoder.batch_scale * (1024 if model.device.type == "cpu" else 32_768)
+        has_tensor_cores = model.device.type == "cuda" and torch.cuda.get_device_capability(model.device) >= (7, 0)
+        self.half_precision = has_tensor_cores if half_precision is None else half_precision
+
+    def tag(self, documents: Iterable[Document], options: TagOptions) -> Iterator[list[Span]]:
+        return self.tag_words(((document, self.text_encoder.split(document)) for document in documents), options)
+
+    def tag_words(self, texts: Iterable[tuple[Document, list[Range]]], options: TagOptions) -> Iterator[list[Span]]:
+        """As `tag`, for documents with the model's words in each."""
+        encoder, in_context = self.text_encoder, self.model.config.document_context
+        together = passages(
+            texts, lambda text: text[0].document_id if in_context else None, lambda text: len(text[1]) + 1
+        )
+        for buffer in buffers(together, lambda passage: sum(len(words) + 1 for _, words in passage), BUFFER_WORDS):
+            joined = (join_texts([encoder.encode(*text) for text in passage]) for passage in buffer)
+            windows = [window for text in joined for window in encoder.cut(text)]
+            all_words = [words for passage in buffer for _, words in passage]
+            found = self._decode(windows, list(map(len, all_words)), options) if windows else {}
+            for index, words in enumerate(all_words):
+                yield [Span(words[start][0], words[end - 1][1], *rest) for start, end, *rest in found.get(index, ())]
+
+    @torch.no_grad()
+    def _decode(self, windows: list[Window], lengths: list[int], options: TagOptions) -> dict[int, list[Span]]:
+        """By its index, the spans of each text that has any words. The windows cover texts of these `lengths`."""
+        features, head, found = self._features(windows, options.batch_size).split(lengths), self.model.classifier, {}
+        slope, intercept = line = (not options.per_word and self.model.config.calibration) or (1, 0)
+        if options.min_score:  # Callers speak of calibrated scores, and heads of their own.
+            options = options._replace(min_score=calibrate(options.min_score, (1 / slope, -intercept / slope)))
+        for batch in batches_by_length(lengths, 8192):
+            padded = pad_sequence([features[index] for index in batch], batch_first=True)
+            mask = torch.arange(padded.shape[1]) < torch.tensor([lengths[index] for index in batch])[:, None]
+            for index, spans in zip(batch, head.decode(padded, mask.to(padded.device), options), strict=True):
+                found[index] = [head.rescore(s, partial(calibrate, line=line)) if s.label else s for s in spans]
+        return found
+
+    def _features(self, windows: list[Window], batch_size: int | None) -> Tensor:
+        """(words, size). Running out of memory halves the budget, and overflowing fp16 ends its use, both for good."""
+        while True:
+            try:
+                with torch.autocast(self.model.device.type, torch.float16) if self.half_precision else nullcontext():
+                    features = self._encode(windows, batch_size)
+                if not self.half_precision or not (features.isnan() | features.isposinf()).any():
+                    return features
+                self.half_precision = False
+            except RuntimeError as error:  # On MPS, running out of memory has no class of its own.
+                is_memory = isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error)
+                if not is_memory or self.budget < 2 * self.text_encoder.window_size:
+                    raise
+                self.budget //= 2
+
+    def _encode(self, windows: list[Window], batch_size: int | None) -> Tensor:
+        model, outputs = self.model.eval() if self.model.training else self.model, {}
+        for batch in batches_by_length(list(map(self.text_encoder.length, windows)), self.budget, batch_size):
+            inputs = self.text_encoder.stack(chosen := [windows[index] for index in batch])
+            words, _ = model.encode(
+                **{name: torch.from_numpy(array).to(model.device) for name, array in inputs.items()}
+            )
+            outputs.update(zip(batch, words.split([window.end - window.start for window in chosen]), strict=True))
+        return torch.cat([outputs[index] for index in range(len(windows))])
 
 
-def _placed(batch: Sequence[Stretch], found: Sequence[Sequence[Span]]) -> list[list[Span]]:
-    """The spans that each stretch is to report, in the words of its whole text."""
-    return [
-        [
-            span._replace(start=span.start + offset, end=span.end + offset)
-            for span in spans
-            if span.start + offset in own
-        ]
-        for (_, _, offset, own), spans in zip(batch, found, strict=True)
-    ]
+def calibrate(score: float, line: Sequence[float]) -> float:
+    """`score` after a `line` of slope and intercept on its log-odds. A float32 cannot come nearer to 1 than 1e-7."""
+    near = min(max(score, 1e-7), 1 - 1e-7)
+    odds = line[0] * math.log(near / (1 - near)) + line[1]
+    return score if tuple(line) == (1, 0) else 1 / (1 + math.exp(min(-odds, 700)))
 
 
-def _given(options: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}
+def buffers(items: Iterable[T], size: Callable[[T], int], limit: int) -> Iterator[list[T]]:
+    """Consecutive items in lists that end as soon as their sizes reach `limit`."""
+    buffer, total = [], 0
+    for item in items:
+        buffer.append(item)
+        if (total := total + size(item)) >= limit:
+            yield buffer
+            buffer, total = [], 0
+    if buffer:
+        yield buffer
+
+
+def passages(items: Iterable[T], document: Callable[[T], Any], words: Callable[[T], int]) -> Iterator[list[T]]:
+    """Runs of neighbours from one document, of bounded size. An item whose document is None stands alone."""
+    for key, run in groupby(items, document):
+        yield from buffers(run, words, 0 if key is None else PASSAGE_WORDS)
+
+
+def batches_by_length(lengths: Sequence[int], budget: int, max_items: int | None = None) -> Iterator[list[int]]:
+    """The indices of the non-empty items, longest first, in batches that fit `budget` when padded."""
+    order, position = sorted(filter(lengths.__getitem__, range(len(lengths))), key=lambda index: -lengths[index]), 0
+    while position < len(order):
+        count = max(1, min(budget // lengths[order[position]], max_items or budget))
+        yield order[position : position + count]
+        position += count

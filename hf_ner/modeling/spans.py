@@ -1,15 +1,13 @@
-"""Entities as heads see them: ranges of words with the index of a label."""
+"""Entities as spans: what a tagger takes and gives, how they may overlap, and the tags that spell them."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
-Overlap = Literal["flat", "nested", "crossing"]
-# Each allows everything that the ones before it do.
-OVERLAPS: tuple[Overlap, ...] = ("flat", "nested", "crossing")
-
 Range = tuple[int, int]
+Overlap = Literal["flat", "nested", "crossing"]
 
 OUTSIDE = "O"
 UNTYPED = "ENTITY"  # the type of an entity whose tags are a bare B, I and so on
@@ -21,13 +19,51 @@ _PLACEHOLDER = re.compile(r"O|X|PAD|\[\w+\]|</?\w+>")
 
 
 class Span(NamedTuple):
-    """Words `start` to `end` (exclusive) as a head found them. `details` become further keys of the entity."""
+    """From `start` to before `end`. A near miss has no `label`, and `details` become further keys of the entity."""
 
     start: int
     end: int
-    label: int
+    label: str | None
     score: float
     details: Mapping[str, Any] = {}
+
+
+@dataclass(frozen=True)
+class Document:
+    """A text to tag, with the offsets of its words if it came as words."""
+
+    text: str
+    words: Sequence[Range] = ()
+    document_id: Any = field(default=None, kw_only=True)
+
+
+class TagOptions(NamedTuple):
+    """What a call of the pipeline asks of its tagger. See `NerPipeline`."""
+
+    min_score: float | None = None
+    near_misses: float | None = None
+    batch_size: int | None = None
+    ignore_labels: Collection[str] = ()
+    per_word: bool = False  # a span for every word, with its tag as the label; a tagger may refuse this
+
+
+class Schema(NamedTuple):
+    """The entities that a tagger can find."""
+
+    labels: Sequence[str]
+    parents: Mapping[str, str] = {}  # where the types form a tree
+    overlap: Overlap = "flat"
+    shared_spans: bool = False  # whether a span can have several types
+    splits_words: bool = False  # whether an entity can start or end inside a word that the caller gave
+    multiline: Collection[str] = ()  # the types that can run across the lines of a list or an address
+
+    def resolve(self, spans: Iterable[Span]) -> list[Span]:
+        """The spans that are left when, best first, each rules out its repeats and those that may not overlap it."""
+        best: dict[tuple[Any, ...], Span] = {}
+        for span in sorted(spans, key=lambda span: -span.score):
+            best.setdefault(span[:3], span)
+        ranked = list(best.values())
+        return [ranked[index] for index in keep_compatible(ranked, self.overlap, repeats=self.shared_spans)]
 
 
 def outer_first(span: Sequence[Any]) -> tuple[int, int, Any]:
@@ -35,51 +71,19 @@ def outer_first(span: Sequence[Any]) -> tuple[int, int, Any]:
     return span[0], -span[1], span[2]
 
 
-def depths(ranges: Sequence[Range]) -> list[int]:
-    """For ranges in outer-first order, the first layer that has room for each. No layer overlaps itself."""
-    layer_ends: list[int] = []
-    result = []
-    for start, end in ranges:
-        depth = next((depth for depth, taken in enumerate(layer_ends) if taken <= start), len(layer_ends))
-        layer_ends[depth : depth + 1] = [end]
-        result.append(depth)
-    return result
-
-
-def overlap_of(ranges: Sequence[Range]) -> Overlap:
-    """The strictest kind of overlap that ranges in outer-first order keep to."""
-    overlap: Overlap = "flat"
-    open_ends: list[int] = []
-    for start, end in ranges:
-        while open_ends and open_ends[-1] <= start:
-            open_ends.pop()
-        if open_ends and open_ends[-1] < end:
-            return "crossing"
-        if open_ends:
-            overlap = "nested"
-        open_ends.append(end)
-    return overlap
-
-
-def keep_compatible(ranges: Iterable[Range], overlap: Overlap, *, repeats: bool = False) -> list[int]:
-    """The indices of the ranges that fit beside those kept before them. `repeats` lets a range occur twice."""
+def keep_compatible(spans: Iterable[Sequence[Any]], overlap: Overlap, *, repeats: bool = False) -> list[int]:
+    """The indices of the spans that fit beside those kept before them. `repeats` lets a range occur twice."""
     covering: dict[int, list[Range]] = {}
     kept = []
-    for index, (start, end) in enumerate(ranges):
-        neighbours = {other for position in range(start, end) for other in covering.get(position, ())}
-        if all(_fit(start, end, *other, overlap, repeats) for other in neighbours):
+    for index, (start, end, *_) in enumerate(spans):
+        rivals = {rival for position in range(start, end) for rival in covering.get(position, ())}
+        crosses = any((start - left) * (end - right) > 0 for left, right in rivals)
+        breaks_rule = {"flat": bool(rivals), "nested": crosses, "crossing": False}[overlap]
+        if not breaks_rule and (repeats or (start, end) not in rivals):
             kept.append(index)
             for position in range(start, end):
                 covering.setdefault(position, []).append((start, end))
     return kept
-
-
-def _fit(start: int, end: int, other_start: int, other_end: int, overlap: Overlap, repeats: bool) -> bool:
-    if overlap == "flat":
-        return False
-    if (start, end) == (other_start, other_end):
-        return repeats
-    return overlap == "crossing" or (start - other_start) * (end - other_end) <= 0
 
 
 @lru_cache(maxsize=65_536)

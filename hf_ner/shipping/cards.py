@@ -75,7 +75,7 @@ def render_card(
         license=license,
         eval_results=_results(full_scores, dataset_name or "unnamed") or None,
     )
-    parents = config.parents()
+    parents = config.schema.parents
     card = ModelCard.from_template(
         metadata,
         template_str=template.read_text(encoding="utf-8"),

@@ -15,7 +15,7 @@ from hf_ner.data.reading import read_examples
 from hf_ner.data.tagging import predictions
 from hf_ner.evaluation.scores import Tally, tally
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.loading import read_config
+from hf_ner.models.loading import read_config
 from hf_ner.shipping.cards import CARD_NAME, seal
 from hf_ner.shipping.loading import load
 from hf_ner.shipping.onnx_model import is_export, save_around_graph

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from hf_ner.modeling.encoders import text_encoding
-from hf_ner.modeling.head import Head, TransitionTable
-from hf_ner.modeling.subwords import SubwordSplitter
-from hf_ner.modeling.windows import Windowing
+from hf_ner.modeling.model import Head
+from hf_ner.modeling.text import SubwordSplitter, Windowing
+from hf_ner.models.base import TransitionTable
 
 
 class InferenceModel(nn.Module):

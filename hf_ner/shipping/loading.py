@@ -7,14 +7,9 @@ from typing import Any
 from transformers import CONFIG_MAPPING, AutoModelForTokenClassification
 
 from hf_ner.classic import is_classic
-from hf_ner.modeling.configuration import MODEL_TYPE_PREFIX
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.loading import download_options, read_config
 from hf_ner.modeling.pipeline import NerPipeline
-from hf_ner.shipping.onnx_model import OnnxModel, is_export
-from hf_ner.shipping.stock_head import StockConfig
-from hf_ner.shipping.stock_model import StockModel
-from hf_ner.shipping.stock_pipeline import StockPipeline
+from hf_ner.models.loading import MODEL_TYPE_PREFIX, download_options, read_config
 
 
 def load(name: str | os.PathLike[str], **options: Any) -> NerPipeline:
@@ -34,6 +29,8 @@ def load(name: str | os.PathLike[str], **options: Any) -> NerPipeline:
         from hf_ner.classic.pipeline import ClassicPipeline
 
         return ClassicPipeline(load_classic(name, **download), **options)
+    if saved["model_type"].startswith(MODEL_TYPE_PREFIX) and "original" not in saved:
+        return NerPipeline(_load_model(name, saved, download), **options)
     if is_export(saved):
         if (device := options.get("device")) is not None and str(device).split(":")[0] not in ("cpu", "-1"):
             raise NerError(f"{name} is an ONNX export, which runs on the CPU. On {device}, use the original model.")
@@ -44,7 +41,7 @@ def load(name: str | os.PathLike[str], **options: Any) -> NerPipeline:
 
 def _load_model(name: str | os.PathLike[str], saved: Mapping[str, Any], download: Mapping[str, Any]) -> Any:
     model_type = saved["model_type"]
-    if is_export(saved):
+    if "original" in saved:
         return OnnxModel.from_pretrained(name, **download)
     if not model_type.startswith(MODEL_TYPE_PREFIX):
         return StockModel.from_pretrained(name, **download)

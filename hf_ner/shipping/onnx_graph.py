@@ -14,8 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.subwords import EncodedText
-from hf_ner.modeling.windows import Window
+from hf_ner.modeling.text import EncodedText, Window
 from hf_ner.shipping.onnx_model import GRAPH_DATA_NAME, GRAPH_NAME
 from hf_ner.shipping.onnx_session import Session
 

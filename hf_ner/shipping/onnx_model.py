@@ -15,8 +15,8 @@ from transformers.utils import CONFIG_NAME, cached_file
 
 from hf_ner.modeling.cpu_layers import speed_up_on_cpu
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.loading import load_tokenizer, read_config
-from hf_ner.modeling.models import MODELS
+from hf_ner.models.classes import MODELS
+from hf_ner.models.loading import load_tokenizer, read_config
 from hf_ner.shipping.cards import CARD_NAME
 from hf_ner.shipping.hub import push_model
 from hf_ner.shipping.inference_model import InferenceModel

@@ -7,10 +7,9 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from hf_ner.modeling.head import Head
+from hf_ner.modeling.head_crf import TaggingConfig, TagSet, doubted_words, spans_by_row
+from hf_ner.modeling.model import Head
 from hf_ner.modeling.spans import Span
-from hf_ner.modeling.tagging import TaggingConfig, doubted_words
-from hf_ner.modeling.tags import TagSet, spans_by_row
 from hf_ner.shipping.stock_tags import Reading, readings, tag_columns
 
 

@@ -13,11 +13,11 @@ from transformers import CONFIG_MAPPING, MODEL_FOR_TOKEN_CLASSIFICATION_MAPPING,
 from transformers.utils import SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME, cached_file
 
 from hf_ner.modeling.cpu_layers import speed_up_on_cpu
-from hf_ner.modeling.encoders import longest_window, pool_words
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.loading import load_tokenizer, load_weights, read_config
-from hf_ner.modeling.model import DEFAULT_WINDOW_SIZE
-from hf_ner.modeling.tags import OUTSIDE
+from hf_ner.modeling.model import pool_words
+from hf_ner.modeling.spans import OUTSIDE
+from hf_ner.models.base import DEFAULT_WINDOW_SIZE
+from hf_ner.models.loading import load_tokenizer, load_weights, longest_window, read_config
 from hf_ner.shipping.inference_model import InferenceModel
 from hf_ner.shipping.stock_head import StockConfig, StockHead
 from hf_ner.shipping.stock_tags import tag_columns

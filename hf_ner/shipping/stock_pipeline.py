@@ -8,9 +8,8 @@ import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
-from hf_ner.modeling.documents import Document
 from hf_ner.modeling.pipeline import NerPipeline
-from hf_ner.modeling.spans import Span, outer_first
+from hf_ner.modeling.spans import Document, Span, outer_first
 
 _JOINERS = ".-'’"
 

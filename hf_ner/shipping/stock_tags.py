@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from hf_ner.modeling.chain import Chain, Constraints
-from hf_ner.modeling.tags import OUTSIDE, TagSet, split_as_bioes, split_tag
+from hf_ner.modeling.head_crf import TagSet, split_as_bioes, split_tag
+from hf_ner.modeling.spans import OUTSIDE
 
 # Where each prefix and type is among a checkpoint's outputs.
 Columns = Mapping[tuple[str, str], int]

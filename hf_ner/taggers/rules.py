@@ -11,13 +11,12 @@ from typing import Any
 import regex
 import yaml
 
-from hf_ner.data.example import Entity, Example
+from hf_ner.data.example import Entity, Example, cut_words
 from hf_ner.data.files import TextFile
 from hf_ner.data.splits import Source
-from hf_ner.modeling.documents import is_one_input, overlapping, text_of
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.spans import Overlap, Range, keep_compatible, outer_first
-from hf_ner.modeling.words import cut_words, split_words
+from hf_ner.modeling.text import is_one_input, overlapping, split_words, text_of
 from hf_ner.taggers.dictionary import Dictionary, Match, read_entries
 
 logger = logging.getLogger(__name__)

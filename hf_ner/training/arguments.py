@@ -10,11 +10,11 @@ import torch
 from transformers import TrainingArguments
 from transformers.integrations import get_reporting_integration_callbacks
 
-from hf_ner.modeling.encoders import can_pack
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.model import NerModel
-from hf_ner.modeling.options import option
+from hf_ner.options import option
 from hf_ner.shipping.hub import check_push
+from hf_ner.training.batching import can_pack
 
 ENTITY_METRICS = ("precision", "recall", "f1", "macro_f1", "agreement")
 # These would silently do nothing, except the last, which would make resuming inexact.

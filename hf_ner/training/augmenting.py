@@ -8,7 +8,7 @@ import numpy as np
 from datasets import Dataset
 
 from hf_ner.data.example import Example
-from hf_ner.modeling.spans import depths
+from hf_ner.modeling.nesting import depths
 from hf_ner.training.rows import Part, RowMaker, make_row, records, text_of_row
 
 
@@ -39,11 +39,11 @@ class RowAugmenter:
         if not parts or counts["too_wide"] or not all(map(self._fits_head, parts)):
             return row
         text = text_of_row(row)
-        return make_row(text.words(0, row["start"]), parts, text.words(row["end"], text.num_words))
+        return make_row(text.words(0, row["start"]), parts, text.words(row["end"], len(text.starts)))
 
     def _fits_head(self, part: Part) -> bool:
         """The head was sized for the data as it is, and a new mention can be longer or deeper."""
-        widest = self.config.widest_entity() or part.text.num_words
+        widest = self.config.max_width or len(part.text.starts)
         ranges = [span[:2] for span in part.spans]
         return all(end - start <= widest for start, end in ranges) and all(
             depth < self.config.observed.depth for depth in depths(ranges)

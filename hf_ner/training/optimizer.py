@@ -11,8 +11,7 @@ import torch
 from datasets import Dataset
 from torch import Tensor, nn
 
-from hf_ner.modeling.subwords import CASE_STRIDE
-from hf_ner.modeling.windows import Windowing
+from hf_ner.modeling.text import TextEncoder
 
 _LAYER_NUMBER = re.compile(r"\.(\d+)\.")
 
@@ -73,15 +72,15 @@ class PartlyTrainedEmbedding(nn.Module):
 
 
 @contextmanager
-def training_used_rows(model: Any, rows: Dataset, windowing: Windowing) -> Iterator[None]:
+def training_used_rows(model: Any, rows: Dataset, encoder: TextEncoder) -> Iterator[None]:
     full = model.encoder.get_input_embeddings()
     if type(full) is not nn.Embedding or not full.weight.requires_grad:
         yield
         return
     used = np.zeros(full.num_embeddings, bool)
-    used[[*windowing.prefix, *windowing.suffix]] = True
-    for chunk in rows.data["pieces"].chunks:
-        used[chunk.flatten().to_numpy() % CASE_STRIDE] = True
+    used[[*encoder.prefix, *encoder.suffix]] = True
+    for chunk in rows.data["subwords"].chunks:
+        used[chunk.flatten().to_numpy()[::3]] = True
     partial = PartlyTrainedEmbedding(full, torch.from_numpy(np.flatnonzero(used)))
     model.encoder.set_input_embeddings(partial)
     try:

@@ -32,7 +32,7 @@ class Gaps:
 
     @classmethod
     def of(cls, config: Any, train: Contents, others: Sequence[Contents], labelled_share: float | None) -> Self:
-        parents = config.parents()
+        parents = config.schema.parents
         paths = {label: set(path_to(label, parents)) for label in config.labels}
         table = {}
         for kind in train.sizes:

@@ -13,13 +13,12 @@ from datasets.exceptions import DatasetGenerationError
 from datasets.fingerprint import Hasher
 
 from hf_ner.data.flattening import report_overlaps
-from hf_ner.modeling.batching import passages
-from hf_ner.modeling.configuration import Observed
-from hf_ner.modeling.encoders import can_pack
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.spans import OVERLAPS, depths, overlap_of
+from hf_ner.modeling.nesting import OVERLAPS, Observed, depths, overlap_of
+from hf_ner.modeling.pipeline import passages
+from hf_ner.models.loading import first_position
 from hf_ner.training.augmenting import Augmentation, RowAugmenter
-from hf_ner.training.batching import Collator
+from hf_ner.training.batching import Collator, can_pack
 from hf_ner.training.partial import Gaps
 from hf_ner.training.pseudo_labels import with_learned_types
 from hf_ner.training.rows import COUNTS, FEATURES, RowMaker, records
@@ -47,14 +46,15 @@ def prepare_training(
     gaps = Gaps.of(config, contents, [splits["validation"]] if "validation" in splits else [], args.labelled_share)
     label_ids = {label: index for index, label in enumerate(config.labels)}
     max_width = getattr(config, "max_span_width", None)
-    subwords, windowing = model.text_encoding()
-    row_maker = RowMaker(subwords, windowing, config.word_rule, label_ids, args.flatten, max_width, gaps.kinds)
+    row_maker = RowMaker(model.text_encoder(), label_ids, args.flatten, max_width, gaps.kinds)
     # The other processes then find the rows in the cache.
     with args.main_process_first(desc="preparing the data"):
         rows = _cached_rows(model, dataset, contents, row_maker)
-    model.observe(replace(_observe(rows, config), cuts_given_words=contents.cuts_given_words))
+    multiline = sorted(label_ids[label] for label in contents.multiline)
+    model.observe(replace(_observe(rows, config), cuts_given_words=contents.cuts_given_words, multiline=multiline))
     augmenter = RowAugmenter(augment, dataset, row_maker, config, args.order_seed) if augment else None
-    return rows, Collator(windowing, can_pack(model.encoder), gaps.missing, augmenter)
+    position = first_position(model.encoder) if can_pack(model.encoder) else None
+    return rows, Collator(row_maker.encoder, position, gaps.missing, augmenter)
 
 
 def _cached_rows(model: Any, dataset: Dataset, contents: Contents, row_maker: RowMaker) -> Dataset:
@@ -70,8 +70,9 @@ def _cached_rows(model: Any, dataset: Dataset, contents: Contents, row_maker: Ro
             yield from row_maker(passage)
 
     vocabulary = tokenizer.backend_tokenizer.to_str() if tokenizer.is_fast else sorted(tokenizer.get_vocab().items())
-    settings = [value for name, value in vars(row_maker).items() if name != "subwords"]
+    settings = [value for name, value in vars(row_maker).items() if name != "encoder"]
     settings += [config.case_embedding, config.boundary_embedding, config.document_context]
+    settings += [config.word_rule, config.window_size, config.normalize_text]
     fingerprint = Hasher.hash((__version__, contents.digest, contents.layout_digest, vocabulary, repr(settings)))
     try:
         return Dataset.from_generator(rows, FEATURES, fingerprint=fingerprint, writer_batch_size=256)
@@ -95,8 +96,8 @@ def _observe(rows: Dataset, config: Any) -> Observed:
             overlap = max(overlap, overlap_of(ranges), key=OVERLAPS.index)
             shared = shared or len(set(ranges)) < len(ranges)
     _report(totals, config)
-    label_counts = {config.labels[index]: count for index, count in sorted(counts.items())}
-    return Observed(label_counts, totals["end"] - totals["start"], longest, depth, overlap, shared)
+    label_counts = [counts[index] for index in range(len(config.labels))]
+    return Observed(label_counts, [], totals["end"] - totals["start"], longest, depth, overlap, shared)
 
 
 def _report(totals: Counter[str], config: Any) -> None:

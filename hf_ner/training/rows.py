@@ -11,14 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from datasets import Features, List, Value
 
-from hf_ner.data.example import Example
+from hf_ner.data.example import Example, cut_words
 from hf_ner.data.flattening import flattened
-from hf_ner.modeling.documents import overlapping
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.spans import Range, outer_first
-from hf_ner.modeling.subwords import EncodedText, SubwordSplitter, join_texts
-from hf_ner.modeling.windows import Windowing
-from hf_ner.modeling.words import cut_words, split_words
+from hf_ner.modeling.spans import Document, Range, outer_first
+from hf_ner.modeling.text import EncodedText, TextEncoder, join_texts, overlapping
 
 WordSpan = tuple[int, int, int]
 
@@ -28,8 +25,9 @@ UNKNOWN = -1
 COUNTS = ("flattened", "too_wide", "inside_words")
 # A row is trained on its words `start` to `end`, which are one text or several. Any other words are context.
 FEATURES = Features(
-    pieces=List(Value("int32")),
-    bounds=List(Value("int32")),
+    subwords=List(Value("int32")),  # the fields of an `EncodedText`
+    starts=List(Value("int32")),
+    ends=List(Value("int32")),
     start=Value("int32"),
     end=Value("int32"),
     length=Value("int32"),
@@ -52,9 +50,7 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True)
 class RowMaker:
-    subwords: SubwordSplitter
-    windowing: Windowing
-    word_rule: str
+    encoder: TextEncoder
     label_ids: dict[str, int]
     flatten: str | None
     max_width: int | None
@@ -67,8 +63,8 @@ class RowMaker:
         if not parts:
             return
         whole = join_texts([part.text for part in parts])
-        places = [0, *accumulate(part.text.num_words for part in parts)]
-        bounds, context = whole.bounds, self.windowing.context
+        places = [0, *accumulate(len(part.text.starts) for part in parts)]
+        bounds, context = _bounds(whole), self.encoder.context
         for first, last in pairwise(self._groups(bounds[places])):
             start, end = places[first], places[last]
             before = whole.words(int(bounds.searchsorted(bounds[start] - context)), start)
@@ -77,7 +73,8 @@ class RowMaker:
 
     def parts(self, number: int, example: Example, counts: Counter[str]) -> Iterator[Part]:
         """`example`, cut into parts of about a window if it is longer, but never through an entity."""
-        by_rule = split_words(example.text, self.word_rule)
+        document = Document(example.text, example.words)
+        by_rule = self.encoder.split(document)
         words = cut_words(by_rule, (edge for entity in example.entities for edge in (entity.start, entity.end)))
         new_cuts = {start for start, _ in words} - {start for start, _ in by_rule}
         counts["inside_words"] += sum(entity.start in new_cuts or entity.end in new_cuts for entity in example.entities)
@@ -86,7 +83,7 @@ class RowMaker:
         for characters in example.unknown:
             is_unknown[slice(*overlapping(words, *characters))] = True
         kind = self.gap_kinds.get(example.complete_for)
-        encoded = self.subwords(example.text, words, example.words)
+        encoded = self.encoder.encode(document, words)
         for start, end in pairwise(self._cuts(encoded, spans)):
             own = spans[bisect_left(spans, start, key=itemgetter(0)) : bisect_left(spans, end, key=itemgetter(0))]
             gaps = [] if kind is None else [(0, end - start, kind)]
@@ -100,26 +97,26 @@ class RowMaker:
         spans = {(*overlapping(words, e.start, e.end), self.label_ids[e.label]) for e in example.entities}
         if any(start >= end for start, end, _ in spans):
             beginning = example.text[:40]
-            raise NerError(f"An entity has nothing but white space in it, in the text that begins {beginning!r}.")
+            raise NerError(f"An entity has nothing visible in it, in the text that begins {beginning!r}.")
         flat = flattened(sorted(spans, key=outer_first), self.flatten)
         kept = [span for span in flat if span[1] - span[0] <= (self.max_width or len(words))]
         counts.update(flattened=len(spans) - len(flat), too_wide=len(flat) - len(kept))
         return kept
 
     def _cuts(self, text: EncodedText, spans: Sequence[WordSpan]) -> list[int]:
-        if len(text.pieces) <= self.windowing.capacity:
-            return [0, text.num_words] if text.num_words else []
-        is_free = np.ones(text.num_words + 1, bool)
+        if len(text.subwords) <= self.encoder.capacity:
+            return [0, len(text.starts)] if len(text.starts) else []
+        is_free = np.ones(len(text.starts) + 1, bool)
         for start, end, _ in spans:
             is_free[start + 1 : end] = False
         free = np.flatnonzero(is_free)
-        return free[self._groups(text.bounds[free])].tolist()
+        return free[self._groups(_bounds(text)[free])].tolist()
 
     def _groups(self, places: np.ndarray) -> list[int]:
         """Indices into `places`, from the first to the last, that are as near to a window's core apart as can be."""
         chosen = [0]
         while chosen[-1] < len(places) - 1:
-            furthest = int(places.searchsorted(places[chosen[-1]] + self.windowing.core, "right")) - 1
+            furthest = int(places.searchsorted(places[chosen[-1]] + self.encoder.core, "right")) - 1
             chosen.append(max(chosen[-1] + 1, furthest))
         return chosen
 
@@ -127,12 +124,13 @@ class RowMaker:
 def make_row(before: EncodedText, parts: Sequence[Part], after: EncodedText) -> dict[str, Any]:
     whole = join_texts([before, *(part.text for part in parts), after])
     return {
-        "pieces": whole.pieces,
-        "bounds": whole.bounds,
-        "start": before.num_words,
-        "end": whole.num_words - after.num_words,
-        "length": len(whole.pieces),
-        "text_lengths": [part.text.num_words for part in parts],
+        "subwords": whole.subwords.ravel(),
+        "starts": whole.starts,
+        "ends": whole.ends,
+        "start": len(before.starts),
+        "end": len(whole.starts) - len(after.starts),
+        "length": len(whole.subwords),
+        "text_lengths": [len(part.text.starts) for part in parts],
         "spans": [number for text, part in enumerate(parts) for span in part.spans for number in (text, *span)],
         "gaps": [number for text, part in enumerate(parts) for gap in part.gaps for number in (text, *gap)],
         "sources": [number for part in parts for number in part.source],
@@ -140,7 +138,12 @@ def make_row(before: EncodedText, parts: Sequence[Part], after: EncodedText) -> 
 
 
 def text_of_row(row: Mapping[str, Any]) -> EncodedText:
-    return EncodedText(np.asarray(row["pieces"]), np.asarray(row["bounds"]))
+    return EncodedText(np.reshape(row["subwords"], (-1, 3)), np.asarray(row["starts"]), np.asarray(row["ends"]))
+
+
+def _bounds(text: EncodedText) -> np.ndarray:
+    """Each word's first subword, and then the end of the text."""
+    return np.append(text.starts, len(text.subwords))
 
 
 def records(numbers: Sequence[int], size: int) -> list[tuple[int, ...]]:

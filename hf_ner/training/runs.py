@@ -20,16 +20,15 @@ from hf_ner.data.yaml_files import read_tree
 from hf_ner.labelling.augmentation import Augmenter
 from hf_ner.labelling.distillation import Teacher, mix, new_texts
 from hf_ner.labelling.pseudo_labels import Quota
-from hf_ner.modeling.configuration import MODEL_TYPE_PREFIX
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.loading import read_config
-from hf_ner.modeling.model import DEFAULT_ENCODER
-from hf_ner.modeling.models import MODELS
+from hf_ner.models.base import DEFAULT_ENCODER
+from hf_ner.models.bilstm import bilstm_model
+from hf_ner.models.classes import MODELS
+from hf_ner.models.loading import MODEL_TYPE_PREFIX, read_config
 from hf_ner.shipping.hub import advising_retry, check_push
 from hf_ner.shipping.loading import load
 from hf_ner.taggers.dictionary import read_dictionary
 from hf_ner.training.arguments import NerTrainingArguments
-from hf_ner.training.bilstm import bilstm_model
 from hf_ner.training.checkpoints import check_output_dir
 from hf_ner.training.settings import (
     BILSTM,

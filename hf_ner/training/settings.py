@@ -9,9 +9,9 @@ from hf_ner.classic.options import OPTIONS as CLASSIC_OPTIONS
 from hf_ner.labelling.augmentation import check_chances
 from hf_ner.labelling.pseudo_labels import DEFAULT_CONFIDENCE
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.model import DEFAULT_ENCODER
-from hf_ner.modeling.models import MODELS
-from hf_ner.modeling.options import option
+from hf_ner.models.base import DEFAULT_ENCODER
+from hf_ner.models.classes import MODELS
+from hf_ner.options import option
 from hf_ner.training.arguments import NerTrainingArguments
 
 BILSTM, BILSTM_CRF = "bilstm", "bilstm-crf"

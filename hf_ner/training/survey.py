@@ -10,9 +10,10 @@ import numpy as np
 from datasets import Dataset
 
 from hf_ner.data.example import Example
-from hf_ner.modeling.encoders import longest_window
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.words import STANDS_ALONE, WORD_RULES, split_words
+from hf_ner.modeling.spans import Document
+from hf_ner.modeling.text import STANDS_ALONE, WORD_RULES, line_breaks, split_words
+from hf_ner.models.loading import longest_window
 
 Kind = tuple[str, ...] | None  # an example's `complete_for`
 
@@ -47,6 +48,7 @@ class Contents:
     cuts_given_words: bool
     has_documents: bool
     is_partial: bool
+    multiline: set[str]  # the types whose entities run across the lines of a list or an address
     digest: str
     layout_digest: str  # of the given words and the documents
 
@@ -58,6 +60,7 @@ class Contents:
     def of(cls, dataset: Dataset) -> "Contents":
         digest, layout_digest = hashlib.sha256(), hashlib.sha256()
         sizes, counts = Counter[Kind](), defaultdict[Kind, Counter[str]](Counter)
+        across_lines = Counter[str]()
         inside_words, has_documents, is_partial, document = 0, False, False, None
         for example in examples_of(dataset):
             if cuts := {offset for word in example.words for offset in word}:
@@ -67,13 +70,16 @@ class Contents:
                 is_partial = True
                 digest.update(ascii((example.complete_for, example.unknown)).encode())
             layout_digest.update(ascii((example.words, example.document_id)).encode())
+            across_lines.update(e.label for e in example.entities if any(line_breaks(example.text, e.start, e.end)))
             sizes[example.complete_for] += len(example.text)
             counts[example.complete_for].update(entity.label for entity in example.entities)
             has_documents |= document is not None and example.document_id == document
             document = example.document_id
         cuts_words = inside_words > _STRAY_SHARE * sum(each.total() for each in counts.values())
+        totals = sum(counts.values(), Counter[str]())
+        multiline = {label for label, count in across_lines.items() if count > _STRAY_SHARE * totals[label]}
         digests = digest.hexdigest(), layout_digest.hexdigest()
-        return cls(len(dataset), dict(sizes), dict(counts), cuts_words, has_documents, is_partial, *digests)
+        return cls(len(dataset), dict(sizes), dict(counts), cuts_words, has_documents, is_partial, multiline, *digests)
 
 
 def settle_text_options(model: Any, dataset: Dataset, contents: Contents) -> None:
@@ -88,9 +94,9 @@ def settle_text_options(model: Any, dataset: Dataset, contents: Contents) -> Non
     if config.boundary_embedding is None:
         config.boundary_embedding = _has_compound_words(dataset, config.word_rule)
     if config.window_size is None:
-        subwords, _ = model.text_encoding()
-        texts = (example.text for example in _sample(dataset))
-        usual = np.percentile([len(subwords(text, split_words(text, config.word_rule)).pieces) for text in texts], 99)
+        encoder = model.text_encoder()
+        texts = (Document(example.text) for example in _sample(dataset))
+        usual = np.percentile([len(encoder.encode(text, encoder.split(text)).subwords) for text in texts], 99)
         size = next((size for size in _WINDOW_SIZES if usual < size), _WINDOW_SIZES[-1])
         config.window_size = min(size, longest_window(model.encoder, model.tokenizer))
 

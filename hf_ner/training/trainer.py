@@ -18,16 +18,22 @@ from datasets import Dataset, DatasetDict, concatenate_datasets
 from torch import Tensor, nn
 from torch.distributed.checkpoint.state_dict import StateDictOptions, get_model_state_dict
 from torch.utils.data import DataLoader
-from transformers import PreTrainedTokenizerBase, PrinterCallback, ProgressCallback, Trainer, set_seed
+from transformers import (
+    AutoModelForTokenClassification,
+    PreTrainedTokenizerBase,
+    PrinterCallback,
+    ProgressCallback,
+    Trainer,
+    set_seed,
+)
 from transformers.trainer_utils import BestRun, PredictionOutput, TrainOutput, seed_worker, speed_metrics
 
 from hf_ner.data.atomic import atomic_write
 from hf_ner.data.dataset import as_ner_dataset
 from hf_ner.evaluation.scores import HISTORY_NAME, tally
-from hf_ner.modeling.configuration import MODEL_TYPE_PREFIX
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.model import NerModel
-from hf_ner.modeling.saving import saved_class
+from hf_ner.models.loading import MODEL_TYPE_PREFIX
 from hf_ner.shipping.cards import CARD_NAME, is_edited, render_card
 from hf_ner.shipping.hub import advising_retry
 from hf_ner.training.arguments import NerTrainingArguments
@@ -236,7 +242,7 @@ class NerTrainer(Trainer):
             model = model or self.model
             # A wrapper that shards weights holds on to the whole embedding table.
             if self.is_in_train and not (self.is_fsdp_enabled or self.is_deepspeed_enabled):
-                used = training_used_rows(self.ner_model, self.train_dataset, self.data_collator.windowing)
+                used = training_used_rows(self.ner_model, self.train_dataset, self.data_collator.encoder)
                 self._after_loop.enter_context(used)
                 self._after_loop.callback(self._drop_optimizer)
             optimizer_class, options = self.optimizer_cls_and_kwargs or self.get_optimizer_cls_and_kwargs(
@@ -256,12 +262,12 @@ class NerTrainer(Trainer):
     ) -> tuple[list[Any], Tensor | None]:
         """A step's batches, and their words on all processes together, by which the loss is divided."""
         batches, _ = super().get_batch_samples(epoch_iterator, num_batches, device)
-        words = torch.tensor(sum(len(batch["word_pieces"]) for batch in batches), device=device)
+        words = torch.tensor(sum(int((batch["word_positions"][..., 0] >= 0).sum()) for batch in batches), device=device)
         return batches, self.accelerator.reduce(words) if self.args.average_tokens_across_devices else words
 
     def compute_loss(self, model: nn.Module, inputs: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
         progress = (self.state.global_step + 1) / max(self.state.max_steps, 1)
-        return super().compute_loss(model, {**inputs, "progress": progress}, *args, **kwargs)
+        return super().compute_loss(model, {**inputs, "progress": progress, "skip_logits": True}, *args, **kwargs)
 
     def training_step(self, *args: Any, **kwargs: Any) -> Tensor:
         loss = super().training_step(*args, **kwargs)
@@ -442,7 +448,7 @@ class NerTrainer(Trainer):
         model = self.ner_model
         if not self.is_fsdp_enabled:
             return model
-        whole = saved_class(model)(model.config)
+        whole = AutoModelForTokenClassification.from_config(model.config)
         whole.load_state_dict(get_model_state_dict(self.model, options=StateDictOptions(full_state_dict=True)))
         whole.tokenizer, whole.card = model.tokenizer, model.card
         return whole.to(self.args.device)

@@ -9,12 +9,12 @@ import numpy as np
 from accelerate.utils import gather_object
 from datasets import Dataset
 from scipy.optimize import minimize
+from scipy.special import logit
 
 from hf_ner.data.dataset import examples_of
 from hf_ner.data.example import Entity, Example
 from hf_ner.data.tagging import predictions, share_of
 from hf_ner.evaluation.scores import Counts, Tally
-from hf_ner.modeling.calibration import Calibration, log_odds
 from hf_ner.modeling.model import NerModel
 from hf_ner.modeling.pipeline import NerPipeline
 from hf_ner.modeling.spans import Span
@@ -51,7 +51,7 @@ class Validator:
                 gold = set(example.entities)
                 outcomes += [(entity.score or 0, entity in gold) for entity in _where_complete(example, found)]
         if calibrate and (outcomes := gather_object(outcomes)):
-            self.config.calibration = list(fit_calibration(outcomes))
+            self.config.calibration = fit_calibration(outcomes)
         return reduce(add, gather_object([total]))
 
     def tune_threshold(self, dataset: Dataset) -> None:
@@ -64,9 +64,9 @@ class Validator:
         before, config.tuned_threshold = config.tuned_threshold, thresholds[0]
         own = [Counts() for _ in thresholds]
         for example, found in self.predictions(dataset):
-            spans = [Span(entity.start, entity.end, index, entity.score or 0) for index, entity in enumerate(found)]
+            spans = [Span(e.start, e.end, e.label, e.score or 0) for e in found]
             for threshold, total in zip(thresholds, own, strict=True):
-                kept = [found[span.label] for span in config.sure_spans(spans, threshold)]
+                kept = [Entity(*span[:4]) for span in config.sure_spans(spans, threshold)]
                 total.add(_where_complete(example, example.entities), _where_complete(example, kept))
         totals = [reduce(add, tallies) for tallies in zip(*gather_object([own]), strict=True)]
         config.tuned_threshold = (
@@ -83,16 +83,16 @@ def metrics_of(total: Tally, prefix: str) -> dict[str, float]:
     return {f"{prefix}_{name}": scores[name] for name in (*ENTITY_METRICS, "support") if name in scores}
 
 
-def fit_calibration(results: Sequence[tuple[float, bool]]) -> Calibration:
+def fit_calibration(results: Sequence[tuple[float, bool]]) -> list[float]:
     """Logistic regression on the log-odds. A unit Gaussian prior on no change keeps a few results from ruling."""
-    odds = np.array([log_odds(score) for score, _ in results])
+    odds = logit(np.clip([score for score, _ in results], 1e-7, 1 - 1e-7))
     signs = np.array([1 if is_right else -1 for _, is_right in results])
-    unchanged = np.array(Calibration())
+    unchanged = np.array([1.0, 0.0])
 
     def loss(line: np.ndarray) -> float:
         return np.logaddexp(0, -signs * (line[0] * odds + line[1])).sum() + ((line - unchanged) ** 2).sum() / 2
 
-    return Calibration(*minimize(loss, unchanged, bounds=[(_LEAST_SLOPE, None), (None, None)]).x.tolist())
+    return minimize(loss, unchanged, bounds=[(_LEAST_SLOPE, None), (None, None)]).x.tolist()
 
 
 def _best_threshold(thresholds: Sequence[float], totals: Sequence[Counts], untuned: float) -> float:

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from hf_ner.modeling.cpu_layers import speed_up_on_cpu
 from transformers import AutoTokenizer, BertConfig, BertModel
 
 from hf_ner.data.example import Example
 from hf_ner.data.reading import read_examples
-from hf_ner.modeling.cpu_layers import speed_up_on_cpu
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 # Run as `python -c`, so that the figure is not raised by the size of the process that forked it.

@@ -8,7 +8,7 @@ from pathlib import Path
 from common import print_table, save_small_encoder, seconds
 
 import hf_ner
-from hf_ner.modeling.models import MODELS
+from hf_ner.models.classes import MODELS
 
 SIZES = (100_000, 1_000_000)
 

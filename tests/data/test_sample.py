@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import pytest
 
-from hf_ner.modeling.words import split_words
+from hf_ner.modeling.text import split_words
 
 SAMPLE = files("hf_ner.data") / "sample"
 SPLITS = ["train", "validation", "test"]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from hf_ner.modeling.models import MODELS
+from hf_ner.models.classes import MODELS
 
 pytest.importorskip("triton")
 

@@ -6,7 +6,7 @@ from datasets import Dataset
 
 from hf_ner import Augmenter, NerError, NerTrainer, NerTrainingArguments
 from hf_ner.data.dataset import as_ner_dataset, examples_of
-from hf_ner.modeling.models import MODELS
+from hf_ner.models.classes import MODELS
 from tests import tiny
 from tests.training.test_resuming import At, Killed, throw
 

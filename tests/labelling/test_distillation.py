@@ -33,8 +33,8 @@ def raw(tmp_path, monkeypatch):
 )
 def test_what_the_teacher_doubts_either_way_is_unknown(encoder, logits, entities, unknown):
     model = hf_ner.BertCrfForTokenClassification.from_encoder_pretrained(encoder, labels=["LOC"])
-    model.head.classifier.weight.data.zero_()
-    model.head.classifier.bias.data = torch.tensor([*logits, 0.0])
+    model.classifier.output.weight.data.zero_()
+    model.classifier.output.bias.data = torch.tensor([*logits, 0.0])
     (labelled,) = pseudo_label(hf_ner.NerPipeline(model), [Example("Oslo")])
     assert (labelled.entities, labelled.unknown, labelled.complete_for) == (entities, unknown, ("LOC",))
 

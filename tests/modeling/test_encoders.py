@@ -7,7 +7,7 @@ import torch
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
 from hf_ner import BertCrfForTokenClassification, NerError
-from hf_ner.modeling.words import split_words
+from hf_ner.modeling.text import split_words
 from tests import tiny
 
 BERT, CHINESE = "google-bert/bert-base-cased", "google-bert/bert-base-chinese"
@@ -96,7 +96,7 @@ def test_pooling(encoder, pooling, used):
     subwords, windowing = model.text_encoding()
     inputs = windowing.stack(windowing.cut(subwords("in zqk", [(0, 2), (3, 6)])))
     states = model.encoder(**model.tokenizer("in zqk", return_tensors="pt")).last_hidden_state[0]
-    torch.testing.assert_close(model(**inputs).features[1], model.head(states[used].mean(0)))
+    torch.testing.assert_close(model(**inputs).features[1], model.classifier(states[used].mean(0)))
 
 
 @pytest.mark.parametrize("case_embedding", [None, False])

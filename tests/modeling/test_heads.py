@@ -7,7 +7,7 @@ import torch
 from transformers import AutoModelForTokenClassification, pipeline
 
 import hf_ner
-from hf_ner.modeling.models import MODELS
+from hf_ner.models.classes import MODELS
 from tests import tiny
 from tests.tiny import example, triples
 
@@ -73,7 +73,7 @@ def test_saving_again_keeps_the_model(head, ner, tmp_path):
 def test_half_precision(head, trained, dtype):
     ner = pipeline("ner", model=trained(head), dtype=dtype)
     assert ner.model.encoder.dtype == dtype
-    assert {weight.dtype for weight in ner.model.head.parameters()} == {torch.float32}
+    assert {weight.dtype for weight in ner.model.classifier.parameters()} == {torch.float32}
     assert triples(ner("We met in Oslo")) == [(10, 14, "LOC")]
 
 
@@ -89,7 +89,7 @@ def test_a_batch_with_no_entity_trains_every_weight(head, encoder, tmp_path):
 def test_the_loss_of_a_batch_is_that_of_its_texts(head, trained, tmp_path):
     run = tiny.trainer(head, trained(head), tmp_path, tiny.dataset(*tiny.sentences(head), tiny.long_texts(head)[7]))
     torch.manual_seed(0)
-    for weight in run.model.head.parameters():
+    for weight in run.model.classifier.parameters():
         weight.data += 0.05 * torch.randn_like(weight)
 
     def loss(rows):
@@ -113,7 +113,7 @@ def test_an_untrained_model_gives_well_formed_entities(head, encoder):
     model = MODELS[head].from_encoder_pretrained(encoder, labels=["A", "B"])
     model.config.training_data = {"overlap": "crossing", "shared_spans": True, "longest_entity": 3}
     torch.manual_seed(1)
-    for weight in model.head.parameters():
+    for weight in model.classifier.parameters():
         weight.data = torch.randn_like(weight)
     text = "We met in Oslo and Lima. " * 8
     found = triples(model.predict(text))

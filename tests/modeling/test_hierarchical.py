@@ -3,9 +3,9 @@ import torch
 
 import hf_ner
 from hf_ner import BertHierarchicalForFineGrainedNER, NerError
-from hf_ner.modeling.head import Targets
-from hf_ner.modeling.losses import class_weights
-from hf_ner.modeling.models import MODELS
+from hf_ner.modeling.heads import class_weights
+from hf_ner.modeling.model import Targets
+from hf_ner.models.classes import MODELS
 from tests import tiny
 
 TREE = {"place": {"city": ["capital", "port"], "region": None}, "person": ["Medication/Vaccine"]}
@@ -104,12 +104,12 @@ def test_the_typer_learns_the_top_level_beside_the_crf(encoder):
 def loss_of(model, label, progress=1.0):
     torch.manual_seed(0)
     spans = torch.tensor([[0, 1, 2, model.config.labels.index(label)]])
-    features = model.head(torch.randn(1, 3, 32))
-    return features, model.head.loss(features, torch.ones(1, 3, dtype=torch.bool), Targets(spans, progress))
+    features = model.classifier(torch.randn(1, 3, 32))
+    return features, model.classifier.loss(features, torch.ones(1, 3, dtype=torch.bool), Targets(spans, progress))
 
 
 def trained_nodes(model, label, progress=1.0):
-    (gradient,) = torch.autograd.grad(loss_of(model, label, progress)[1], model.head.nodes.bias)
+    (gradient,) = torch.autograd.grad(loss_of(model, label, progress)[1], model.classifier.nodes.bias)
     return {name for name, value in zip(model.config.labels, gradient, strict=True) if value}
 
 
@@ -118,14 +118,14 @@ def test_500_types_need_no_large_chain(encoder, tmp_path, names):
     data = tiny.dataset(*(f"in [x {index}|{names.format(index % 10, index)}]" for index in range(500)))
     run = tiny.trainer("hierarchical", encoder, tmp_path, data, max_steps=3, save_strategy="no")
     assert run.train().training_loss < 20
-    assert run.model.head.crf.num_tags <= 21
+    assert run.model.classifier.crf.num_tags <= 21
 
 
 def test_gamma_0_is_cross_entropy(encoder):
     def loss(head, gamma, **options):
         options |= {"labels": ["t/a", "t/b"], "focal_gamma": gamma, "class_weights": "none"}
         model = MODELS[head].from_encoder_pretrained(encoder, **options)
-        return model.head, *loss_of(model, "t/b")
+        return model.classifier, *loss_of(model, "t/b")
 
     head, features, value = loss("softmax", 0)
     torch.testing.assert_close(value, torch.nn.CrossEntropyLoss(reduction="sum")(features[0], torch.tensor([0, 3, 0])))

@@ -12,7 +12,7 @@ from transformers import AutoModel, AutoTokenizer, BertForTokenClassification
 
 import hf_ner
 from hf_ner import BertCrfForTokenClassification, BertSoftmaxForTokenClassification, BertSpanForNestedNER, NerError
-from hf_ner.modeling.subwords import CASE_STRIDE
+from hf_ner.modeling.text import CASE_STRIDE
 from tests import tiny
 
 
@@ -39,7 +39,7 @@ def test_a_bf16_checkpoint_trains_in_fp32(encoder, tmp_path):
 
 def test_transitions_and_constraints_survive_saving(encoder, tmp_path):
     model = BertCrfForTokenClassification.from_encoder_pretrained(encoder, labels=["LOC"])
-    torch.nn.init.constant_(model.head.crf.transitions, 0.25)
+    torch.nn.init.constant_(model.classifier.crf.transitions, 0.25)
     model.save_pretrained(tmp_path)
     tags, scores = BertCrfForTokenClassification.from_pretrained(tmp_path).head.transition_table()
     assert tags == ["O", "B-LOC", "I-LOC"]
@@ -69,7 +69,7 @@ def edit_config(folder, **changes):
 
 def drop_weight(folder):
     weights = load_file(folder / "model.safetensors")
-    del weights["head.crf.transitions"]
+    del weights["classifier.crf.transitions"]
     save_file({name: weight.clone() for name, weight in weights.items()}, folder / "model.safetensors")
 
 
@@ -88,8 +88,8 @@ def pickle_weights(folder):
     [
         (lambda folder: edit_config(folder, format_version=99), "format version 99"),
         (lambda folder: edit_config(folder, model_type="hf-ner-future"), "Upgrade hf-ner"),
-        (lambda folder: edit_config(folder, labels=["LOC"]), "head.classifier.bias"),
-        (drop_weight, "head.crf.transitions"),
+        (lambda folder: edit_config(folder, labels=["LOC"]), "classifier.output.bias"),
+        (drop_weight, "classifier.crf.transitions"),
         (truncate, "cut short"),
         (pickle_weights, "model.safetensors"),
         (lambda folder: (folder / "tokenizer.json").unlink(), "no tokenizer files"),
@@ -106,7 +106,7 @@ def test_a_damaged_model_is_refused_by_name(folder, damage, message):
 def test_a_failed_save_leaves_the_earlier_model(folder, monkeypatch):
     ner = hf_ner.load(folder)
     before = {path.name: path.read_bytes() for path in folder.iterdir()}
-    ner.model.head.crf.transitions.data += 1
+    ner.model.classifier.crf.transitions.data += 1
     monkeypatch.setattr(ner.tokenizer, "save_pretrained", lambda _: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         ner.save_pretrained(folder)
@@ -142,7 +142,7 @@ def test_a_stock_model_keeps_its_types_weights(encoder, tmp_path):
     model = BertCrfForTokenClassification.from_encoder_pretrained(tmp_path / "stock", labels=["DRUG", "LOC"])
     assert model.config.labels == ["PER", "LOC", "DRUG"]
     rows = [model.config.label2id[tag] for tag in tags]
-    assert torch.equal(model.head.classifier.weight[rows], stock.classifier.weight)
+    assert torch.equal(model.classifier.output.weight[rows], stock.classifier.weight)
 
 
 class HomeMade(torch.nn.Module):

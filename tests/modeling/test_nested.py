@@ -7,8 +7,8 @@ import torch
 import hf_ner
 from hf_ner import BertPointerForNestedNER, BertSpanForNestedNER
 from hf_ner.modeling import batching, model_span
-from hf_ner.modeling.models import MODELS
-from hf_ner.modeling.spans import depths, overlap_of
+from hf_ner.modeling.nesting import depths, overlap_of
+from hf_ner.models.classes import MODELS
 from tests import tiny
 from tests.tiny import triples
 
@@ -41,7 +41,7 @@ def test_crossing_entities_and_two_types_on_a_span(encoder, tmp_path, head):
 def scrambled(model_class, encoder, **options):
     model = model_class.from_encoder_pretrained(encoder, labels=["A", "B"], head_size=16, **options)
     torch.manual_seed(0)
-    for weight in model.head.parameters():
+    for weight in model.classifier.parameters():
         weight.data = 0.5 * torch.randn_like(weight)
     return model
 
@@ -91,7 +91,7 @@ def test_the_threshold_is_tuned_and_saved(trained, tmp_path):
     run = tiny.trainer("span", trained("span"), tmp_path, data, data, max_steps=1, learning_rate=0)
     # Lowered until the right spans score under one half.
     scores = [entity["score"] for found in run.model.predict(data["text"]) for entity in found]
-    run.model.head.types.bias.data -= torch.tensor(scores).logit().median()
+    run.model.classifier.types.bias.data -= torch.tensor(scores).logit().median()
     at_one_half = run.evaluate()["eval_f1"]
     run.train()
     assert hf_ner.load(tmp_path).model.config.tuned_threshold < 0.5
@@ -105,14 +105,14 @@ def test_an_inner_span_needs_less_of_a_score(encoder, monkeypatch, share, expect
     scores[0, 0, 1, 0] = 0.9
     # Inside the sure span, on the very same words, across its end, and beside it.
     scores[0, 1, 0, 1] = scores[0, 0, 1, 1] = scores[0, 1, 1, 1] = scores[0, 2, 0, 1] = 0.4
-    monkeypatch.setattr(model.head, "logits", lambda *_: scores.logit())
+    monkeypatch.setattr(model.classifier, "logits", lambda *_: scores.logit())
     assert triples(model.predict("a b c")) == expected
 
 
 def test_a_pointer_that_never_wants_to_stop_still_ends(encoder):
     model = scrambled(BertPointerForNestedNER, encoder, overlap="crossing", max_span_width=2)
     model.config.training_data = {"shared_spans": True}
-    model.head.stop.bias.data.fill_(1e3)
+    model.classifier.stop.bias.data.fill_(1e3)
     found = triples(model.predict("a b c"))
     assert len(found) == len(set(found)) >= 3
 
@@ -120,26 +120,28 @@ def test_a_pointer_that_never_wants_to_stop_still_ends(encoder):
 def test_the_pointer_does_not_carry_an_entity_far(trained):
     model = BertPointerForNestedNER.from_pretrained(trained("generative"))
     # As if it had learned that nothing ever follows an entity.
-    model.head.start_places.weight.data[1:] = -1e3 * model.head.stop.weight.data.sign()
+    model.classifier.start_places.weight.data[1:] = -1e3 * model.classifier.stop.weight.data.sign()
     assert [entity["word"] for entity in model.predict(" ".join(["x x x x Oslo"] * 9))] == ["Oslo"] * 9
 
 
 def test_the_pointer_is_a_distribution_over_sets_of_entities(encoder):
     model = scrambled(BertPointerForNestedNER, encoder).eval()
-    for weight in model.head.parameters():
+    for weight in model.classifier.parameters():
         weight.data /= 4
     features, mask = torch.randn(1, 2, 64), torch.ones(1, 2, dtype=torch.bool)
     candidates = [(0, start, end, label) for start, end in ((0, 2), (0, 1), (1, 2)) for label in (0, 1)]
     subsets = [chosen for size in range(7) for chosen in itertools.combinations(candidates, size)]
     targets = (model_span.Targets(torch.tensor(chosen, dtype=torch.long).view(-1, 4)) for chosen in subsets)
-    assert sum((-model.head.loss(features, mask, target)).exp().item() for target in targets) == pytest.approx(1, 1e-4)
+    assert sum((-model.classifier.loss(features, mask, target)).exp().item() for target in targets) == pytest.approx(
+        1, 1e-4
+    )
 
 
 def test_inner_layers_inform_outer_ones(trained):
     model = MODELS["layered"].from_pretrained(trained("layered"))
-    assert len(model.head.layers) == 2
+    assert len(model.classifier.layers) == 2
     before = model.predict("南京大学")[0]
-    model.head.layers[1].classifier.bias.data[0] += 100
+    model.classifier.layers[1].classifier.bias.data[0] += 100
     (after,) = model.predict("南京大学")
     assert after["word"] == before["word"]
     assert after["score"] != before["score"]

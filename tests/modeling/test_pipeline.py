@@ -8,7 +8,7 @@ from transformers.pipelines.pt_utils import KeyDataset
 
 import hf_ner
 from hf_ner import BertCrfForTokenClassification, NerError
-from hf_ner.modeling.models import MODELS
+from hf_ner.models.classes import MODELS
 from tests.tiny import triples
 
 TEXTS = ["We met in Oslo", "Nothing here.", "我住在北京市。"]
@@ -152,7 +152,7 @@ def forced(model, emissions, folder):
     """The reloaded pipeline of `model`, with its emissions replaced."""
     model.save_pretrained(folder)
     ner = pipeline("ner", model=str(folder))
-    ner.model.head.classifier.register_forward_hook(lambda *_: torch.as_tensor(emissions))
+    ner.model.classifier.output.register_forward_hook(lambda *_: torch.as_tensor(emissions))
     return ner
 
 
@@ -173,14 +173,14 @@ def test_a_score_is_the_probability_of_exactly_that_entity(encoder, tmp_path, sc
     torch.manual_seed(3)
     names = list(model.config.id2label.values())
     emissions = 2 * torch.randn(4, len(names))
-    torch.nn.init.normal_(model.head.crf.transitions)
-    chain = model.head.crf.chain()
+    torch.nn.init.normal_(model.classifier.crf.transitions)
+    chain = model.classifier.crf.chain()
     paths = torch.tensor(list(itertools.product(range(len(names)), repeat=4)))
     totals = emissions.gather(1, paths.T).sum(0) + chain.transitions[paths[:, :-1], paths[:, 1:]].sum(1)
     probabilities = (totals + chain.start[paths[:, 0]] + chain.end[paths[:, -1]]).softmax(0).tolist()
     legal = [(get_entities([names[tag] for tag in path]), p) for path, p in zip(paths, probabilities, strict=True) if p]
 
-    model.head.classifier.register_forward_hook(lambda *_: emissions)
+    model.classifier.output.register_forward_hook(lambda *_: emissions)
     found = {(e["entity_group"], e["start"] // 2, e["end"] // 2): e["score"] for e in model.predict("a b c d")}
     assert found
     assert list(found) == max(legal, key=lambda path: path[1])[0]

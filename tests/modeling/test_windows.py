@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from hf_ner.modeling.subwords import EncodedText
-from hf_ner.modeling.windows import Windowing
+from hf_ner.modeling.text import EncodedText, Windowing
 
 
 @pytest.mark.parametrize("seed", range(40))

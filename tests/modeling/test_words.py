@@ -1,6 +1,7 @@
 import pytest
 
-from hf_ner.modeling.words import cut_words, join_words, split_words
+from hf_ner.data.example import cut_words
+from hf_ner.modeling.text import join_words, split_words
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from transformers import pipeline
 
 import hf_ner
 from hf_ner import NerError
-from hf_ner.modeling.models import MODELS
+from hf_ner.models.classes import MODELS
 from hf_ner.shipping import onnx_graph, onnx_int8
 from hf_ner.shipping.export import export_onnx
 from tests import tiny

@@ -9,7 +9,7 @@ from transformers import AutoConfig, AutoModelForTokenClassification, AutoTokeni
 
 import hf_ner
 from hf_ner import NerError
-from hf_ner.modeling.words import split_words
+from hf_ner.modeling.text import split_words
 from hf_ner.shipping.stock_head import StockConfig, StockHead
 from tests import tiny
 

@@ -6,7 +6,7 @@ from datasets import Dataset
 
 import hf_ner
 from hf_ner import Rules
-from hf_ner.modeling.words import SplitText
+from hf_ner.modeling.spans import Document
 
 TEXT = "Ada Lovelace left Acme for New York."
 
@@ -39,7 +39,7 @@ def test_the_calling_contract_holds(trained):
     ner = Rules({"met": "X"}).wrap(plain)
     text, words, expected = "We met in Oslo", ["We", "met", "in", "Oslo"], ["met/X", "Oslo/LOC"]
     assert ner.model is plain.model
-    assert tagged(ner(text)) == tagged(ner(SplitText(text, ()))) == expected
+    assert tagged(ner(text)) == tagged(ner(Document(text, ()))) == expected
     assert list(map(tagged, ner([text, ""]))) == [expected, []]
     assert list(map(tagged, ner(Dataset.from_dict({"text": [text]})["text"], batch_size=1))) == [expected]
     assert ner([]) == []

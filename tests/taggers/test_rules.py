@@ -5,7 +5,7 @@ import pytest
 
 from hf_ner import NerError, Rules
 from hf_ner.data.example import Entity, Example
-from hf_ner.modeling.words import SplitText
+from hf_ner.modeling.spans import Document
 
 
 def tagged(rules, text, **options):
@@ -76,7 +76,7 @@ def test_given_words_widen_predictions_and_leave_labels_unknown():
     (found,) = rules(["in", "Oslo,", "today"], is_split_into_words=True)
     assert found == rules("in Oslo")[0] | {"word": "Oslo,", "end": 8, "start_word": 1, "end_word": 2}
     assert tagged(rules, ["in", "Oslo"], is_split_into_words=True, delimiter="") == ["Oslo/LOC"]
-    assert tagged(rules, SplitText("Oslo-based", [(0, 10)])) == ["Oslo-based/LOC"]
+    assert tagged(rules, Document("Oslo-based", [(0, 10)])) == ["Oslo-based/LOC"]
     labelled = rules.annotate(Example("北京大学在北京", words=((0, 4), (4, 5), (5, 7))), ["LOC"])
     assert (labelled.entities, labelled.unknown) == ((Entity(5, 7, "LOC"),), ((0, 4),))
 

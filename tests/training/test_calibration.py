@@ -4,10 +4,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from hf_ner.modeling.calibration import log_odds
 from sklearn.linear_model import LogisticRegression
 
 import hf_ner
-from hf_ner.modeling.calibration import log_odds
 from hf_ner.training.validation import fit_calibration
 from tests import tiny
 from tests.tiny import example, triples
@@ -45,7 +45,7 @@ def test_training_saves_scores_that_hold_and_changes_no_entity(head, trained, tm
 
 def test_a_path_backs_off_by_its_calibrated_scores(encoder):
     model = hf_ner.BertHierarchicalForFineGrainedNER.from_encoder_pretrained(encoder, labels=["a/x", "a/y"])
-    model.head.emissions.bias.data = torch.tensor([0.0, 9.0, 0.0])
+    model.classifier.emissions.bias.data = torch.tensor([0.0, 9.0, 0.0])
     model.config.calibration = [1.0, 2.0]
     (entity,) = model.predict("Oslo", min_score=0.8)
     assert [step["score"] for step in entity["path"]] == pytest.approx([1, 0.88], abs=0.02)

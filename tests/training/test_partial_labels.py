@@ -9,8 +9,8 @@ from huggingface_hub import ModelCard
 
 import hf_ner
 from hf_ner import NerError
-from hf_ner.modeling.head import Targets
-from hf_ner.modeling.models import MODELS
+from hf_ner.modeling.model import Targets
+from hf_ner.models.classes import MODELS
 from tests import tiny
 from tests.tiny import example, triples
 
@@ -20,9 +20,9 @@ WORDS = 4
 def random_head(head, encoder, **options):
     model = MODELS[head].from_encoder_pretrained(encoder, labels=["A", "B"], **options).double()
     torch.manual_seed(0)
-    for weight in model.head.parameters():
+    for weight in model.classifier.parameters():
         weight.data = 0.3 * torch.randn_like(weight)
-    return model.head, model.head(torch.randn(1, WORDS, 32))
+    return model.classifier, model.classifier(torch.randn(1, WORDS, 32))
 
 
 def loss(head, features, spans, missing=None):

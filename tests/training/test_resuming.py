@@ -217,10 +217,10 @@ def test_the_gradient_scaler_gets_past_an_overflow(encoder, tmp_path, bad_steps)
 
 def test_a_nan_loss_stops_and_keeps_the_best_checkpoint(encoder, tmp_path):
     run = start(encoder, tmp_path)
-    run.add_callback(At(4, lambda model: model.head.classifier.bias.data.fill_(torch.nan)))
+    run.add_callback(At(4, lambda model: model.classifier.output.bias.data.fill_(torch.nan)))
     with pytest.raises(NerError, match=r"NaN or infinite at step 5.*checkpoint-3"):
         run.train()
-    assert hf_ner.load(tmp_path / "checkpoint-3").model.head.classifier.bias.isfinite().all()
+    assert hf_ner.load(tmp_path / "checkpoint-3").model.classifier.output.bias.isfinite().all()
 
 
 def test_a_full_disk_stops_and_keeps_the_best_checkpoint(encoder, tmp_path, uninterrupted, monkeypatch):

@@ -49,8 +49,8 @@ def test_learning_rates_and_decay(encoder, tmp_path):
         "encoder.encoder.layer.1.output.dense.weight": (1e-4, 0.1),
         "encoder.encoder.layer.1.output.dense.bias": (1e-4, 0),
         "encoder.encoder.layer.1.output.LayerNorm.weight": (1e-4, 0),
-        "head.classifier.weight": (1e-3, 0.1),
-        "head.crf.transitions": (5e-3, 0),
+        "classifier.output.weight": (1e-3, 0.1),
+        "classifier.crf.transitions": (5e-3, 0),
     }
     for name, values in expected.items():
         assert found[name] == pytest.approx(values), name
@@ -97,12 +97,12 @@ def test_stopping_early_keeps_the_best_model(encoder, tmp_path, monkeypatch):
     scripted, seen = iter([0, 0, 0, 0.5, 0.4, 0.3, 0.5]), []
 
     def metrics(total, prefix):
-        seen.append(run.model.head.classifier.weight.clone())
+        seen.append(run.model.classifier.output.weight.clone())
         return dict.fromkeys(["eval_f1", "eval_precision", "eval_recall"], next(scripted))
 
     monkeypatch.setattr("hf_ner.training.trainer.metrics_of", metrics)
     assert run.train().global_step == 6
-    assert torch.equal(hf_ner.load(tmp_path).model.head.classifier.weight, seen[3])
+    assert torch.equal(hf_ner.load(tmp_path).model.classifier.output.weight, seen[3])
     assert not torch.equal(seen[3], seen[5])
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.spans import split_tag
-from hf_ner.modeling.words import join_words
+from hf_ner.modeling.text import join_words
 
 from ..cleaning import check_text_length
 from ..example import Offsets, locate_words, words_fit

@@ -11,7 +11,7 @@ from itertools import islice
 
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.spans import split_tag
-from hf_ner.modeling.words import STANDS_ALONE
+from hf_ner.modeling.text import STANDS_ALONE
 
 from ..cleaning import check_text_length
 from ..example import Example, example_from_words

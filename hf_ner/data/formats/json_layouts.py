@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from itertools import chain
 from typing import Any
 
-from hf_ner.modeling.words import join_words
+from hf_ner.modeling.text import join_words
 
 from ..example import locate_words, ranges_where, spell_words
 from ..options import ReadOptions

@@ -9,7 +9,7 @@ from itertools import accumulate
 import regex
 
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.words import STANDS_ALONE
+from hf_ner.modeling.text import STANDS_ALONE
 
 from ..example import Entity, Offsets
 from ..report import Report

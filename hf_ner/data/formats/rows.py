@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.spans import split_tag
-from hf_ner.modeling.words import MAX_TEXT_LENGTH
+from hf_ner.modeling.text import MAX_TEXT_LENGTH
 
 from ..cleaning import check_text_length
 from ..files import MAX_PIECE_LENGTH, TextFile

@@ -12,7 +12,7 @@ from conllu.parser import DEFAULT_FIELDS
 
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.spans import split_tag
-from hf_ner.modeling.words import join_words
+from hf_ner.modeling.text import join_words
 
 from ..example import locate_words, spell_words
 from ..files import TextFile

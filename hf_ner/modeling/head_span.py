@@ -6,15 +6,21 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from .head import Head, Targets
-from .losses import ImbalanceOptions, class_weights, focal_loss, log_unlabelled
-from .model import NerModel
-from .nesting import WidthLimitedConfig
-from .options import option
-from .span_vectors import SpanVectors, ahead
+from .errors import option
+from .heads import (
+    ImbalanceOptions,
+    NestedHead,
+    NestedModel,
+    SpanVectors,
+    ThresholdedConfig,
+    WidthLimitedConfig,
+    ahead,
+    class_weights,
+    focal_loss,
+    log_unlabelled,
+)
+from .model import Targets, spans_by_text
 from .spans import Span, outer_first
-from .tags import spans_by_row
-from .thresholds import ThresholdedConfig
 
 # Nearly every span is no entity. Starting from that belief spares the first steps a flood of gradient.
 _INITIAL_LOGIT = -6.0
@@ -29,7 +35,7 @@ _CPU_BAND_CELLS = 2048
 class BertSpanConfig(ImbalanceOptions, ThresholdedConfig, WidthLimitedConfig):
     model_type = "hf-ner-span"
     untuned_threshold: ClassVar = 0.5
-    usual: ClassVar = {"pooling": "mean", "word_dropout": 0.1}
+    head_defaults: ClassVar = {"pooling": "mean", "word_dropout": 0.1}
 
     inner_threshold_share: float = option(
         0.6, "A span inside one that is kept needs only this share of the threshold.", within=(0.1, 1)
@@ -45,11 +51,11 @@ class BertSpanConfig(ImbalanceOptions, ThresholdedConfig, WidthLimitedConfig):
                 yield span
 
 
-class SpanHead(Head):
-    def __init__(self, config: Any, hidden_size: int) -> None:
-        super().__init__(config, hidden_size)
-        self.spans = SpanVectors(hidden_size, config.head_size)
-        self.factors = nn.Linear(hidden_size, 2 * config.head_size)
+class SpanHead(NestedHead):
+    def __init__(self, config: Any) -> None:
+        super().__init__(config)
+        self.spans = SpanVectors(self.hidden_size, config.head_size)
+        self.factors = nn.Linear(self.hidden_size, 2 * config.head_size)
         self.types = nn.Linear(config.head_size, len(config.labels))
 
     def init_weights(self) -> None:
@@ -58,9 +64,9 @@ class SpanHead(Head):
     def forward(self, words: Tensor) -> Tensor:
         return torch.cat([self.spans(words), self.factors(words)], dim=-1)
 
-    def logits(self, features: Tensor, width: int) -> Tensor:
-        """(batch, words, width, types). Each type is a decision of its own, so a span can have several."""
-        size = self.config.head_size
+    def logits(self, features: Tensor, mask: Tensor) -> Tensor:
+        """(texts, words, width, types). Each type is a decision of its own, so a span can have several."""
+        size, width = self.config.head_size, self._width(mask)
         parts, of_start, of_end = features.split([self.spans.feature_size, size, size], dim=-1)
         step = max(1, _CPU_BAND_CELLS // features.shape[:2].numel()) if features.is_cpu else width
         offsets = range(width)
@@ -73,7 +79,7 @@ class SpanHead(Head):
 
     def loss(self, features: Tensor, mask: Tensor, targets: Targets) -> Tensor:
         width = self._width(mask)
-        logits, inside = self.logits(features, width), ahead(mask, range(width))
+        logits, inside = self.logits(features, mask), ahead(mask, range(width))
         rows, starts, ends, labels = targets.spans.unbind(1)
         is_gold = torch.zeros_like(logits, dtype=torch.bool)
         is_gold[rows, starts, ends - starts - 1, labels] = True
@@ -84,7 +90,7 @@ class SpanHead(Head):
         weights = class_weights(self.config).to(losses)
         return (losses * torch.where(is_gold, weights, inside[..., None])).sum()
 
-    def decode(self, features: Tensor, mask: Tensor, min_score: float | None = None) -> list[list[Span]]:
+    def find(self, features: Tensor, mask: Tensor, min_score: float | None = None) -> list[list[Span]]:
         threshold = min_score or max(self.config.threshold_in_use(), _LOWEST_THRESHOLD)
         lowest = min_score or threshold * self.config.inner_threshold_share
         width = self._width(mask)
@@ -93,19 +99,17 @@ class SpanHead(Head):
         for first in range(0, mask.shape[1], step):
             reach = slice(first, first + step + width - 1)
             inside = ahead(mask[:, reach], range(self._width(mask[:, reach])))
-            probabilities = (self.logits(features[:, reach], inside.shape[2]).sigmoid() * inside[..., None])[:, :step]
+            probabilities = (self.logits(features[:, reach], mask[:, reach]).sigmoid() * inside[..., None])[:, :step]
             rows, starts, widths, labels = cells = (probabilities >= lowest).nonzero(as_tuple=True)
             found.append(torch.stack([rows, first + starts, first + starts + widths + 1, labels], dim=1))
             scores.append(probabilities[cells])
-        candidates = spans_by_row(torch.cat(found), torch.cat(scores), len(mask))
-        return [self.config.resolve(self.config.sure_spans(spans, threshold)) for spans in candidates]
+        candidates = spans_by_text(torch.cat(found), torch.cat(scores), self.config.labels, len(mask))
+        schema = self.config.schema
+        return [schema.resolve(self.config.sure_spans(spans, threshold)) for spans in candidates]
 
     def _width(self, mask: Tensor) -> int:
         return min(self.config.widest_entity(), mask.shape[1])
 
 
-class BertSpanForNestedNER(NerModel):
-    """Scores every start, width and type. The first choice for entities that nest, cross or share a span."""
-
-    config_class = BertSpanConfig
-    head_class = SpanHead
+class BertSpanForNestedNER(NestedModel):
+    config_class, head_class = BertSpanConfig, SpanHead

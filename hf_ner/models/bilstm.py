@@ -10,15 +10,22 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
 from hf_ner.data.dataset import as_ner_dataset, entity_labels
-from hf_ner.modeling.bilstm import BiLstmConfig, BiLstmModel
+from hf_ner.modeling.bilstm import (
+    UNKNOWN_CHARACTER,
+    UNKNOWN_HINT,
+    BiLstmConfig,
+    BiLstmModel,
+    bigram_entry,
+    entries,
+    plain_form,
+)
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.model import NerModel, seeded
-from hf_ner.modeling.model_crf import BertCrfForTokenClassification
-from hf_ner.modeling.spelling import UNKNOWN_CHARACTER, UNKNOWN_HINT, bigram_entry, entries, plain_form
-from hf_ner.modeling.starting import check_names
-from hf_ner.modeling.words import split_words
+from hf_ner.modeling.text import normalize, split_words
+from hf_ner.models.base import PretrainedNerModel, seeded
+from hf_ner.models.classes import BertCrfForTokenClassification
+from hf_ner.models.starting import check_names
+from hf_ner.models.vectors import read_vectors
 from hf_ner.training.survey import choose_word_rule, examples_of
-from hf_ner.training.vectors import read_vectors
 
 Path = str | os.PathLike[str]
 
@@ -31,7 +38,7 @@ _MIN_COUNT = 2
 
 def bilstm_model(
     dataset: Dataset,
-    model_class: type[NerModel] = BertCrfForTokenClassification,
+    model_class: type[PretrainedNerModel] = BertCrfForTokenClassification,
     *,
     vectors: Path | None = None,
     bigram_vectors: Path | None = None,
@@ -41,7 +48,7 @@ def bilstm_model(
     num_layers: int = 1,
     seed: int = 42,
     **options: Any,
-) -> NerModel:
+) -> PretrainedNerModel:
     """A model that is ready to train on `dataset`, and needs no download.
 
     ```python
@@ -100,10 +107,11 @@ def _count_entries(dataset: Dataset, word_rule: str) -> tuple[Counter[str], Coun
     keys = Counter[str]()
     for example in examples_of(dataset):
         padded = " " + example.text
-        keys.update(padded[start : end + 1] for start, end in split_words(example.text, word_rule))
+        keys.update(padded[start : end + 1] for start, end in split_words(example.text, word_rule, skip_invisible=True))
     words, others = Counter[str](), Counter[str]()
     for key, count in keys.items():
-        word, *rest = entries(key)
+        key = key.encode(errors="replace").decode()
+        word, *rest = entries(key[0], normalize(key[1:]))
         words[word] += count
         for name in rest:
             others[name] += count

@@ -11,13 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu, logsigmoid
 
-from .head import Head, Targets
-from .losses import log_unlabelled, pooled_missing
-from .model import NerModel
-from .nesting import WidthLimitedConfig
-from .span_vectors import SpanVectors
+from .heads import NestedHead, NestedModel, SpanVectors, WidthLimitedConfig, log_unlabelled, pooled_missing
+from .model import Targets, spans_by_text
 from .spans import Span
-from .tags import spans_by_row
 
 # Words that one decoding step looks at for the next start.
 _LOOKAHEAD = 32
@@ -32,14 +28,14 @@ class BertPointerConfig(WidthLimitedConfig):
     model_type = "hf-ner-generative"
 
 
-class PointerHead(Head):
+class PointerHead(NestedHead):
     """A previous entity is (start, end, label), and (-1, 0, 0) before the first."""
 
-    def __init__(self, config: Any, hidden_size: int) -> None:
-        super().__init__(config, hidden_size)
+    def __init__(self, config: Any) -> None:
+        super().__init__(config)
         self.size = size = config.head_size
-        self.spans = SpanVectors(hidden_size, size)
-        self.start_keys = nn.Linear(hidden_size, size)
+        self.spans = SpanVectors(self.hidden_size, size)
+        self.start_keys = nn.Linear(self.hidden_size, size)
         self.label_vectors = nn.Embedding(len(config.labels), size)
         self.memory = nn.GRU(size, size, batch_first=True)
         self.queries = nn.Linear(size, 2 * size)
@@ -86,7 +82,11 @@ class PointerHead(Head):
         choosing = nn.functional.cross_entropy(choices, chosen, reduction="sum")
         return choosing - logsigmoid(stopping).sum() - left.sum()
 
-    def decode(self, features: Tensor, mask: Tensor, min_score: float | None = None) -> list[list[Span]]:
+    def logits(self, features: Tensor, mask: Tensor) -> Tensor:
+        """(texts, words): whether an entity starts at each word, where none has come just before."""
+        return self.stop(gelu(features[..., : self.size] + self.start_places(mask.long() * 0)))[..., 0]
+
+    def find(self, features: Tensor, mask: Tensor, min_score: float | None = None) -> list[list[Span]]:
         keys, parts = features.split([self.size, self.spans.feature_size], dim=-1)
         lengths = mask.sum(1)
         positions, previous = torch.zeros_like(lengths), lengths.new_tensor([-1, 0, 0]).repeat(len(mask), 1)
@@ -112,7 +112,8 @@ class PointerHead(Head):
             previous[rows] = spans[:, 1:]
             states[rows] = self.memory(self._entity_vectors(parts, spans)[:, None], states[None, rows])[1][0]
             positions[rows] += self._exhausts_start(previous[rows])
-        return [self.config.resolve(row) for row in spans_by_row(torch.cat(found), torch.cat(scores), len(mask))]
+        by_text = spans_by_text(torch.cat(found), torch.cat(scores), self.config.labels, len(mask))
+        return list(map(self.config.schema.resolve, by_text))
 
     def _exhausts_start(self, entities: Tensor) -> Tensor:
         """After one word with the last label nothing is left at that start, so the walk moves on unasked."""
@@ -154,8 +155,5 @@ def _place(words: Tensor, previous: Tensor) -> Tensor:
     return ((start >= 0) & (words < end + _REACH)) * (1 + (words > start).long() + (words >= end) + (words > end))
 
 
-class BertPointerForNestedNER(NerModel):
-    """Generates (start, end, type) triples, each knowing those just before it. It can only point at real text."""
-
-    config_class = BertPointerConfig
-    head_class = PointerHead
+class BertPointerForNestedNER(NestedModel):
+    config_class, head_class = BertPointerConfig, PointerHead

@@ -3,26 +3,33 @@
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from .chain import Chain
-from .head import Targets
-from .losses import ImbalanceOptions, class_weights, focal_loss
-from .model import NerModel
-from .tagging import TaggingConfig, TaggingHead
+from .head_crf import FlatConfig, FlatHead
+from .heads import ImbalanceOptions, class_weights, focal_loss
+from .model import NerModel, Targets
 
 
-class BertSoftmaxConfig(ImbalanceOptions, TaggingConfig):
+class BertSoftmaxConfig(ImbalanceOptions, FlatConfig):
     model_type = "hf-ner-softmax"
 
 
-class SoftmaxHead(TaggingHead):
-    def __init__(self, config: Any, hidden_size: int) -> None:
-        super().__init__(config, hidden_size)
+class SoftmaxHead(FlatHead):
+    def __init__(self, config: Any) -> None:
+        super().__init__(config)
+        self.output = nn.Linear(self.hidden_size, len(self.tags.names))
         self.constraints = self.tags.constraints()
 
+    def forward(self, words: Tensor) -> Tensor:
+        return self.output(words)
+
+    def tag_scores(self, features: Tensor, mask: Tensor) -> Tensor:
+        return features
+
     def chain(self) -> Chain:
-        return Chain.from_constraints(self.constraints, self.classifier.weight.device, self.config.crf_backend)
+        device = next((weight.device for weight in self.parameters()), "cpu")  # A quantized layer has no parameters.
+        return Chain.from_constraints(self.constraints, device, self.config.crf_backend)
 
     def loss(self, features: Tensor, mask: Tensor, targets: Targets) -> Tensor:
         tags = self.tags.encode(targets.spans, mask)[mask]  # (words,)
@@ -31,7 +38,7 @@ class SoftmaxHead(TaggingHead):
         if targets.missing is not None:
             # With no chain to tie an entity's words together, each of them pays for its missing label.
             unlabelled = targets.missing[mask].repeat_interleave(self.tags.roles, dim=1)
-            agreeing = (scores + torch.nn.functional.pad(unlabelled, (1, 0))).logsumexp(1)
+            agreeing = (scores + nn.functional.pad(unlabelled, (1, 0))).logsumexp(1)
             log_probabilities = torch.where(tags > 0, log_probabilities, agreeing)
         return (focal_loss(log_probabilities, self.config.focal_gamma) * self._tag_weights().to(features)[tags]).sum()
 
@@ -42,10 +49,4 @@ class SoftmaxHead(TaggingHead):
 
 
 class BertSoftmaxForTokenClassification(NerModel):
-    """The usual token classifier, trained word by word, but decoded so that its tags are always well formed.
-
-    Choose it over the CRF to use focal loss or class weights on flat entities.
-    """
-
-    config_class = BertSoftmaxConfig
-    head_class = SoftmaxHead
+    config_class, head_class = BertSoftmaxConfig, SoftmaxHead

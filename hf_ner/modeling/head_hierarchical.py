@@ -5,19 +5,24 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from .chain import CRF
-from .configuration import SizeOptions
-from .errors import NerError
-from .head import Head, Targets, TransitionTable
-from .losses import ClassWeighting, ImbalanceOptions, class_weights, focal_loss, pooled_missing
-from .model import NerModel
-from .options import option
-from .span_vectors import SpanVectors
-from .spans import Span
-from .tagging import ChainOptions, best_tags, doubted_words, transition_table
-from .tags import TagSet
-from .thresholds import ThresholdedConfig
+from .errors import NerError, option
+from .head_crf import IMPOSSIBLE, FlatConfig, FlatHead, TagSet, best_tags, doubted_words, read_spans
+from .heads import (
+    ClassWeighting,
+    ImbalanceOptions,
+    SizeOptions,
+    SpanScoringHead,
+    SpanVectors,
+    ThresholdedConfig,
+    class_weights,
+    focal_loss,
+    pooled_missing,
+)
+from .model import NerModel, Targets
+from .spans import Schema, Span
 from .tree import parents_from_names, parents_in, path_to
 
 # A CRF costs the square of its tags. With more top-level types than this, it finds untyped spans.
@@ -26,60 +31,60 @@ _MAX_CHAIN_TYPES = 32
 _FINER_LEVEL_WEIGHT = 2.0
 
 
-class BertHierarchicalConfig(ImbalanceOptions, ChainOptions, SizeOptions, ThresholdedConfig):
-    """`labels` lists every node of the tree, parents included."""
+class BertHierarchicalConfig(ImbalanceOptions, SizeOptions, ThresholdedConfig, FlatConfig):
+    """`labels` has the types of the tags in `id2label`, and then any of their parents that those lack."""
 
     model_type = "hf-ner-hierarchical"
     untuned_threshold: ClassVar = 0.0
-    usual: ClassVar = {"pooling": "mean", "word_dropout": 0.0}
+    head_defaults: ClassVar = {"pooling": "mean", "word_dropout": 0.0}
 
     hierarchy: dict[str, Any] | None = option(None, "Parent → children. By default, read from the labels' names.")
     class_weights: ClassWeighting = option("effective", "Weigh types by effective number, inverse frequency or not.")
     coarse_to_fine: float = option(0.05, "The share of training over which each finer level fades in.", within=(0, 1))
     type_smoothing: float = option(0.1, "The share of the typing loss that aims at all siblings alike.", within=(0, 1))
 
-    def __post_init__(self, **kwargs: Any) -> None:
-        super().__post_init__(**kwargs)
-        tree = self._tree()
-        if missing := [label for label in self.labels if label not in tree]:
-            raise NerError(f"The hierarchy lacks these labels of the data: {', '.join(missing)}. Add them to it.")
-        # Types that the data does not have could never be learned.
-        self.labels = list(dict.fromkeys([*self.labels, *(up for label in self.labels for up in path_to(label, tree))]))
-        self.name_outputs()
+    @property
+    def labels(self) -> list[str]:
+        return list(self._tree())
 
-    def parents(self) -> dict[str, str]:
-        tree = self._tree()
-        return {label: parent for label in self.labels if (parent := tree[label]) is not None}
+    @property
+    def schema(self) -> Schema:
+        return super().schema._replace(parents={label: parent for label, parent in self._tree().items() if parent})
 
     def _tree(self) -> dict[str, str | None]:
-        return parents_from_names(self.labels) if self.hierarchy is None else parents_in(self.hierarchy)
+        """Each type's parent. Those that the data does not have could never be learned, and are left out."""
+        labels = super().labels
+        tree = parents_from_names(labels) if self.hierarchy is None else parents_in(self.hierarchy)
+        if missing := [label for label in labels if label not in tree]:
+            raise NerError(f"The hierarchy lacks these labels of the data: {', '.join(missing)}. Add them to it.")
+        return {label: tree[label] for label in [*labels, *(up for label in labels for up in path_to(label, tree))]}
 
 
-class HierarchicalHead(Head):
-    def __init__(self, config: Any, hidden_size: int) -> None:
-        super().__init__(config, hidden_size)
-        index = {label: position for position, label in enumerate(config.labels)}
-        parents = config.parents()
-        self.paths = [[index[name] for name in path_to(label, parents)] for label in config.labels]
+class HierarchicalHead(SpanScoringHead, FlatHead):
+    def __init__(self, config: Any) -> None:
+        super().__init__(config)
+        labels, parents, *_ = config.schema
+        index = {label: position for position, label in enumerate(labels)}
+        self.paths = [[index[name] for name in path_to(label, parents)] for label in labels]
         self.leaves = sorted(set(index.values()) - {index[parent] for parent in parents.values()})
         self.tops = list(dict.fromkeys(path[0] for path in self.paths))
         self.typed_chain = len(self.tops) <= _MAX_CHAIN_TYPES
-        chain_types = [config.labels[top] for top in self.tops] if self.typed_chain else ["ENTITY"]
+        chain_types = [labels[top] for top in self.tops] if self.typed_chain else ["ENTITY"]
         self.tags = TagSet(chain_types, config.tag_scheme)
 
-        self.emissions = nn.Linear(hidden_size, len(self.tags))
-        self.crf = CRF(len(self.tags), self.tags.constraints(), config.crf_backend)
-        self.spans = SpanVectors(hidden_size, config.head_size)
-        self.nodes = nn.Linear(config.head_size, len(config.labels))
+        self.emissions = nn.Linear(self.hidden_size, len(self.tags.names))
+        self.crf = CRF(len(self.tags.names), self.tags.constraints(), config.crf_backend)
+        self.spans = SpanVectors(self.hidden_size, config.head_size)
+        self.nodes = nn.Linear(config.head_size, len(labels))
 
     def forward(self, words: Tensor) -> Tensor:
         return torch.cat([self.emissions(words), self.spans(words)], dim=-1)
 
     def loss(self, features: Tensor, mask: Tensor, targets: Targets) -> Tensor:
-        emissions, parts = features.split([len(self.tags), self.spans.feature_size], dim=-1)
+        emissions, parts = features.split([len(self.tags.names), self.spans.feature_size], dim=-1)
         spans, labels = targets.spans, targets.spans[:, 3]
         chain_spans = torch.cat([spans[:, :3], spans.new_tensor(self._chain_labels())[labels, None]], dim=1)
-        finding = self.tags.loss(self.crf.chain(), emissions, mask, chain_spans, self._chain_missing(targets.missing))
+        finding = self.tags.loss(self.chain(), emissions, mask, chain_spans, self._chain_missing(targets.missing))
 
         # A label that is a parent has a short path, and so trains only the levels that it knows.
         families = spans.new_tensor(self._families(top_is_given=False))
@@ -90,36 +95,53 @@ class HierarchicalHead(Head):
         typing = (1 - smoothing) * weights * right + smoothing * any_sibling
         return finding + (typing * self._level_weights(targets.progress).to(steps)).sum()
 
-    def decode(self, features: Tensor, mask: Tensor, min_score: float | None = None) -> list[list[Span]]:
-        emissions, parts = features.split([len(self.tags), self.spans.feature_size], dim=-1)
-        spans, span_scores = self.tags.best_spans(self.crf.chain(), emissions, mask)
-        steps = self._step_log_probabilities(parts, spans, spans.new_tensor(self._families(self.typed_chain)))
-        leaves = spans.new_tensor(self.leaves)
-        totals = nn.functional.pad(steps, (0, 1))[:, self._padded_paths(spans.device)[leaves]].sum(2)  # (count, leaves)
-        elsewhere = spans.new_tensor(self._chain_labels())[leaves] != spans[:, 3:]
-        best = leaves[totals.masked_fill(elsewhere, -torch.inf).argmax(1)]
+    def tag_scores(self, features: Tensor, mask: Tensor) -> Tensor:
+        """The CRF's score for each tag's top level, less what its type lacks of the best one for the word's span."""
+        emissions, parts = features.split([len(self.tags.names), self.spans.feature_size], dim=-1)
+        chain_scores = self.chain().max_marginals(emissions, mask)  # (texts, words, chain tags)
+        spans = read_spans(self.chain().viterbi(emissions, mask), self.tags.table)
+        totals = self._leaf_log_probabilities(parts, spans)[1]  # (count, leaves)
+        typing = totals.new_full((len(spans) + 1, len(self.paths)), IMPOSSIBLE)
+        typing[0, self.leaves] = 0  # for the words outside all spans
+        typing[1:, self.leaves] = (totals - totals.amax(1, keepdim=True)).clamp(min=IMPOSSIBLE)
+        # Tagged as a type of its own, each span gives its number to its words.
+        numbered = torch.cat([spans[:, :3], torch.arange(len(spans), device=spans.device)[:, None]], dim=1)
+        roles = self.tags.roles
+        owners = (self.tags.encode(numbered, mask).clamp(min=0) + roles - 1) // roles  # (texts, words)
+        columns = [0, *(1 + label * roles + role for label in self._chain_labels() for role in range(roles))]
+        return chain_scores[..., columns] + pad(typing[owners].repeat_interleave(roles, dim=2), (1, 0))
+
+    def find(self, features: Tensor, mask: Tensor, min_score: float | None = None) -> list[list[Span]]:
+        emissions, parts = features.split([len(self.tags.names), self.spans.feature_size], dim=-1)
+        spans, span_scores = self.tags.best_spans(self.chain(), emissions, mask)
+        steps, totals = self._leaf_log_probabilities(parts, spans)
+        best, labels = spans.new_tensor(self.leaves)[totals.argmax(1)], self.config.labels
         scores = span_scores[:, None] * self._along_paths(steps, best).cumsum(1).exp()  # (count, levels)
 
         rows: list[list[Span]] = [[] for _ in mask]
         for (row, start, end, _), leaf, levels in zip(spans.tolist(), best.tolist(), scores.tolist(), strict=True):
             sure = [step for step in zip(self.paths[leaf], levels, strict=False) if step[1] >= (min_score or 0)]
             if sure:
-                path = [{"label": self.config.labels[node], "score": score} for node, score in sure]
-                rows[row].append(Span(start, end, *sure[-1], {"path": path}))
+                path = [{"label": labels[node], "score": score} for node, score in sure]
+                rows[row].append(Span(start, end, labels[sure[-1][0]], sure[-1][1], {"path": path}))
         # With `min_score`, a span of unsure type backs off to a coarser one instead.
         threshold = 0 if min_score else self.config.threshold_in_use()
         return [list(self.config.sure_spans(row, threshold)) for row in rows]
 
     def near_misses(self, features: Tensor, mask: Tensor, probability: float) -> list[list[Span]]:
-        words = doubted_words(*best_tags(self.crf.chain(), features[..., : len(self.tags)], mask), mask, probability)
-        return [spans + others for spans, others in zip(self.decode(features, mask, probability), words, strict=True)]
+        words = doubted_words(*best_tags(self.chain(), features[..., : len(self.tags.names)], mask), mask, probability)
+        return [spans + others for spans, others in zip(self.find(features, mask, probability), words, strict=True)]
 
-    def rescored(self, span: Span, rescore: Callable[[float], float]) -> Span:
-        path = [step | {"score": rescore(step["score"])} for step in span.details["path"]]
+    def rescore(self, span: Span, change: Callable[[float], float]) -> Span:
+        path = [step | {"score": change(step["score"])} for step in span.details["path"]]
         return span._replace(score=path[-1]["score"], details={"path": path})
 
-    def transition_table(self) -> TransitionTable:
-        return transition_table(self.tags, self.crf.chain())
+    def _leaf_log_probabilities(self, parts: Tensor, spans: Tensor) -> tuple[Tensor, Tensor]:
+        """Those of the steps (count, nodes), and of the leaves (count, leaves) under the type that the CRF chose."""
+        steps = self._step_log_probabilities(parts, spans, spans.new_tensor(self._families(self.typed_chain)))
+        leaves = spans.new_tensor(self.leaves)
+        totals = pad(steps, (0, 1))[:, self._padded_paths(spans.device)[leaves]].sum(2)
+        return steps, totals.masked_fill(spans.new_tensor(self._chain_labels())[leaves] != spans[:, 3:], -torch.inf)
 
     def _families(self, top_is_given: bool) -> list[int]:
         """A number that each node shares with its siblings. A type that the CRF has chosen has none, so is certain."""
@@ -134,7 +156,7 @@ class HierarchicalHead(Head):
 
     def _along_paths(self, steps: Tensor, nodes: Tensor) -> Tensor:
         """(count, levels), with 0 below the end of a path."""
-        return nn.functional.pad(steps, (0, 1)).gather(1, self._padded_paths(steps.device)[nodes])
+        return pad(steps, (0, 1)).gather(1, self._padded_paths(steps.device)[nodes])
 
     def _padded_paths(self, device: torch.device) -> Tensor:
         levels = max(map(len, self.paths))
@@ -166,14 +188,4 @@ def _among_siblings(values: Tensor, families: Tensor, reduction: str) -> Tensor:
 
 
 class BertHierarchicalForFineGrainedNER(NerModel):
-    """For dozens or hundreds of types. Each entity has a `path` down the tree, with a score for every level.
-
-    ```python
-    model = BertHierarchicalForFineGrainedNER.from_encoder_pretrained(
-        "google-bert/bert-base-cased", labels=["brand", "model"], hierarchy={"product": ["brand", "model"]}
-    )
-    ```
-    """
-
-    config_class = BertHierarchicalConfig
-    head_class = HierarchicalHead
+    config_class, head_class = BertHierarchicalConfig, HierarchicalHead

@@ -10,15 +10,16 @@ from safetensors import SafetensorError
 from transformers import AutoTokenizer, PreTrainedConfig
 from transformers.utils import cached_file, logging
 
-from .cards import CARD_NAME
-from .configuration import MODEL_TYPE_PREFIX
-from .errors import NerError
+from hf_ner.modeling.errors import NerError
+from hf_ner.modeling.model import DOWNLOAD_OPTIONS
+from hf_ner.models.migration import RENAMED_WEIGHTS, is_old
+from hf_ner.shipping.cards import CARD_NAME
 
-_DOWNLOAD_OPTIONS = ("cache_dir", "force_download", "local_files_only", "revision", "subfolder", "token")
+MODEL_TYPE_PREFIX = "hf-ner-"
 
 
 def download_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: options[name] for name in _DOWNLOAD_OPTIONS if options.get(name) is not None}
+    return {name: options[name] for name in DOWNLOAD_OPTIONS if options.get(name) is not None}
 
 
 def read_config(name: str | os.PathLike[str], **download: Any) -> dict[str, Any]:
@@ -37,40 +38,50 @@ def read_config(name: str | os.PathLike[str], **download: Any) -> dict[str, Any]
     return config
 
 
-def load_whole(model_class: Any, load: Callable[..., Any], name: Any, *args: Any, **kwargs: Any) -> Any:
+def load_whole(load: Callable[..., Any], name: Any, saved: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
     """Runs `load`, the stock `from_pretrained`, which would fill whatever it does not find with random values."""
-    download = download_options(kwargs)
-    _check_kind(model_class, name, read_config(name, **download))
     wants_info = kwargs.pop("output_loading_info", False)
-    model, info = load_weights(load, name, *args, **kwargs | {"use_safetensors": True})
+    kwargs |= {"use_safetensors": True} | ({"key_mapping": RENAMED_WEIGHTS} if is_old(saved) else {})
+    model, info = load_weights(load, name, *args, **kwargs)
     if info["unexpected_keys"]:
         raise NerError(f"{name} has weights that its config has no place for: {_some(info['unexpected_keys'])}.")
-    model.tokenizer = load_tokenizer(name, config=model.config.encoder_config, **download)
-    card = cached_file(name, CARD_NAME, _raise_exceptions_for_missing_entries=False, **download)
+    _check_tokenizer(model.tokenizer, name)
+    card = cached_file(name, CARD_NAME, _raise_exceptions_for_missing_entries=False, **download_options(kwargs))
     model.card = Path(card).read_text(encoding="utf-8") if card else None
     return (model, info) if wants_info else model
 
 
 def load_weights(load: Callable[..., Any], name: Any, *args: Any, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
     """The model and its loading report. Only a sentence pooler, which nothing here uses, may be missing."""
+    # By default, transformers fetches compiled kernels from the Hub once the model is on a GPU.
+    kwargs = {"use_kernels": False} | kwargs | {"output_loading_info": True, "ignore_mismatched_sizes": True}
     try:
         with quietly():
-            model, info = load(name, *args, **kwargs | {"output_loading_info": True, "ignore_mismatched_sizes": True})
+            model, info = load(name, *args, **kwargs)
     except SafetensorError as error:
         raise NerError(f"The safetensors weights of {name} are cut short or damaged ({error}).") from error
     lacking = [key for key in info["missing_keys"] if "pooler." not in key]
     lacking += [key for key, *_ in info["mismatched_keys"]]
     if lacking:
-        raise NerError(f"{name} lacks weights of the right shape for {_some(lacking)}.")
+        hint = " If id2label was edited, rename all the tags of a type alike." if info["mismatched_keys"] else ""
+        raise NerError(f"{name} lacks weights of the right shape for {_some(lacking)}.{hint}")
     return model, info
 
 
 def load_tokenizer(name: Any, **options: Any) -> Any:
-    tokenizer = AutoTokenizer.from_pretrained(name, **options)
-    # With no vocabulary file, transformers builds a tokenizer that knows only the special tokens.
-    if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
-        raise NerError(f"{name} has no tokenizer files. Save the tokenizer beside the weights.")
-    return tokenizer
+    return _check_tokenizer(AutoTokenizer.from_pretrained(name, **options), name)
+
+
+def first_position(encoder: Any) -> int:
+    """RoBERTa and its kin count positions from just after the padding id."""
+    padding = getattr(getattr(encoder, "embeddings", None), "padding_idx", None)
+    return 0 if padding is None else padding + 1
+
+
+def longest_window(encoder: Any, tokenizer: Any) -> int:
+    # An encoder with relative positions has no such setting, or a negative one.
+    positions = getattr(encoder.config, "max_position_embeddings", -1) - first_position(encoder)
+    return min(positions, tokenizer.model_max_length) if positions > 0 else tokenizer.model_max_length
 
 
 @contextmanager
@@ -86,14 +97,11 @@ def quietly() -> Iterator[None]:
         logging.set_verbosity(verbosity)
 
 
-def _check_kind(model_class: Any, name: Any, config: Mapping[str, Any]) -> None:
-    if config["model_type"] == model_class.config_class.model_type:
-        return
-    call = f"{model_class.__name__}.from_encoder_pretrained({str(name)!r}, labels=[...])"
-    if config["model_type"].startswith(MODEL_TYPE_PREFIX):
-        saved = config["architectures"][0]
-        raise NerError(f"{name} is a {saved}. Load it with that class, or train a new head on it with {call}.")
-    raise NerError(f"{name} is a {config['model_type']} model, not one saved by hf-ner. To train on it, call {call}.")
+def _check_tokenizer(tokenizer: Any, name: Any) -> Any:
+    # With no vocabulary file, transformers builds a tokenizer that knows only the special tokens.
+    if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
+        raise NerError(f"{name} has no tokenizer files. Save the tokenizer beside the weights.")
+    return tokenizer
 
 
 def _some(keys: Any) -> str:

@@ -1,15 +1,12 @@
 """Settings as dataclass fields that know their help text and their legal values."""
 
-from dataclasses import field, fields
+from dataclasses import fields
 from math import inf
 from typing import Any, Literal, get_args, get_origin
 
-from .errors import NerError
+from hf_ner.modeling.errors import NerError, option
 
-
-def option(default: Any, help: str, *, within: tuple[float, float] | None = None) -> Any:
-    """A setting that users choose. It is also a flag of `hf-ner train`."""
-    return field(default=default, metadata={"help": help, "within": within})
+__all__ = ["check_options", "option", "options_of"]
 
 
 def options_of(owner: Any) -> dict[str, Any]:

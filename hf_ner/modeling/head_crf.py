@@ -1,0 +1,194 @@
+"""Flat entities as a tag for each word, with a CRF over the tags. The other flat heads build on this."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from .chain import CRF, IGNORE, Chain, Constraints
+from .configuration import NerConfig
+from .errors import option
+from .model import Head, NerModel, Targets, spans_by_text
+from .spans import OUTSIDE, Span, TagOptions, split_tags
+
+IMPOSSIBLE = -1e4  # the lowest logit: a loss on the logits could not take -inf
+_STAND_INS = {"O": "O", "B": "BSIE", "I": "IEBS", "E": "EISB", "S": "SBEI"}
+
+
+class TagSet:
+    """The tags of some types under a scheme. `O` comes first, then each type's tags, so new types go at the end."""
+
+    def __init__(self, types: Sequence[str], scheme: str = "BIO") -> None:
+        roles = {"BIO": "BI", "BIOES": "BIES"}[scheme]
+        self.names = [OUTSIDE, *(f"{role}-{name}" for name in types for role in roles)]
+        self.parts = [(OUTSIDE, ""), *((role, name) for name in types for role in roles)]
+        self.roles, self.marks_ends, self.table = len(roles), "E" in roles, tag_table(self.parts, types)
+
+    def constraints(self) -> Constraints:
+        """Which tags may come first, follow one another and come last."""
+        types, is_open, continues = self.table[:, 0], *self.table[:, 1:].astype(bool).T
+        may_close = ~is_open | (not self.marks_ends)
+        transitions = np.where(continues, is_open[:, None] & (types[:, None] == types), may_close[:, None])
+        return Constraints(start=~continues, transitions=transitions, end=may_close)
+
+    def encode(self, spans: Tensor, mask: Tensor) -> Tensor:
+        """Tags (texts, words) for `spans` (count, 4) of text, start, end and type, which must not overlap."""
+        texts, starts, ends, types = spans.unbind(1)
+        begin = 1 + types * self.roles  # I, E and S follow B
+        changes = spans.new_zeros(mask.shape[0], mask.shape[1] + 1).index_put_((texts, starts), begin + 1, True)
+        tags = changes.index_put_((texts, ends), -(begin + 1), True).cumsum(1)[:, :-1].index_put((texts, starts), begin)
+        if self.marks_ends:
+            tags[texts, ends - 1] = begin + torch.where(ends - starts == 1, 3, 2)
+        return tags.masked_fill(~mask, IGNORE)
+
+    def loss(self, chain: Chain, emissions: Tensor, mask: Tensor, spans: Tensor, missing: Tensor | None) -> Tensor:
+        """The summed negative log-likelihood of `spans`, or with `missing`, of all the paths that agree with them."""
+        gold = self.encode(spans, mask)[..., None]  # (texts, words, 1)
+        if missing is None:
+            return -chain.log_likelihood(emissions, gold[..., 0], mask).sum()
+        # An unlabelled entity is paid for once, at its first word, and a labelled one cannot be carried on.
+        weights, continues = missing.repeat_interleave(self.roles, dim=2), mask.new_tensor(self.table[1:, 2])
+        weights = weights.masked_fill(continues & weights.isfinite(), 0)
+        weights = weights.masked_fill(continues & (gold > 0).roll(1, dims=1), -torch.inf)
+        only_gold = torch.where(gold == torch.arange(len(self.names), device=mask.device), 0, -torch.inf)
+        agreeing = emissions + torch.where(gold > 0, only_gold, pad(weights, (1, 0)))
+        return (chain.log_partition(emissions, mask) - chain.log_partition(agreeing, mask)).sum()
+
+    def best_spans(self, chain: Chain, emissions: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """The spans (count, 4) on the best path, and the marginal probability (count,) of exactly each of them."""
+        spans = read_spans(tags := chain.viterbi(emissions, mask), self.table)
+        # Where no tag marks an end, a span ends only if the next tag does not carry it on.
+        carries_on = torch.full_like(spans[:, 3], -1) if self.marks_ends else 2 + spans[:, 3] * self.roles
+        return spans, chain.run_probabilities(emissions, tags, spans[:, :3], carries_on, mask)
+
+
+def tag_table(parts: Sequence[tuple[str, str]], types: Sequence[str]) -> np.ndarray:
+    """(tags, 3): each tag's type or -1, whether its entity can go on after it, and whether it can go on with one."""
+    index = {name: place for place, name in enumerate(types)}
+    return np.array([(index.get(name, -1), role in "BI", role in "IE") for role, name in parts])
+
+
+def read_spans(tags: Tensor, table: np.ndarray) -> Tensor:
+    """The spans (count, 4) that `tags` (texts, words) spell, by the rules of conlleval."""
+    types, is_open, continues = tags.new_tensor(table)[tags.clamp(min=0)].unbind(2)
+    inside = (tags >= 0) & (types >= 0)
+    joined = inside[:, 1:] & (is_open[:, :-1] & continues[:, 1:]).bool() & (types[:, :-1] == types[:, 1:])
+    texts, starts = (inside & ~pad(joined, (1, 0))).nonzero(as_tuple=True)
+    return torch.stack([texts, starts, (inside & ~pad(joined, (0, 1))).nonzero()[:, 1] + 1, types[texts, starts]], 1)
+
+
+def nearest_tags(wanted: Sequence[tuple[str, str]], present: Sequence[tuple[str, str]]) -> list[int]:
+    """For each wanted role and type, the index of the nearest present one: itself, another of its type, or else O."""
+    index = {part: place for place, part in enumerate(present)}
+    choices = ([(other, name) for other in _STAND_INS[role]] + [(OUTSIDE, "")] for role, name in wanted)
+    return [next(index[part] for part in parts if part in index) for parts in choices]
+
+
+def word_spans(tags: Tensor, scores: Tensor, where: Tensor, names: Sequence[str | None]) -> list[list[Span]]:
+    """A span for each word `where` says, with its tag's name and its score. All are (texts, words)."""
+    texts, words = where.nonzero(as_tuple=True)
+    return spans_by_text(torch.stack([texts, words, words + 1, tags[where]], dim=1), scores[where], names, len(tags))
+
+
+def best_tags(chain: Chain, emissions: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    """The best path, and the marginal probability of each of its tags, both (texts, words)."""
+    tags = chain.viterbi(emissions, mask).clamp(min=0)
+    return tags, chain.marginals(emissions, mask).gather(2, tags[..., None])[..., 0]
+
+
+def doubted_words(tags: Tensor, scores: Tensor, mask: Tensor, probability: float) -> list[list[Span]]:
+    """The words that have tag 0, although they are in an entity with at least `probability`."""
+    return word_spans(tags, 1 - scores, mask & (tags == 0) & (1 - scores >= probability), [None])
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class ChainOptions:
+    tag_scheme: Literal["BIO", "BIOES"] = option("BIO", "The tags that the model uses inside, whatever the data's.")
+    crf_backend: Literal["auto", "torch", "numba", "triton", "pytorch-crf"] = option("auto", "What runs the chain.")
+
+
+class FlatConfig(ChainOptions, NerConfig):
+    """`id2label` may list its tags in any order and scheme."""
+
+    def output_names(self, labels: list[str]) -> list[str]:
+        return TagSet(labels, self.tag_scheme).names
+
+    @property
+    def tags(self) -> list[tuple[str, str]]:
+        return split_tags(list(self.id2label.values()))
+
+    @property
+    def labels(self) -> list[str]:
+        return list(dict.fromkeys(name for _, name in self.tags if name))
+
+
+class FlatHead(Head):
+    """Scores each word's tags, and decodes along a `chain` that allows only legal sequences of them."""
+
+    def __init__(self, config: Any) -> None:
+        super().__init__(config)
+        self.tags, self.label_table = TagSet(config.labels, config.tag_scheme), tag_table(config.tags, config.labels)
+        later_parts = [(role.replace("B", "I"), name) for role, name in self.tags.parts]
+        # The index in `id2label` of each of our tags, on a word's first subword and on its later ones.
+        self.columns = [nearest_tags(parts, config.tags) for parts in (self.tags.parts, later_parts)]
+
+    def chain(self) -> Chain:
+        return self.crf.chain()
+
+    def tag_scores(self, features: Tensor, mask: Tensor) -> Tensor:
+        return self.chain().max_marginals(features, mask)
+
+    def read_labels(self, labels: Tensor, word_positions: Tensor) -> Tensor:
+        if labels.ndim == 3:
+            return super().read_labels(labels, word_positions)
+        rows, starts, _ = word_positions.unbind(2)
+        return read_spans(labels[rows, starts].masked_fill(rows < 0, IGNORE), self.label_table)
+
+    @torch.compiler.disable
+    def outputs(self, features: Tensor, mask: Tensor, word_positions: Tensor, shape: torch.Size) -> dict[str, Tensor]:
+        """Logits (rows, length, tags). A word's later subwords carry its entity on, and other tokens are outside."""
+        scores = self.tag_scores(features, mask)[mask].clamp(min=IMPOSSIBLE)  # (words, our tags)
+        blank = scores.new_full((len(scores), len(self.label_table)), IMPOSSIBLE)  # (words, tags)
+        columns = word_positions.new_tensor(self.columns)[:, None].expand(-1, *scores.shape)
+        first, later = (blank.scatter_reduce(1, index, scores, "amax") for index in columns)
+        logits = scores.new_full((*shape, blank.shape[1]), IMPOSSIBLE)
+        logits[..., self.columns[0][0]] = 0
+        rows, starts, ends = word_positions[mask].unbind(1)
+        words, steps = (torch.arange(shape[1], device=mask.device) < (ends - starts)[:, None]).nonzero(as_tuple=True)
+        logits[rows[words], starts[words] + steps] = torch.where(steps[:, None] > 0, later[words], first[words])
+        return {"logits": logits}
+
+    def decode(self, features: Tensor, mask: Tensor, options: TagOptions) -> list[list[Span]]:
+        labels, chain = self.config.labels, self.chain()
+        if options.per_word:
+            return word_spans(*best_tags(chain, features, mask), mask, self.config.output_names(labels))
+        found = spans_by_text(*self.tags.best_spans(chain, features, mask), labels, len(mask))
+        if options.near_misses:
+            doubted = doubted_words(*best_tags(chain, features, mask), mask, options.near_misses)
+            return [spans + more for spans, more in zip(found, doubted, strict=True)]
+        return found
+
+
+class BertCrfConfig(FlatConfig):
+    model_type = "hf-ner-crf"
+
+
+class CrfHead(FlatHead):
+    def __init__(self, config: Any) -> None:
+        super().__init__(config)
+        self.output = nn.Linear(self.hidden_size, len(self.tags.names))
+        self.crf = CRF(len(self.tags.names), self.tags.constraints(), config.crf_backend)
+
+    def forward(self, words: Tensor) -> Tensor:
+        return self.output(words)
+
+    def loss(self, features: Tensor, mask: Tensor, targets: Targets) -> Tensor:
+        return self.tags.loss(self.chain(), features, mask, targets.spans, targets.missing)
+
+
+class BertCrfForTokenClassification(NerModel):
+    config_class, head_class = BertCrfConfig, CrfHead

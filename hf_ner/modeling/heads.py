@@ -1,0 +1,259 @@
+"""What the heads that score spans share: span vectors, thresholds, nesting, and losses for rare types."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import count, pairwise, tee
+from typing import Any, ClassVar, Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import logsigmoid
+from torch.nn.utils.rnn import pad_sequence
+
+from .chain import IGNORE
+from .configuration import NerConfig
+from .errors import NerError, option
+from .model import Head, NerModel, range_means
+from .nesting import Observed
+from .pipeline import NeuralTagger
+from .spans import Document, Overlap, Range, Schema, Span, TagOptions, outer_first
+
+ClassWeighting = Literal["none", "inverse", "effective"]
+
+# Each short width has its own embedding, and longer ones share.
+_WIDTH_BUCKETS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 24, 32, 48, 64)
+# On data with only short entities, a model still reaches this far.
+_MIN_WIDTH = 8
+# What a nested head allows for, until `NerTrainer` has shown it the data.
+_UNOBSERVED = Observed(longest_entity=32, depth=3, overlap="nested")
+# A longer text is decoded in pieces of this many words, with a margin on either side.
+_PIECE_WORDS, _MARGIN_WORDS = 20_000, 500
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class SizeOptions:
+    head_size: int = option(256, "The width of the head's hidden vectors.", within=(1, 16_384))
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class ImbalanceOptions:
+    """The options of the heads that can lean towards hard or rare examples."""
+
+    focal_gamma: float = option(0.0, "Focal loss exponent; 0 is cross-entropy.", within=(0, 10))
+    class_weights: ClassWeighting = option(
+        "none", "Weigh types by inverse frequency or by effective number, as hierarchical does."
+    )
+    effective_beta: float = option(
+        0.998, "An effective-number weight stops falling at about 1 / (1 - beta) examples.", within=(0, 0.999999)
+    )
+
+
+class ThresholdedConfig(NerConfig):
+    """For a head that keeps the spans above some score, which training sets as `tuned_threshold`."""
+
+    untuned_threshold: ClassVar[float]
+
+    tuned_threshold: float | None = None
+    threshold: float | None = option(
+        None, "Keep the spans that score at least this. By default, tuned on validation data.", within=(0, 1)
+    )
+
+    def threshold_in_use(self) -> float:
+        choices = self.threshold, self.tuned_threshold, self.untuned_threshold
+        return next(value for value in choices if value is not None)
+
+    def sure_spans(self, spans: Iterable[Span], threshold: float) -> Iterable[Span]:
+        return (span for span in spans if span.score >= threshold)
+
+
+class NestedConfig(SizeOptions, NerConfig):
+    """`id2label` lists the types."""
+
+    nested: ClassVar = True
+    # So that `Trainer` hands `compute_metrics` the decoded spans alone.
+    keys_to_ignore_at_inference: ClassVar = ["logits"]
+
+    overlap: Overlap | None = option(
+        None, "How predicted entities may overlap. By default, as those in the training data do."
+    )
+
+    @property
+    def nesting(self) -> Observed:
+        return Observed.of(self) if self.training_data else _UNOBSERVED
+
+    @property
+    def schema(self) -> Schema:
+        seen = self.nesting
+        return super().schema._replace(overlap=self.overlap or seen.overlap, shared_spans=seen.shared_spans)
+
+
+class WidthLimitedConfig(NestedConfig):
+    max_span_width: int | None = option(
+        None, "The most words in an entity. By default, as in the longest one in training.", within=(1, 10_000)
+    )
+
+    def widest_entity(self) -> int:
+        return self.max_span_width or max(self.nesting.longest_entity, _MIN_WIDTH)
+
+
+class PiecewiseTagger(NeuralTagger):
+    """For a head that keeps hundreds of numbers for each word: bounds the memory that a very long text takes."""
+
+    def tag(self, documents: Iterable[Document], options: TagOptions) -> Iterator[list[Span]]:
+        pieces, copies = tee(piece for document in documents for piece in self._pieces(document))
+        spans: list[Span] = []
+        for (document, _, own), found in zip(
+            copies, self.tag_words((piece[:2] for piece in pieces), options), strict=True
+        ):
+            spans += [span for span in found if span.start in own]
+            if own.stop == len(document.text):
+                yield spans
+                spans = []
+
+    def _pieces(self, document: Document) -> Iterator[tuple[Document, list[Range], range]]:
+        """Overlapping runs of words, each with the characters at which the entities that it reports may start."""
+        words, margin = self.text_encoder.split(document), max(_MARGIN_WORDS, widest_entity(self.model.config) or 0)
+        size = max(_PIECE_WORDS, 4 * margin)
+        edges = [0, *(start for start, _ in words[size::size]), len(document.text)]
+        for first, own in zip(count(0, size), pairwise(edges)):
+            yield document, words[max(first - margin, 0) : first + size + margin], range(*own)
+
+
+class SpanScoringHead(Head):
+    """A head with no tag for each word. A subclass can `find` spans."""
+
+    tagger_class: ClassVar = PiecewiseTagger
+
+    def find(self, features: Tensor, mask: Tensor, min_score: float | None = None) -> list[list[Span]]:
+        """Each text's entities. The caller drops those that score under `min_score`."""
+        raise NotImplementedError
+
+    def near_misses(self, features: Tensor, mask: Tensor, probability: float) -> list[list[Span]]:
+        """Where in each text an entity is at least so likely."""
+        return self.find(features, mask, probability)
+
+    def decode(self, features: Tensor, mask: Tensor, options: TagOptions) -> list[list[Span]]:
+        if options.per_word:
+            raise NerError('This model has no single tag per word, so it cannot serve aggregation_strategy="none".')
+        found = self.find(features, mask, options.min_score)
+        if options.near_misses:
+            for spans, more in zip(found, self.near_misses(features, mask, options.near_misses), strict=True):
+                spans += [Span(start, end, None, score) for start, end, _, score, _ in more]
+        return found
+
+
+class NestedHead(SpanScoringHead):
+    def logits(self, features: Tensor, mask: Tensor) -> Tensor:
+        """The head's raw scores, (texts, words, ...)."""
+        raise NotImplementedError
+
+    def read_labels(self, labels: Tensor, word_positions: Tensor) -> Tensor:
+        if labels.ndim != 3:
+            raise NerError("A nested head learns from spans, not tags. Batch them with hf_ner.DataCollatorForNer.")
+        spans = super().read_labels(labels, word_positions).tolist()
+        width = max((end - start for _, start, end, _ in spans), default=0)
+        if width > (widest_entity(self.config) or width):
+            raise NerError(f"An entity has {width} words. Build the model with max_span_width={width} or more.")
+        return labels.new_tensor(sorted(spans, key=lambda span: (span[0], *outer_first(span[1:])))).view(-1, 4)
+
+    @torch.compiler.disable
+    def outputs(self, features: Tensor, mask: Tensor, word_positions: Tensor, shape: torch.Size) -> dict[str, Tensor]:
+        if self.training:
+            return {"logits": self.logits(features, mask)}
+        with torch.no_grad():
+            found = [sorted(spans, key=outer_first) for spans in self.find(features, mask)]
+        ids = {label: index for index, label in enumerate(self.config.labels)}
+        rows = ([(start, end, ids[label]) for start, end, label, *_ in spans] or [(IGNORE,) * 3] for spans in found)
+        spans = pad_sequence([word_positions.new_tensor(row) for row in rows], batch_first=True, padding_value=IGNORE)
+        return {"logits": self.logits(features, mask), "spans": spans}
+
+
+class NestedModel(NerModel):
+    # `Trainer` would count the numbers in the span labels, not the words.
+    accepts_loss_kwargs = False
+
+
+class SpanVectors(nn.Module):
+    """Each word is projected once, as a start, an end and content. A span then costs only additions."""
+
+    def __init__(self, hidden_size: int, size: int) -> None:
+        super().__init__()
+        self.feature_size = 3 * size
+        self.projection = nn.Linear(hidden_size, self.feature_size)
+        self.widths = nn.Embedding(len(_WIDTH_BUCKETS) + 1, size)
+
+    def forward(self, words: Tensor) -> Tensor:
+        return self.projection(words)
+
+    def between(self, features: Tensor, rows: Tensor, starts: Tensor, ends: Tensor) -> Tensor:
+        """Vectors (count, size) for some spans of `features` (batch, words, 3 × size)."""
+        as_start, as_end, content = features.flatten(0, 1).chunk(3, dim=-1)
+        firsts, stops = rows * features.shape[1] + starts, rows * features.shape[1] + ends
+        total = as_start[firsts] + as_end[stops - 1] + range_means(content, firsts, stops)
+        return total + self._width_vectors(ends - starts)
+
+    def bands(self, features: Tensor, bands: Iterable[range]) -> Iterator[Tensor]:
+        """For each band of offsets from a span's first word to its last, the vectors that `ahead` lays out."""
+        as_start, as_end, content = features.chunk(3, dim=-1)
+        through = content.cumsum(1)
+        before = through - content
+        for band in bands:
+            widths = torch.arange(band.start + 1, band.stop + 1, device=features.device)
+            starts = slice(features.shape[1] - band.start)
+            edges = as_start[:, starts, None] + ahead(as_end, band) + self._width_vectors(widths)
+            yield edges.addcmul(ahead(through, band) - before[:, starts, None], 1 / widths[:, None])
+
+    def from_starts(self, features: Tensor, rows: Tensor, starts: Tensor, width: int) -> Tensor:
+        """Vectors (count, width, size) for every width from some starts. Those that run past the end are junk."""
+        widths = torch.arange(1, width + 1, device=features.device)
+        lasts = (starts[:, None] + widths - 1).clamp(max=features.shape[1] - 1)
+        as_start, as_end, content = features[rows[:, None], lasts].chunk(3, dim=-1)
+        return as_start[:, :1] + as_end + content.cumsum(1) / widths[:, None] + self._width_vectors(widths)
+
+    def _width_vectors(self, widths: Tensor) -> Tensor:
+        return self.widths(torch.bucketize(widths, widths.new_tensor(_WIDTH_BUCKETS)))
+
+
+def ahead(values: Tensor, band: range) -> Tensor:
+    """A view (batch, words - band.start, len(band), ...) of `values[b, i + offset]`, which is zero past the end."""
+    padding = values.new_zeros(len(values), len(band) - 1, *values.shape[2:])
+    return torch.cat([values[:, band.start :], padding], dim=1).unfold(1, len(band), 1).movedim(-1, 2)
+
+
+def widest_entity(config: Any) -> int | None:
+    """The most words that an entity can have, if the head has a limit."""
+    return config.widest_entity() if hasattr(config, "widest_entity") else None
+
+
+def label_counts(config: Any) -> list[int]:
+    """How many training entities each type had."""
+    counts = Observed.of(config).label_counts
+    return counts + [0] * (len(config.labels) - len(counts))
+
+
+def focal_loss(log_probabilities: Tensor, gamma: float) -> Tensor:
+    """The loss for each log-probability of a right answer."""
+    if not gamma:
+        return -log_probabilities
+    # The clamp keeps the gradient finite at probability 1 when gamma is under 1.
+    return -log_probabilities * (-torch.expm1(log_probabilities)).clamp(min=1e-12) ** gamma
+
+
+def log_unlabelled(logits: Tensor, missing: Tensor | None) -> Tensor:
+    """The log-probability of seeing no label: there is no entity, or there is one and its label is `missing`."""
+    if missing is None:
+        return logsigmoid(-logits)
+    return logsigmoid(-logits) - logsigmoid(-logits - missing)
+
+
+def pooled_missing(missing: Tensor, config: Any, labels: list[int]) -> Tensor:
+    """`missing` (batch, words) for an entity that may have any of `labels`, each as likely as in the training data."""
+    counts = missing.new_tensor(label_counts(config))[labels].clamp(min=1)
+    return (missing[..., labels] + (counts / counts.sum()).log()).logsumexp(-1).clamp(max=0)
+
+
+def class_weights(config: Any) -> Tensor:
+    """A weight for each of the config's labels, scaled so that the average training entity weighs 1."""
+    sizes = torch.tensor(label_counts(config), dtype=torch.float64).clamp(min=1)
+    worth = {"none": sizes**0, "inverse": sizes, "effective": 1 - config.effective_beta**sizes}[config.class_weights]
+    return (sizes.sum() / (sizes / worth).sum() / worth).float()
