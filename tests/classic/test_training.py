@@ -126,7 +126,7 @@ def test_a_score_on_partial_labels_is_not_called_f1(cli, data, tmp_path):
     flags = ["--train", data, "--test", partial, "--output_dir", tmp_path / "model"]
     status, output, _ = cli("train", "--model", "hmm", *flags)
     card = ModelCard.load(tmp_path / "model/README.md")
-    assert status == 0 and "recall" in output and "recall" in card.text
+    assert status == 0 and "recall" in output and "100.00%" in card.text
     assert not card.data.eval_results and not re.search(r"\bF1 *(\||support|\d)", output + card.text, re.I)
 
 
