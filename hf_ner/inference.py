@@ -23,7 +23,7 @@ from hf_ner.evaluation.report import Report, build_report
 from hf_ner.evaluation.scores import HISTORY_NAME
 from hf_ner.labelling import selection
 from hf_ner.modeling.errors import NerError
-from hf_ner.taggers.rules import RulePipeline, Rules
+from hf_ner.taggers.rules import Rules
 
 if TYPE_CHECKING:
     from hf_ner.modeling.pipeline import NerPipeline
@@ -189,15 +189,15 @@ def evaluate(
     training = scoring.training_examples(train, reading, relabelling)
     ner = running.pipeline(model)
     config = ner.model.config
-    known = ner.labels if isinstance(ner, RulePipeline) else config.labels
+    known = ner.tagger.schema.labels
     relabelling.check(types_in(examples) | set(known))
     labelled = {entity.label for example in examples for entity in example.entities}
     if unknown := sorted(relabelling.names(labelled) - relabelling.names(known)):
         logger.warning("The model does not know these types, so they all count as missed: %s.", ", ".join(unknown))
     report = build_report(
         scoring.relabelled(list(predictions(ner, examples)), relabelling),
-        parents=relabelling.tree(config.parents()),
-        label_counts=relabelling.counts(config.observed.label_counts),
+        parents=relabelling.tree(ner.tagger.schema.parents),
+        label_counts=relabelling.counts(config.label_counts),
         train=training,
     )
     if precision is not None:

@@ -11,9 +11,8 @@ import numpy as np
 
 from hf_ner.classic.features import Extractor, Templates, parse_column_names
 from hf_ner.classic.linear import Floats, TemplateCrf, Weights
-from hf_ner.classic.model import ClassicConfig, ClassicModel
+from hf_ner.classic.model import BATCH_WORDS, ClassicConfig, ClassicModel
 from hf_ner.classic.options import ClassicOptions, WordRule
-from hf_ner.classic.pipeline import BATCH_WORDS
 from hf_ner.classic.sentences import DictionaryColumn, Sentence, rule_for_words
 from hf_ner.data.example import Example
 from hf_ner.data.files import TextFile
@@ -24,7 +23,7 @@ from hf_ner.data.formats.rows import Grid, find_separator, text_grid
 from hf_ner.data.options import ReadOptions
 from hf_ner.data.reading import open_file
 from hf_ner.data.report import UnlabelledError
-from hf_ner.data.splits import Sources
+from hf_ner.data.splits import Source, Sources
 from hf_ner.data.tagging import ColumnText
 from hf_ner.data.texts import read_texts
 from hf_ner.evaluation.scores import HISTORY_NAME
@@ -164,16 +163,22 @@ class Rows(NamedTuple):
 
 
 def crf_test(
-    model: ClassicModel, sentences: Iterable[Rows], marginals: Marginals = None, nbest: int | None = None
+    model: ClassicModel,
+    data: Source | Iterable[Example],
+    options: ReadOptions,
+    marginals: Marginals = None,
+    nbest: int | None = None,
 ) -> Iterator[str]:
     """For each sentence, its rows with a tag added, and an empty line.
 
     Args:
         model: A template CRF, an MEMM or an HMM.
-        sentences: From `read_rows` or `split_rows`.
+        data: A file or texts. A column file keeps its rows, gold tags and all; anything else is split into words.
+        options: How to read the file.
         marginals: Add the probability of the `"best"` tag (-v1), or of `"all"` tags too (-v2).
         nbest: Give this many of the likeliest taggings (-n).
     """
+    sentences = _read_rows(model, Path(data), options) if isinstance(data, str | os.PathLike) else _split(model, data)
     for buffer in buffers(sentences, lambda rows: len(rows.cells) + 1, 3 * BATCH_WORDS):
         blocks = ["\n"] * len(buffer)
         for batch in batches_by_length([len(rows.cells) for rows in buffer], BATCH_WORDS // (nbest or 1)):
@@ -206,17 +211,16 @@ def _blocks(model: ClassicModel, batch: Sequence[Rows], marginals: Marginals, nb
         yield "".join(f"{line}\n" for line in lines)
 
 
-def read_rows(model: ClassicModel, path: Path, options: ReadOptions) -> Iterator[Rows]:
-    """The rows of a column file as it has them, gold tags and all. Any other file is split into words."""
+def _read_rows(model: ClassicModel, path: Path, options: ReadOptions) -> Iterator[Rows]:
     with open_file(path, options) as file:
         kind = options.format or detect_text_format(file, options)
         # Columns with no tags look like plain text, which is of no use to a model that needs columns.
         has_rows = kind == "conll" or (kind == "text" and not options.format and model.required_column)
         rows = _own_rows(file, options, model) if has_rows and file.suffix != ".csv" else None
-        yield from rows or split_rows(model, read_texts(file.path, options))
+        yield from rows or _split(model, read_texts(file.path, options))
 
 
-def split_rows(model: ClassicModel, examples: Iterable[Example]) -> Iterator[Rows]:
+def _split(model: ClassicModel, examples: Iterable[Example]) -> Iterator[Rows]:
     for example in examples:
         sentence = model.split(ColumnText.from_example(example))
         others = sentence.features or [()] * len(sentence.words)

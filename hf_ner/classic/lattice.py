@@ -6,7 +6,7 @@ that disagree, which leaves K³ of the K⁴.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -16,7 +16,7 @@ from torch import Tensor
 
 from hf_ner.data.schemes import OUTSIDE, SCHEMES, has_prefixes
 from hf_ner.modeling.chain import IGNORE, Chain, Constraints
-from hf_ner.modeling.spans import split_tag
+from hf_ner.modeling.spans import TagOptions, split_tag
 
 # The scheme of tags that are bare types, such as parts of speech.
 PLAIN = "plain"
@@ -28,6 +28,7 @@ class Tags:
     def __init__(self, names: Sequence[str], scheme: str | None) -> None:
         prefixed = scheme != PLAIN and has_prefixes(Counter(names))
         parts = [OUTSIDE if name == "O" else (prefixed and split_tag(name)) or ("I", name) for name in names]
+        self.names = names
         self.labels = sorted({label for _, label in parts if label})
         self.label_ids = np.array([self.labels.index(label) if label else -1 for _, label in parts])  # (K,)
         is_open, goes_on = (np.array([prefix in roles for prefix, _ in parts]) for roles in ("BIM", "IMEL"))
@@ -101,9 +102,25 @@ class Lattice:
         marginals = self.chain.marginals(self.emissions, self.mask)
         return marginals.unflatten(2, (self.size, self.size)).sum(2) if self.paired else marginals
 
-    def best_spans(self, tag_set: Tags) -> tuple[Tensor, Tensor]:
-        """The spans (count, 4) on the best path, and the marginal probability (count,) of each."""
+    def decode(self, tag_set: Tags, options: TagOptions) -> Iterator[tuple[int, int, int, str | None, float]]:
+        """The row, first word, end, label and score of each span that `options` ask for."""
         tags = self.viterbi()
+        if not options.per_word:
+            spans, scores = self._best_spans(tags, tag_set)
+            for (row, start, end, label), score in zip(spans.tolist(), scores.tolist(), strict=True):
+                yield row, start, end, tag_set.labels[label], score
+        if options.per_word or options.near_misses:
+            best = tags[self.mask]
+            scores = self.marginals()[self.mask].gather(1, best[:, None])[:, 0].clamp(max=1)
+            words = zip(self.mask.nonzero().tolist(), best.tolist(), scores.tolist(), strict=True)
+            for (row, word), tag, score in words:
+                if options.per_word:
+                    yield row, word, word + 1, tag_set.names[tag], score
+                elif tag_set.label_ids[tag] < 0 and 1 - score >= (options.near_misses or 1):
+                    yield row, word, word + 1, None, 1 - score
+
+    def _best_spans(self, tags: Tensor, tag_set: Tags) -> tuple[Tensor, Tensor]:
+        """The spans (count, 4) on the best path, and the marginal probability (count,) of each."""
         spans = torch.from_numpy(tag_set.spans(tags.numpy()))
         rows, starts, ends, _ = spans.T
         continues = torch.from_numpy(tag_set.continues)

@@ -2,12 +2,12 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,19 +15,20 @@ from numpy.typing import NDArray
 from hf_ner.classic.lattice import Lattice, Tags
 from hf_ner.classic.saving import Contents, SavedFiles, save_folder
 from hf_ner.classic.sentences import Sentence, split_sentence
-from hf_ner.data.tagging import ColumnText
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.nesting import Observed
-from hf_ner.modeling.spans import Overlap, Span, keep_compatible
-from hf_ner.models.base import TransitionTable
+from hf_ner.modeling.pipeline import BUFFER_WORDS, batches_by_length, buffers
+from hf_ner.modeling.spans import Document, Schema, Span, TagOptions
 from hf_ner.shipping.cards import render_card
 from hf_ner.shipping.hub import push_model
+
+BATCH_WORDS = 8192
+# A text with more scores than this is decoded in overlapping windows, which bounds the memory.
+MAX_SCORES = 30_000_000
+MARGIN_WORDS = 1000
 
 
 @dataclass
 class ClassicConfig:
-    """Its methods are those of `NerConfig` that documents and reports call."""
-
     tags: list[str]
     document_context: ClassVar = False
     # The scheme whose illegal sequences are never decoded. None allows all, as CRF++ does.
@@ -51,24 +52,27 @@ class ClassicConfig:
     def labels(self) -> list[str]:
         return self.tag_set.labels
 
+    @property
+    def label_counts(self) -> dict[str, int]:
+        return self.training_data.get("label_counts", {})
+
     @cached_property
-    def observed(self) -> Observed:
-        return Observed(**self.training_data)
+    def schema(self) -> Schema:
+        """An imported model, or one of format 1, does not know which types run across lines, so any may."""
+        seen, labels = self.training_data, self.labels
+        return Schema(labels, splits_words=seen.get("cuts_given_words", False), multiline=seen.get("multiline", labels))
 
-    def parents(self) -> dict[str, str]:
-        return {}
 
-    def allowed_overlap(self) -> Overlap:
-        return "flat"
+class _Window(NamedTuple):
+    """Some words of text number `text`, or usually all. It reports the spans that start in its `own` words."""
 
-    def resolve(self, spans: Iterable[Span]) -> list[Span]:
-        """The spans that are left when, best first, each rules out those that overlap it."""
-        ranked = sorted(spans, key=lambda span: -span.score)
-        return [ranked[index] for index in keep_compatible((span[:2] for span in ranked), "flat")]
+    text: int
+    sentence: Sentence
+    own: range
 
 
 class ClassicModel(ABC):
-    """A subclass scores sentences as a `Lattice`, and says what is saved of it."""
+    """A `Tagger` that runs on the CPU. A subclass scores sentences as a `Lattice`, and says what is saved of it."""
 
     kind: ClassVar[str]
     lists_words: ClassVar = True
@@ -96,6 +100,15 @@ class ClassicModel(ABC):
     def _from_files(cls, config: ClassicConfig, files: SavedFiles) -> Self: ...
 
     @property
+    def model(self) -> Self:
+        """What a pipeline saves and pushes."""
+        return self
+
+    @property
+    def schema(self) -> Schema:
+        return self.config.schema
+
+    @property
     def states(self) -> int:
         """How many scores a word has in the lattice."""
         return len(self.config.tags)
@@ -104,8 +117,26 @@ class ClassicModel(ABC):
         """Stops if the sentence lacks the `required_column`."""
         return sentence
 
-    def split(self, source: ColumnText) -> Sentence:
-        return self.checked(split_sentence(source, self.config.word_rule, self.config.keeps_words))
+    def split(self, document: Document) -> Sentence:
+        return self.checked(split_sentence(document, self.config.word_rule, self.config.keeps_words))
+
+    def tag(self, documents: Iterable[Document], options: TagOptions) -> Iterator[list[Span]]:
+        for sentences in buffers(map(self.split, documents), lambda sentence: len(sentence.words) + 1, BUFFER_WORDS):
+            windows, found = list(self._windows(sentences)), [list[Span]() for _ in sentences]
+            for batch in batches_by_length([len(window.sentence.words) for window in windows], BATCH_WORDS):
+                lattice = self.lattice([windows[index].sentence for index in batch])
+                for row, start, end, label, score in lattice.decode(self.config.tag_set, options):
+                    text, (_, words, *_), own = windows[batch[row]]
+                    if start in own:
+                        found[text].append(Span(words[start][0], words[end - 1][1], label, score))
+            yield from found
+
+    def _windows(self, sentences: Sequence[Sentence]) -> Iterator[_Window]:
+        size = max(MAX_SCORES // self.states, 2 * MARGIN_WORDS)
+        for index, sentence in enumerate(sentences):
+            for start in range(0, len(sentence.words), size):
+                left = min(start, MARGIN_WORDS)
+                yield _Window(index, sentence.part(start - left, start + size + MARGIN_WORDS), range(left, left + size))
 
     def strongest_features(self, count: int) -> dict[str, dict[str, float]]:
         """For each tag, the `count` features that speak most for it, with their weights."""
@@ -120,7 +151,8 @@ class ClassicModel(ABC):
         """A copy that tags alike, and holds hashes in place of the words of its training data and dictionaries."""
         return self if self.config.hashed else self._hashed(replace(self.config, hashed=True))
 
-    def transition_table(self) -> TransitionTable:
+    def transition_table(self) -> tuple[list[str], list[list[float | None]]]:
+        """The tags, and the score of each step between two. A step that is never taken has None."""
         legal = self.config.tag_set.constraints.transitions & (self.transitions > -float("inf"))
         rows = zip(self.transitions.tolist(), legal.tolist(), strict=True)
         return self.config.tags, [[score if ok else None for score, ok in zip(*row, strict=True)] for row in rows]

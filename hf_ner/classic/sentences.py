@@ -16,7 +16,7 @@ from hf_ner.data.example import cut_words
 from hf_ner.data.schemes import SCHEMES
 from hf_ner.data.tagging import ColumnText
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.spans import Range
+from hf_ner.modeling.spans import Document, Range
 from hf_ner.modeling.text import STANDS_ALONE, split_words
 
 # A column's number, where 0 is the word, or the name of a built-in column.
@@ -52,7 +52,7 @@ class Sentence(NamedTuple):
         return self._replace(words=self.words[start:stop], features=self.features[start:stop])
 
 
-def split_sentence(source: ColumnText, rule: str, keeps_words: bool, cuts: Iterable[int] = ()) -> Sentence:
+def split_sentence(source: Document, rule: str, keeps_words: bool, cuts: Iterable[int] = ()) -> Sentence:
     """The source's own words if it has any and the model `keeps_words`, or else those of `rule`.
 
     A word that is split, by the rule or at one of `cuts`, gives its columns to each of its parts.
@@ -63,11 +63,11 @@ def split_sentence(source: ColumnText, rule: str, keeps_words: bool, cuts: Itera
         cuts = chain(cuts, *given)
     if cuts := set(cuts):
         words = cut_words(words, cuts)
-    features = source.features
+    features, origin = (source.features, source.origin) if isinstance(source, ColumnText) else ((), "")
     if features and words != given:
         starts = [start for start, _ in given]
         features = [features[max(bisect_right(starts, start) - 1, 0)] for start, _ in words]
-    return Sentence(source.text, words, features, source.origin)
+    return Sentence(source.text, words, features, origin)
 
 
 def rule_for_words(tokens: Sequence[str]) -> str:

@@ -19,7 +19,6 @@ from hf_ner.classic.linear import Memm, TemplateCrf, check_tag_count
 from hf_ner.classic.linear_training import Objective, fit
 from hf_ner.classic.model import ClassicConfig, ClassicModel
 from hf_ner.classic.options import OPTIONS, ClassicOptions, HmmOptions, TemplateOptions
-from hf_ner.classic.pipeline import ClassicPipeline
 from hf_ner.classic.sentences import DictionaryColumn, Sentence, rule_for_words, split_sentence
 from hf_ner.data.atomic import atomic_write
 from hf_ner.data.cleaning import clean
@@ -35,6 +34,7 @@ from hf_ner.data.texts import read_texts
 from hf_ner.evaluation.scores import HISTORY_NAME, tally
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.nesting import depths
+from hf_ner.modeling.pipeline import NerPipeline
 from hf_ner.modeling.spans import UNTYPED, Range, outer_first
 from hf_ner.modeling.text import STANDS_ALONE, WORD_RULES, overlapping, split_words
 from hf_ner.taggers.dictionary import read_dictionary
@@ -88,7 +88,7 @@ def train_classic(
     model.save_pretrained(folder)
     with atomic_write(folder / HISTORY_NAME) as history:
         json.dump([{"step": step, "loss": loss} for step, loss in enumerate(losses, 1)], history)
-    ner = ClassicPipeline(model)
+    ner = NerPipeline(model)
     scores = {split: tally(predictions(ner, data[split])).scores() for split in data if split != "train"}
     model.card = model.render_card(
         name or folder.absolute().name,

@@ -3,11 +3,14 @@
 import argparse
 import os
 import sys
+from pathlib import Path
 
 from hf_ner.cli.flags import add_overwrite_argument, keywords
 from hf_ner.cli.model_options import add_model_arguments
-from hf_ner.cli.reading import add_read_arguments
+from hf_ner.cli.reading import add_read_arguments, read_options
 from hf_ner.data.converting import SUFFIXES, ExampleOutput
+from hf_ner.data.example import Example
+from hf_ner.data.texts import read_texts
 from hf_ner.data.writing import Record
 from hf_ner.evaluation.highlight import highlight
 from hf_ner.inference import ModelOptions, predict
@@ -60,8 +63,18 @@ def _write_columns(args: argparse.Namespace, data: str | None) -> None:
         raise NerError("--columns tags every word in one process, with no --min_score or --least_confident.")
     if args.to not in (None, "conll"):
         raise NerError(f"--columns writes CoNLL, not {args.to}. Leave one of the two flags out.")
-    from hf_ner.cli.predict_columns import blocks
+    from hf_ner.classic.crfpp import crf_test
+    from hf_ner.classic.model import ClassicModel
 
     running = ModelOptions.take(keywords(args))
-    with ExampleOutput(args.output, "predict", [data, *running.files], args.overwrite, "conll").text() as output:
-        output.writelines(blocks(running.pipeline(args.model), args))
+    target = ExampleOutput(args.output, "predict", [data, *running.files], args.overwrite, "conll")
+    if not isinstance(model := running.pipeline(args.model).tagger, ClassicModel):
+        raise NerError(
+            "--columns is for a template CRF, an MEMM or an HMM, with no dictionary or patterns beside it. "
+            "Otherwise, use --to conll."
+        )
+    reading, source = read_options(args), data or map(Example, args.text)
+    if data and (args.whole_files or not (data == "-" or Path(data).is_file())):
+        source = read_texts(data, reading, args.whole_files, args.split)
+    with target.text() as output:
+        output.writelines(crf_test(model, source, reading, args.marginals, args.nbest))

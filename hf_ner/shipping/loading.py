@@ -26,9 +26,8 @@ def load(name: str | os.PathLike[str], **options: Any) -> NerPipeline:
     if is_classic(saved):
         # Imported here, so that the other models do not wait for SciPy.
         from hf_ner.classic import load_classic
-        from hf_ner.classic.pipeline import ClassicPipeline
 
-        return ClassicPipeline(load_classic(name, **download), **options)
+        return NerPipeline(load_classic(name, **download), **options)
     if saved["model_type"].startswith(MODEL_TYPE_PREFIX) and "original" not in saved:
         return NerPipeline(_load_model(name, saved, download), **options)
     if is_export(saved):

@@ -2,27 +2,32 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from itertools import chain, tee
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import regex
 import yaml
 
 from hf_ner.data.example import Entity, Example, cut_words
 from hf_ner.data.files import TextFile
-from hf_ner.data.splits import Source
+from hf_ner.data.splits import Sources
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.spans import Overlap, Range, keep_compatible, outer_first
-from hf_ner.modeling.text import is_one_input, overlapping, split_words, text_of
+from hf_ner.modeling.spans import Document, Overlap, Range, Schema, Span, TagOptions, keep_compatible, outer_first
+from hf_ner.modeling.text import overlapping, split_words
 from hf_ner.taggers.dictionary import Dictionary, Match, read_entries
+from hf_ner.taggers.protocol import Tagger
+
+if TYPE_CHECKING:  # It imports torch, which labelling text by rules does without.
+    from hf_ner.modeling.pipeline import NerPipeline
 
 logger = logging.getLogger(__name__)
 
 AMBIGUOUS = ("skip", "first", "all")
-PatternSources = Source | Iterable[Source] | Mapping[str, str | Iterable[str]]
+PatternSources = Sources | Mapping[str, str | Iterable[str]]
 
 MARKED_GROUP = "entity"
 # What one pattern may take over one text. A sound one needs about a hundredth of it.
@@ -30,93 +35,7 @@ _SECONDS, _SECONDS_PER_CHARACTER = 2.0, 1e-5
 _CURE = r"Write each line as TYPE: '\d+', with the pattern in single quotation marks, or list several below the type."
 
 
-Result = list[dict[str, Any]]
-Finder = Callable[[str, Sequence[Range], bool], list[Entity]]
-
 PREFERENCES = ("rules", "model", "longer")
-# The options that mean something to rules, or nothing that they could get wrong.
-_OPTIONS = ("is_split_into_words", "delimiter", "ignore_labels", "aggregation_strategy", "min_score", "batch_size")
-
-
-class RulePipeline:
-    """Made by `Rules.wrap`. `pipeline` is the model's own, and `labels` has the types of the model and the rules."""
-
-    def __init__(self, find: Finder, pipeline: Any = None, prefer: str = "rules", labels: Sequence[str] = ()) -> None:
-        if prefer not in PREFERENCES:
-            raise NerError(f"prefer must be one of {', '.join(PREFERENCES)}, not {prefer!r}.")
-        self.pipeline, self.labels = pipeline, list(labels)
-        self._find, self._prefer = find, prefer
-
-    @property
-    def model(self) -> Any:
-        return self.pipeline.model
-
-    def __call__(self, inputs: Any, **options: Any) -> Any:
-        settings = self._settings(options)
-        is_single = is_one_input(inputs, settings.get("is_split_into_words", False))
-        items = [inputs] if is_single else inputs
-        if self.pipeline is None:
-            results = (self._tag(item, [], settings) for item in items)
-        else:
-            ours, theirs = tee(items)
-            found = self.pipeline(theirs, **options)
-            results = (self._tag(item, entities, settings) for entities, item in zip(found, ours, strict=True))
-        if is_single:
-            return next(results)
-        return list(results) if isinstance(inputs, Sized) else results
-
-    def _settings(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        """The options of this call over those that the pipeline was made with."""
-        if self.pipeline is None and (unknown := options.keys() - _OPTIONS):
-            raise NerError(f"Rules have no option {min(unknown)}.")
-        settings = {} if self.pipeline is None else self.pipeline._preprocess_params | self.pipeline._postprocess_params
-        settings |= {name: value for name, value in options.items() if value is not None}
-        strategy = settings.get("aggregation_strategy", settings.get("strategy", ""))
-        if getattr(strategy, "value", strategy).lower() == "none":
-            raise NerError('Rules give whole entities, so they cannot be used with aggregation_strategy="none".')
-        return settings
-
-    def _tag(self, item: Any, found: Result, settings: Mapping[str, Any]) -> Result:
-        text, words = text_of(item, settings.get("is_split_into_words", False), settings.get("delimiter"))
-        widen = self.pipeline is None or not self.model.config.observed.cuts_given_words
-        ruled = [
-            _as_result(entity, text, words)
-            for entity in self._find(text, words or (), widen)
-            if entity.label not in settings.get("ignore_labels", ())
-        ]
-        if not ruled or not found:
-            return ruled or found
-        entities = [entity for entity in found if entity["entity_group"] is not None]
-        merged = _merged(ruled, entities, self._prefer, self.model.config.allowed_overlap())
-        # Near misses have no type and come last. One that a rule has found is none any more.
-        places = {(entity["start"], entity["end"]) for entity in merged}
-        return merged + [miss for miss in found[len(entities) :] if (miss["start"], miss["end"]) not in places]
-
-
-def _as_result(entity: Entity, text: str, words: Sequence[Range] | None) -> dict[str, Any]:
-    start, end = entity.start, entity.end
-    result = {"entity_group": entity.label, "score": 1.0, "word": text[start:end], "start": start, "end": end}
-    if words is not None:
-        result["start_word"], result["end_word"] = overlapping(words, start, end)
-    return result
-
-
-def _merged(ruled: Result, found: Result, prefer: str, overlap: Overlap) -> Result:
-    """Best first, each entity rules out those of the other side that have its span or may not overlap it."""
-    sides = (found, ruled) if prefer == "model" else (ruled, found)
-    ranked = [(side, entity) for side, entities in enumerate(sides) for entity in entities]
-    if prefer == "longer":
-        ranked.sort(key=lambda pair: pair[1]["start"] - pair[1]["end"])
-    covering: tuple[dict[int, list[Range]], ...] = ({}, {})
-    kept = []
-    for side, entity in ranked:
-        span = entity["start"], entity["end"]
-        rivals = {rival for position in range(*span) for rival in covering[1 - side].get(position, ())}
-        if all(len(keep_compatible([rival, span], overlap)) == 2 for rival in rivals):
-            kept.append(entity)
-            for position in range(*span):
-                covering[side].setdefault(position, []).append(span)
-    return sorted(kept, key=lambda entity: outer_first((entity["start"], entity["end"], entity["entity_group"])))
 
 
 class Rules:
@@ -141,7 +60,7 @@ class Rules:
 
     def __init__(
         self,
-        dictionary: Source | Iterable[Source] | Mapping[str, str] = (),
+        dictionary: Sources | Mapping[str, str] = (),
         patterns: PatternSources = (),
         *,
         ignore_case: bool = False,
@@ -150,7 +69,7 @@ class Rules:
     ) -> None:
         if ambiguous not in AMBIGUOUS:
             raise NerError(f"ambiguous must be one of {', '.join(AMBIGUOUS)}, not {ambiguous!r}.")
-        self._keep_nested, self._ambiguous = keep_nested, ambiguous
+        self._ambiguous = ambiguous
         self._patterns = read_patterns(patterns)
         entries = dictionary.items() if isinstance(dictionary, Mapping) else read_entries(dictionary)
         self._dictionary = Dictionary(entries, ignore_case)
@@ -158,33 +77,41 @@ class Rules:
         if not self.labels:
             raise NerError("There are no rules. Give --dictionary, --patterns or both.")
         _check_spelling(self.labels, (), "The rules")
+        overlap: Overlap = "nested" if keep_nested else "flat"
+        self.schema = Schema(self.labels, overlap=overlap, shared_spans=ambiguous == "all", multiline=self.labels)
         if ambiguous == "skip" and (names := self._dictionary.ambiguous):
             message = "names with several types, which get none (--ambiguous changes that): %s (first %r)"
             logger.warning(message, f"{len(names):,}", names[0])
 
     def __call__(self, inputs: Any, **options: Any) -> Any:
         """Takes and returns what a model's pipeline does."""
-        return RulePipeline(self.find)(inputs, **options)
+        from hf_ner.modeling.pipeline import NerPipeline
 
-    def wrap(self, ner: Any, prefer: str = "rules") -> RulePipeline:
+        return NerPipeline(self)(inputs, **options)
+
+    def wrap(self, ner: "NerPipeline", prefer: str = "rules") -> "NerPipeline":
         """A pipeline that adds these rules' entities to those of `ner`, which comes from `hf_ner.load`.
 
         Args:
+            ner: The model's pipeline. The new one has the same options.
             prefer: Which of two entities that conflict stays: that of the `"rules"`, of the `"model"`, or the
                 `"longer"`.
         """
-        known = ner.model.config.labels
-        added = [label for label in self.labels if label not in known]
-        _check_spelling(added, known, "The model and the rules")
-        return RulePipeline(self.find, ner, prefer, [*known, *added])
+        wrapped = copy(ner)
+        wrapped.tagger = RulesBesideModel(self, ner.tagger, prefer)
+        return wrapped
 
-    def find(self, text: str, words: Sequence[Range] = (), widen: bool = True) -> list[Entity]:
+    def tag(self, documents: Iterable[Document], options: TagOptions) -> Iterator[list[Span]]:
+        _refuse_per_word(options)
+        return (self.find(document.text, document.words) for document in documents)
+
+    def find(self, text: str, words: Sequence[Range] = (), widen: bool = True) -> list[Span]:
         """The entities of one text. Where it comes with `words`, they grow to whole words, unless `widen` is false."""
         matches = self._matches(text, words)
         if widen:
             # The best match inside a word gives it its type.
             matches = [(*_whole_words(words, start, end), labels) for start, end, labels in matches]
-        return _entities(self._settle(matches))
+        return [Span(*entity, 1.0) for entity in _entities(self._settle(matches))]
 
     def annotate(self, example: Example, complete_for: Sequence[str] = ()) -> Example:
         """`example` with the rules' entities as its labels, which are partial but for the types of `complete_for`.
@@ -197,7 +124,7 @@ class Rules:
             matches.append((*whole, labels if whole == (start, end) else ()))
         matches = self._settle(matches)
         unknown = sorted({(start, end) for start, end, labels in matches if not labels}) if complete_for else []
-        entities = tuple(_entities(matches))
+        entities = tuple(Entity(*entity) for entity in _entities(matches))
         return replace(example, entities=entities, complete_for=tuple(complete_for), unknown=tuple(unknown))
 
     def _matches(self, text: str, words: Sequence[Range]) -> list[Match]:
@@ -218,17 +145,71 @@ class Rules:
         for match in ranked:
             best.setdefault(match[:2], match)
         spans = list(best)
-        kept = {spans[index] for index in keep_compatible(spans, "nested" if self._keep_nested else "flat")}
+        kept = {spans[index] for index in keep_compatible(spans, self.schema.overlap)}
         return [match for match in (ranked if self._ambiguous == "all" else best.values()) if match[:2] in kept]
+
+
+class RulesBesideModel:
+    """The tagger behind `Rules.wrap`."""
+
+    def __init__(self, rules: Rules, tagger: Tagger, prefer: str) -> None:
+        if prefer not in PREFERENCES:
+            raise NerError(f"prefer must be one of {', '.join(PREFERENCES)}, not {prefer!r}.")
+        self.rules, self.tagger, self.prefer, self.model = rules, tagger, prefer, getattr(tagger, "model", None)
+        known = tagger.schema.labels
+        added = [label for label in rules.labels if label not in known]
+        _check_spelling(added, known, "The model and the rules")
+        self.schema = tagger.schema._replace(
+            labels=[*known, *added],
+            overlap=rules.schema.overlap if tagger.schema.overlap == "flat" else tagger.schema.overlap,
+            shared_spans=tagger.schema.shared_spans or rules.schema.shared_spans,
+            multiline={*known, *added},  # Each side has dealt with its own line breaks.
+        )
+
+    def tag(self, documents: Iterable[Document], options: TagOptions) -> Iterator[list[Span]]:
+        from hf_ner.modeling.pipeline import tidy
+
+        _refuse_per_word(options)
+        schema, (ours, theirs) = self.tagger.schema, tee(documents)
+        for document, spans in zip(ours, self.tagger.tag(theirs, options), strict=True):
+            # Only the entities that the caller would see can rule others out, and in their final extent.
+            spans = tidy(document, spans, schema)
+            found = [span for span in spans if span.label is not None and span.score >= (options.min_score or 0)]
+            ruled = self.rules.find(document.text, document.words, widen=not schema.splits_words)
+            ruled, found = ([s for s in side if s.label not in options.ignore_labels] for side in (ruled, found))
+            yield self._merge(ruled, found) + [span for span in spans if span.label is None]
+
+    def _merge(self, ruled: list[Span], found: list[Span]) -> list[Span]:
+        """Best first, each entity rules out those of the other side that have its span or may not overlap it."""
+        if not ruled or not found:
+            return ruled or found
+        sides = (found, ruled) if self.prefer == "model" else (ruled, found)
+        ranked = [(side, span) for side, spans in enumerate(sides) for span in spans]
+        if self.prefer == "longer":
+            ranked.sort(key=lambda pair: pair[1].start - pair[1].end)
+        covering: tuple[dict[int, list[Range]], ...] = ({}, {})
+        kept = []
+        for side, span in ranked:
+            positions = range(span.start, span.end)
+            rivals = {rival for position in positions for rival in covering[1 - side].get(position, ())}
+            if all(len(keep_compatible([rival, span], self.tagger.schema.overlap)) == 2 for rival in rivals):
+                kept.append(span)
+                for position in positions:
+                    covering[side].setdefault(position, []).append(span[:2])
+        return kept
+
+
+def _refuse_per_word(options: TagOptions) -> None:
+    if options.per_word:
+        raise NerError('Rules give whole entities, so they cannot be used with aggregation_strategy="none".')
 
 
 def _longest_first(match: Match) -> Range:
     return match[0] - match[1], match[0]
 
 
-def _entities(matches: Iterable[Match]) -> list[Entity]:
-    distinct = {(start, end, label) for start, end, labels in matches for label in labels}
-    return [Entity(*span) for span in sorted(distinct, key=outer_first)]
+def _entities(matches: Iterable[Match]) -> list[tuple[int, int, str]]:
+    return sorted({(start, end, label) for start, end, labels in matches for label in labels}, key=outer_first)
 
 
 def _whole_words(words: Sequence[Range], start: int, end: int) -> Range:

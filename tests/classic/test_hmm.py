@@ -9,7 +9,6 @@ import hf_ner
 from hf_ner import NerError
 from hf_ner.classic.hmm import Hmm
 from hf_ner.classic.hmm_training import baum_welch
-from hf_ner.classic.pipeline import ClassicPipeline
 from tests.classic.samples import triples, write, write_columns, write_jsonl
 
 SEQUENCES = [list(text) for text in ("abcabcabd", "aab", "d", "cbcbcbcbaa", "abdd", "bca")]
@@ -31,7 +30,7 @@ def test_baum_welch_matches_hmmlearn(prior):
     for ours, theirs in zip(model.tables, (peer.startprob_, peer.transmat_, peer.emissionprob_), strict=True):
         assert np.exp(ours) == pytest.approx(theirs, abs=1e-9)
     assert sum(model.log_probability(SEQUENCES)) == pytest.approx(peer.score(symbols, lengths))
-    rows = ClassicPipeline(model)(SEQUENCES, is_split_into_words=True, aggregation_strategy="none")
+    rows = hf_ner.NerPipeline(model)(SEQUENCES, is_split_into_words=True, aggregation_strategy="none")
     assert [row["entity"] for row in itertools.chain(*rows)] == [f"state{s}" for s in peer.predict(symbols, lengths)]
 
 

@@ -7,7 +7,7 @@ from transformers import pipeline
 
 import hf_ner
 from hf_ner import NerError
-from hf_ner.classic import pipeline as classic_pipeline
+from hf_ner.classic import model as classic_model
 from tests.classic.samples import MARKED, MODELS, PAIRED, record, triples
 
 RECORDS = [record(marked) for marked in MARKED]
@@ -56,12 +56,12 @@ def test_options(classic):
         ner("x", truncation=True)
 
 
-def test_a_long_text_is_the_same_whole_and_in_stretches(ner, monkeypatch):
+def test_a_long_text_is_the_same_whole_and_in_windows(ner, monkeypatch):
     text = "We left New York and Lima x " * 60
     whole = ner(text)
     assert len(whole) == 120
-    monkeypatch.setattr(classic_pipeline, "MAX_SCORES", 1)
-    monkeypatch.setattr(classic_pipeline, "MARGIN_WORDS", 20)
+    monkeypatch.setattr(classic_model, "MAX_SCORES", 1)
+    monkeypatch.setattr(classic_model, "MARGIN_WORDS", 20)
     assert ner(text) == [pytest.approx(entity, abs=1e-4) for entity in whole]
 
 
