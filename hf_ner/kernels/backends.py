@@ -1,6 +1,5 @@
 """Offers the faster subclasses of `Chain` as back ends. Each is imported at its first use."""
 
-import functools
 from collections.abc import Callable
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
@@ -13,12 +12,19 @@ from hf_ner.modeling.errors import NerError
 
 if TYPE_CHECKING:
     from hf_ner.kernels.torch_backend import TorchChain
+    from hf_ner.modeling.chain import Chain
 
+_loaders: dict[str, Callable[[], "type[TorchChain]"]] = {}
+_loaded: dict[str, "type[TorchChain]"] = {}
 _defaults: dict[str, str] = {}  # device type -> name
 
 
 def register_backends() -> None:
     """Offer hf-ner's own back ends. Importing `hf_ner.modeling.chain` calls this, and a second call changes nothing."""
+    # Not at the top: that import calls this function, which must exist by then.
+    from hf_ner.modeling.chain import Chain
+
+    Chain.find_backend = _class_of
     register_backend("torch", lambda: resolve_name("hf_ner.kernels.torch_backend:TorchChain"))
     register_backend("numba", lambda: resolve_name("hf_ner.kernels.numba_backend:NumbaChain"), default_on="cpu")
     # Not the default on CUDA until scripts/gpu_check.py has passed on a GPU.
@@ -34,20 +40,32 @@ def register_backend(name: str, load: Callable[[], "type[TorchChain]"], default_
         load: Returns a subclass of `TorchChain`. It runs at the first use, so it can hold a slow import.
         default_on: The device type, such as "cuda", on which "auto" picks it.
     """
-    # Not at the top: that import calls `register_backends`, which must exist by then.
-    from hf_ner.modeling.chain import BACKENDS
-
-    @functools.cache
-    def class_on(device: torch.device) -> "type[TorchChain]":
-        try:
-            chain = load()
-        except ImportError as error:
-            raise NerError(f"The CRF back end {name!r} cannot load: {error}. Install it, or use 'torch'.") from error
-        if chain.device_type not in (None, device.type):
-            raise NerError(f"The CRF back end {name!r} runs on {chain.device_type}, not on {device.type}. Use 'auto'.")
-        return chain
-
+    _loaders[name] = load
+    _loaded.pop(name, None)
     if default_on:
         _defaults[default_on] = name
-    BACKENDS[name] = class_on
-    BACKENDS["auto"] = lambda device: BACKENDS[_defaults.get(device.type, "torch")](device)
+
+
+def find_backend(name: str, device: torch.device) -> "type[TorchChain]":
+    """The back end of that name, for tensors on `device`."""
+    if name == "auto":
+        name = _defaults.get(device.type, "torch")
+    if name not in _loaders:
+        raise NerError(f"There is no CRF back end {name!r}. Choose from: auto, {', '.join(_loaders)}.")
+    if name not in _loaded:
+        try:
+            _loaded[name] = _loaders[name]()
+        except ImportError as error:
+            raise NerError(f"The CRF back end {name!r} cannot load: {error}. Install it, or use 'torch'.") from error
+    backend = _loaded[name]
+    if backend.device_type not in (None, device.type):
+        raise NerError(f"The CRF back end {name!r} runs on {backend.device_type}, not on {device.type}. Use 'auto'.")
+    return backend
+
+
+@torch.compiler.disable
+def _class_of(chain: "Chain") -> "type[TorchChain]":
+    size, shapes = chain.start.numel(), [tuple(part.shape) for part in (chain.start, chain.transitions, chain.end)]
+    if not size or shapes != [(size,), (size, size), (size,)]:
+        raise NerError(f"Start, transition and end scores must be (K,), (K, K) and (K,) with K > 0, not {shapes}.")
+    return find_backend(chain.backend, chain.start.device)

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from hf_ner.kernels import numba_kernels as kernels
+from hf_ner.kernels.checks import check_emissions, check_tags
 from hf_ner.kernels.numba_layout import Doubles, Floats, Ints, Rows, find_links, find_rows, lane_arrays, write_rows
 from hf_ner.kernels.numba_simd import LANES
 from hf_ner.kernels.threads import run_each
@@ -27,9 +28,10 @@ class NumbaChain(TorchChain):
 
     @torch.compiler.disable
     def log_likelihood(self, emissions: Tensor, tags: Tensor, mask: Tensor | None = None) -> Tensor:
-        emissions, mask = self._check(emissions, mask, tags)
+        emissions, mask = check_emissions(self, emissions, mask)
+        tags = check_tags(tags, emissions)
         # A copy, because the kernels check no bounds: the tags must stay as they were checked.
-        gold, scores = np.array(tags.numpy(force=True), np.int64, order="C"), self._scores()
+        gold, scores = tags.numpy().copy(), self._scores()
         if _fits(emissions):
             posterior = _NumbaPosterior(scores, _array(emissions), find_rows(_array(mask) & (gold != IGNORE)))
             totals = np.empty(len(gold))  # (B,)
@@ -40,7 +42,7 @@ class NumbaChain(TorchChain):
 
     @torch.compiler.disable
     def viterbi(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
-        emissions, mask = self._check(emissions, mask)
+        emissions, mask = check_emissions(self, emissions, mask)
         if not _fits(emissions):
             return super().viterbi(emissions, mask)
         emitted, rows, (start, transitions, end) = _array(emissions), find_rows(_array(mask)), self._scores()

@@ -4,7 +4,8 @@ import torch
 import torchcrf
 from torch import Tensor
 
-from hf_ner.kernels.torch_backend import Packing, TorchChain
+from hf_ner.kernels.checks import check_emissions, check_tags
+from hf_ner.kernels.torch_backend import Packing, TorchChain, widest_float
 from hf_ner.modeling.chain import IGNORE
 
 # pytorch-crf turns -inf into NaN, in its gradients and wherever it multiplies by the mask.
@@ -16,8 +17,8 @@ class PytorchCrfChain(TorchChain):
 
     @torch.compiler.disable
     def log_likelihood(self, emissions: Tensor, tags: Tensor, mask: Tensor | None = None) -> Tensor:
-        emissions, mask = self._check(emissions, mask, tags)
-        tags = tags.to(mask.device, torch.long)
+        emissions, mask = check_emissions(self, emissions, mask)
+        tags = check_tags(tags, emissions)
         packing = Packing(mask & (tags != IGNORE))
         if not mask.numel() or self._forbids(emissions, packing.pack(tags), packing):
             return super().log_likelihood(emissions, tags, mask)
@@ -27,7 +28,7 @@ class PytorchCrfChain(TorchChain):
     @torch.compiler.disable
     @torch.no_grad()
     def viterbi(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
-        emissions, mask = self._check(emissions, mask)
+        emissions, mask = check_emissions(self, emissions, mask)
         if not mask.numel():
             return super().viterbi(emissions, mask)
         packing = Packing(mask)
@@ -57,7 +58,7 @@ class PytorchCrfChain(TorchChain):
 
 
 def _finite(scores: Tensor) -> Tensor:
-    return scores.to(torch.float32 if scores.is_mps else torch.float64).clamp(min=_FORBIDDEN)
+    return scores.to(widest_float(scores.device)).clamp(min=_FORBIDDEN)
 
 
 def _opened(packing: Packing) -> Tensor:

@@ -5,14 +5,17 @@ step adds a floor, far above what underflow can lose, to every tag. The result i
 backward pass says what share of it came from the floor. If that share is visible, `Chain` redoes it in log space.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
 import torch
-from torch import Tensor
+from torch import Tensor, inf
 from torch.autograd.function import once_differentiable
 
-from hf_ner.modeling.chain import Chain
+from hf_ner.kernels.checks import any_in_runs, check_emissions, check_runs, check_tags, explain_impossible_tags
+from hf_ner.modeling.chain import IGNORE, Chain
+from hf_ner.modeling.errors import NerError
 
 FLOOR_OVER_TINY = 1e8
 MAX_FLOOR_SHARE = 1e-9
@@ -35,7 +38,7 @@ class Posterior(Protocol):
 
 
 class TorchChain(Chain):
-    """Keeps no autograd graph of a recursion. A faster back end subclasses it and overrides what it does better.
+    """Checks its arguments and keeps no autograd graph of a recursion. Faster back ends override what they do better.
 
     The methods with an underscore get checked arguments: float32 or float64 emissions, and a boolean mask.
     """
@@ -43,27 +46,76 @@ class TorchChain(Chain):
     device_type: ClassVar[str | None] = None  # None: any
 
     @torch.compiler.disable
+    def log_partition(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
+        emissions, mask = check_emissions(self, emissions, mask)
+        if not mask.numel():
+            return super().log_partition(emissions, mask)
+        return _LogPartition.apply(self, mask, emissions, self.start, self.transitions, self.end).to(emissions.dtype)
+
+    @torch.compiler.disable
+    def log_likelihood(self, emissions: Tensor, tags: Tensor, mask: Tensor | None = None) -> Tensor:
+        emissions, mask = check_emissions(self, emissions, mask)
+        tags, size = check_tags(tags, emissions), len(self.start)
+        # `Chain` forbids the tag K everywhere, so it can stand for any that does not exist.
+        known = tags.where((tags == IGNORE) | ((tags >= 0) & (tags < size)), size)
+        try:
+            return super().log_likelihood(emissions, known, mask)
+        except NerError:
+            raise NerError(explain_impossible_tags(self, emissions, tags, mask)) from None
+
+    @torch.compiler.disable
     @torch.no_grad()
     def marginals(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
-        emissions, mask = self._check(emissions, mask)
+        emissions, mask = check_emissions(self, emissions, mask)
         if not mask.numel():
             return torch.zeros_like(emissions)
         return self._forward_backward(emissions, mask).marginals.to(emissions.dtype)
 
     @torch.compiler.disable
     def max_marginals(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
-        emissions, mask = self._check(emissions, mask)
+        emissions, mask = check_emissions(self, emissions, mask)
         return _MaxMarginals.apply(self, mask, emissions, self.start, self.transitions, self.end)
 
-    def _log_partition(self, emissions: Tensor, mask: Tensor) -> Tensor:
-        if not mask.numel():
-            return super()._log_partition(emissions, mask)
-        return _LogPartition.apply(self, mask, emissions, self.start, self.transitions, self.end)
+    @torch.compiler.disable
+    def viterbi(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
+        return super().viterbi(*check_emissions(self, emissions, mask))
 
+    @torch.compiler.disable
     @torch.no_grad()
-    def _posterior(self, emissions: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    def nbest(self, emissions: Tensor, n: int, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """The n most probable paths (B, n, L), best first, and their log probabilities (B, n).
+
+        A row with fewer than n allowed paths is filled up with tags of IGNORE and log probabilities of -inf.
+        """
+        if n < 1:
+            raise NerError(f"n must be at least 1, not {n}.")
+        emissions, mask = check_emissions(self, emissions, mask)
+        tags, totals = _best_paths(*self._add_edge(emissions, mask), n)
+        if mask.numel():
+            totals -= self._forward_backward(emissions, mask).log_partition[:, None].nan_to_num(neginf=0)
+        return tags, totals.to(emissions.dtype)
+
+    @torch.compiler.disable
+    def run_probabilities(
+        self, emissions: Tensor, tags: Tensor, runs: Tensor, not_followed_by: Tensor, mask: Tensor | None = None
+    ) -> Tensor:
+        emissions, mask = check_emissions(self, emissions, mask)
+        tags = check_tags(tags, emissions)
+        runs = torch.as_tensor(runs, dtype=torch.long, device=mask.device)
+        not_followed_by = torch.as_tensor(not_followed_by, dtype=torch.long, device=mask.device)
+        if not runs.numel():
+            return emissions.new_zeros(0)
+        check_runs(runs, not_followed_by, mask, len(self.start))
+        known = tags.clamp(0, len(self.start) - 1)
+        probabilities = super().run_probabilities(emissions, known, runs, not_followed_by, mask)
+        return probabilities.masked_fill(any_in_runs(mask & (known != tags), runs), 0)
+
+    def _sweeps(self, emissions: Tensor, mask: Any, reduce: Callable, fill: float) -> tuple[Tensor, Tensor]:
+        """The sums that `Chain.run_probabilities` asks for come from the faster forward-backward."""
+        if reduce is not torch.logsumexp:
+            return super()._sweeps(emissions, mask, reduce, fill)
         posterior = self._forward_backward(emissions, mask)
-        return posterior.marginals, posterior.log_ahead()
+        return posterior.marginals.log(), posterior.log_ahead()
 
     def _forward_backward(self, emissions: Tensor, mask: Tensor) -> Posterior:
         """Called with gradients off, and with no empty axis."""
@@ -71,7 +123,7 @@ class TorchChain(Chain):
 
     def _max_marginals(self, emissions: Tensor, mask: Tensor) -> Tensor:
         """Called with gradients off."""
-        return self._both_ways(emissions, mask, torch.amax)[0].to(emissions.dtype)
+        return self._sweeps(emissions, mask, torch.amax, 0)[0].to(emissions.dtype)
 
 
 class _LogPartition(torch.autograd.Function):
@@ -140,8 +192,7 @@ class Packing:
 
     def fold(self, chain: Chain, emissions: Tensor) -> Tensor:
         """Packed emissions (L, B, K) that include the start and end scores, so that no step is special."""
-        # The recursions are bound by launches, not arithmetic, so float64 is cheap; autocast and TF32 leave it alone.
-        folded = self.pack(emissions).to(torch.float32 if emissions.is_mps else torch.float64)
+        folded = self.pack(emissions).to(widest_float(emissions.device))
         folded[0] += torch.where(self.live[0, :, None], chain.start, 0)
         rows = torch.arange(len(emissions), device=emissions.device)
         folded[self.lengths - 1, rows] += torch.where(self.live[0, :, None], chain.end, 0)
@@ -214,8 +265,9 @@ class _LogPosterior:
     """From `Chain`'s own recursion in log space: right for any scores, at the price of a (B, K, K) tensor a step."""
 
     def __init__(self, chain: Chain, emissions: Tensor, mask: Tensor) -> None:
-        self.log_partition = Chain._log_partition(chain, emissions, mask)
-        self.marginals, self._ahead = Chain._posterior(chain, emissions, mask)
+        emissions = emissions.to(widest_float(emissions.device))
+        through, self._ahead = Chain._sweeps(chain, emissions, mask, torch.logsumexp, -inf)
+        self.log_partition, self.marginals = Chain.log_partition(chain, emissions, mask), through.exp()
         self._transitions, self._mask = chain.transitions.to(self._ahead.dtype, copy=True), mask
 
     def log_ahead(self) -> Tensor:
@@ -230,6 +282,31 @@ class _LogPosterior:
             previous = marginals[t - 1] * (weights * packing.live[t])[:, None]  # (B, K)
             counts += (previous[..., None] * following).sum(0)
         return counts
+
+
+def _best_paths(into: Tensor, emissions: Tensor, mask: Tensor, n: int) -> tuple[Tensor, Tensor]:
+    """The tags (B, n, L) and scores (B, n) of the n best paths, from what `Chain._add_edge` returns."""
+    # There are S states: a tag and a rank among the paths that end in it, numbered tag * n + rank.
+    into = into.repeat_interleave(n, 1)  # (K + 1, S)
+    stay = torch.arange(into.shape[1], device=mask.device)  # (S,)
+    best = torch.where(stay == len(stay) - n, 0, -inf).repeat(len(mask), 1)  # (B, S)
+    pointers = stay.repeat(*mask.shape, 1)  # (B, L, S)
+    for t, live in enumerate(mask[..., None].unbind(1)):
+        arriving, sources = (best[:, None] + into).topk(n)  # (B, K + 1, n)
+        best = torch.where(live, (arriving + emissions[:, t, :, None]).flatten(1), best)
+        pointers[:, t] = torch.where(live, sources.flatten(1), stay)
+
+    totals, states = (best + into[-1]).topk(n)  # (B, n)
+    tags = stay.new_empty(len(mask), n, mask.shape[1])
+    for t in reversed(range(mask.shape[1])):
+        tags[..., t] = states // n
+        states = pointers[:, t].gather(1, states)
+    return tags.masked_fill(~mask[:, None] | totals.isneginf()[..., None], IGNORE), totals
+
+
+def widest_float(device: torch.device) -> torch.dtype:
+    """The recursions are bound by launches, not arithmetic, so float64 is cheap; autocast and TF32 leave it alone."""
+    return torch.float32 if device.type == "mps" else torch.float64
 
 
 def softmax_or_zero(logits: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from hf_ner.kernels import triton_kernels as kernels
+from hf_ner.kernels.checks import check_emissions, check_tags
 from hf_ner.kernels.torch_backend import Posterior, TorchChain, softmax_or_zero
 from hf_ner.modeling.chain import IGNORE
 
@@ -25,10 +26,10 @@ class TritonChain(TorchChain):
 
     @torch.compiler.disable
     def log_likelihood(self, emissions: Tensor, tags: Tensor, mask: Tensor | None = None) -> Tensor:
-        emissions, mask = self._check(emissions, mask, tags)
+        emissions, mask = check_emissions(self, emissions, mask)
+        tags = check_tags(tags, emissions)
         if not _fits(emissions):
             return super().log_likelihood(emissions, tags, mask)
-        tags = tags.to(mask.device, torch.long)
         likelihood = _LogLikelihood.apply(mask & (tags != IGNORE), tags, emissions, *self._scores()).float()
         if _may_wait(emissions) and likelihood.isneginf().any():
             return super().log_likelihood(emissions, tags, mask)  # raises the error that says why
@@ -36,7 +37,7 @@ class TritonChain(TorchChain):
 
     @torch.compiler.disable
     def viterbi(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
-        emissions, mask = self._check(emissions, mask)
+        emissions, mask = check_emissions(self, emissions, mask)
         if not _fits(emissions):
             return super().viterbi(emissions, mask)
         pointers = emissions.new_empty(emissions.shape, dtype=torch.int16)  # (B, L, K)

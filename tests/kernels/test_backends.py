@@ -4,10 +4,11 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from hf_ner.kernels.backends import register_backend
+from hf_ner.kernels import backends
+from hf_ner.kernels.backends import find_backend, register_backend
 from hf_ner.kernels.numba_backend import NumbaChain
 from hf_ner.kernels.torch_backend import TorchChain
-from hf_ner.modeling.chain import BACKENDS, CRF, Chain
+from hf_ner.modeling.chain import CRF, Chain
 from hf_ner.modeling.errors import NerError
 
 CUDA = torch.device("cuda")
@@ -15,19 +16,19 @@ CUDA = torch.device("cuda")
 
 def test_auto_depends_on_the_device():
     assert type(CRF(3).chain()) is NumbaChain
-    assert BACKENDS["auto"](CUDA) is TorchChain
+    assert find_backend("auto", CUDA) is TorchChain
 
 
 def test_a_back_end_on_the_wrong_device():
     with pytest.raises(NerError, match="'numba' runs on cpu, not on cuda"):
-        BACKENDS["numba"](CUDA)
+        find_backend("numba", CUDA)
 
 
 def test_a_back_end_whose_package_is_missing(monkeypatch):
     def load():
         raise ModuleNotFoundError("No module named 'absent'")
 
-    monkeypatch.setitem(BACKENDS, "absent", None)  # so that it is removed afterwards
+    monkeypatch.setattr(backends, "_loaders", {})
     register_backend("absent", load)
     with pytest.raises(NerError, match="cannot load: No module named 'absent'"):
         CRF(3, backend="absent").chain()

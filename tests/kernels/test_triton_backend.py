@@ -10,7 +10,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from hf_ner.modeling.chain import BACKENDS, IGNORE, Chain
+from hf_ner.modeling.chain import IGNORE, Chain
 from hf_ner.modeling.errors import NerError
 
 pytest.importorskip("triton")
@@ -173,7 +173,7 @@ def test_the_path_through_chain_reads_no_value_on_the_host(monkeypatch):
     # A tensor on the meta device has no values, so whatever would wait for a GPU raises an error here.
     launched = []
     monkeypatch.setattr(triton_backend, "launch", lambda kernel, *_: launched.append(kernel.__name__))
-    monkeypatch.setitem(BACKENDS, "triton", lambda device: triton_backend.TritonChain)
+    monkeypatch.setattr(triton_backend.TritonChain, "device_type", None)
     inputs, mask = [part.to("meta").requires_grad_() for part in random_inputs(3, MASK)], MASK.to("meta")
     chain = Chain(*inputs[:3], "triton")
     chain.log_likelihood(inputs[3], chain.viterbi(inputs[3], mask)).sum().backward()

@@ -5,7 +5,7 @@ from unittest.mock import Mock
 import pytest
 import torch
 
-from hf_ner.modeling.chain import BACKENDS, Chain
+from hf_ner.modeling.chain import Chain
 
 triton = pytest.importorskip("triton")
 pytestmark = pytest.mark.skipif(triton.knobs.runtime.interpret, reason="TRITON_INTERPRET turns the compiler off")
@@ -28,7 +28,7 @@ def compiled(monkeypatch, tmp_path):
 def test_every_launch_compiles_for_sm_90(compiled, size, monkeypatch):
     from hf_ner.kernels import triton_backend
 
-    monkeypatch.setitem(BACKENDS, "triton", lambda device: triton_backend.TritonChain)
+    monkeypatch.setattr(triton_backend.TritonChain, "device_type", None)
     monkeypatch.setattr(triton_backend, "_may_wait", lambda emissions: False)
     chain = Chain(torch.zeros(size), torch.zeros(size, size, requires_grad=True), torch.zeros(size), "triton")
     emissions = torch.zeros(1, 1, size, requires_grad=True)

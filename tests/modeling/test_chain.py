@@ -8,10 +8,11 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from hf_ner.modeling.chain import BACKENDS, IGNORE, Chain
+from hf_ner.modeling.chain import IGNORE, Chain
 from hf_ner.modeling.errors import NerError
 
 INF = math.inf
+INSTALLED = ["torch", "numba", "pytorch-crf"]
 # Full, padded, with holes, padded on the left, one step, empty.
 MASK = torch.tensor([[1, 1, 1, 1], [1, 1, 1, 0], [1, 0, 1, 0], [0, 0, 1, 1], [0, 1, 0, 0], [0, 0, 0, 0]]).bool()
 
@@ -19,10 +20,11 @@ MASK = torch.tensor([[1, 1, 1, 1], [1, 1, 1, 0], [1, 0, 1, 0], [0, 0, 1, 1], [0,
 @pytest.fixture(autouse=True)
 def plain_back_end(monkeypatch):
     """What a saved model runs where hf-ner is not installed."""
-    monkeypatch.setitem(BACKENDS, "plain", lambda device: Chain)
+    installed = Chain.find_backend
+    monkeypatch.setattr(Chain, "find_backend", lambda chain: Chain if chain.backend == "plain" else installed(chain))
 
 
-@pytest.fixture(params=["plain", "torch", "numba", "pytorch-crf"])
+@pytest.fixture(params=["plain", *INSTALLED])
 def backend(request):
     return request.param
 
@@ -128,6 +130,7 @@ def test_viterbi(case):
     assert torch.equal(chain.viterbi(emissions, MASK), expected)
 
 
+@pytest.mark.parametrize("backend", INSTALLED)
 @pytest.mark.parametrize("n", [1, 5, 27])
 def test_nbest(case, n):
     chain, emissions = case
@@ -157,6 +160,12 @@ def test_run_probabilities(case, source):
                 expected.append(scores.softmax(0)[matches].sum())
     actual = chain.run_probabilities(emissions, tags, torch.tensor(runs), torch.tensor(barred), MASK)
     assert_close(actual, torch.stack(expected).float(), atol=1e-5, rtol=0)
+
+
+def test_a_run_over_a_tag_that_does_not_exist_has_no_probability():
+    runs, tags = torch.tensor([[0, 0, 1], [0, 0, 2], [0, 1, 3]]), torch.tensor([[0, IGNORE, 0]])
+    scores = bio("torch").run_probabilities(torch.zeros(1, 3, 3), tags, runs, torch.full((3,), -1))
+    assert scores.tolist() == pytest.approx([5 / 13, 0, 0])
 
 
 def test_ignored_labels_are_skipped(backend):
@@ -209,7 +218,7 @@ def test_autocast_changes_no_result(backend):
     def results():
         tags = chain.viterbi(emissions)
         scores = chain.run_probabilities(emissions, tags, torch.tensor([[1, 2, 5]]), torch.tensor([0]))
-        return tags, scores, chain.max_marginals(emissions), chain.marginals(emissions), chain.nbest(emissions, 2)
+        return tags, scores, chain.max_marginals(emissions), chain.marginals(emissions)
 
     with torch.autocast("cpu", dtype=torch.bfloat16):
         actual = results()
@@ -231,10 +240,10 @@ def test_torch_compile_does_not_unroll_the_positions(backend):
         return graph
 
     torch.compiler.reset()
-    emissions = torch.randn(2, 100, 3)
+    emissions = torch.randn(2, 500, 3)
     losses = [function(emissions) for function in (torch.compile(step, backend=count_nodes), step)]
     assert_close(*[(loss, torch.autograd.grad(loss, transitions)) for loss in losses])
-    assert 0 < sum(sizes) < 100
+    assert 0 < sum(sizes) < 500
 
 
 def test_float64_passes_a_numerical_gradient_check(backend):
@@ -291,6 +300,12 @@ def test_empty_axes(backend, batch, length):
     assert torch.equal(chain.transitions.grad, torch.zeros(3, 3))
     assert chain.marginals(emissions).shape == chain.max_marginals(emissions).shape == emissions.shape
     assert_close(chain.viterbi(emissions), tags)
+
+
+@pytest.mark.parametrize(("batch", "length"), [(0, 4), (2, 0), (0, 0)])
+@pytest.mark.parametrize("backend", INSTALLED)
+def test_searches_over_empty_axes(backend, batch, length):
+    chain, emissions, tags = bio(backend), torch.zeros(batch, length, 3), torch.zeros(batch, length, dtype=torch.long)
     paths, log_probabilities = chain.nbest(emissions, 2)
     assert paths.shape == (batch, 2, length)
     assert log_probabilities.tolist() == [[0, -INF]] * batch
@@ -305,7 +320,7 @@ def test_a_row_with_no_allowed_path(backend):
     assert chain.max_marginals(emissions)[1].isneginf().all()
     with pytest.raises(NerError, match="Row 1 has no allowed sequence"):
         chain.viterbi(emissions)
-    with pytest.raises(NerError, match="row 1, position 1 may not follow"):
+    with pytest.raises(NerError, match="break the constraints" if backend == "plain" else "row 1, position 1 may not"):
         chain.log_likelihood(emissions, torch.tensor([[0, 0], [0, 2]]))
 
 
@@ -329,6 +344,7 @@ def test_an_overflowed_emission_spoils_its_own_row_without_an_error(backend, val
         ([0, -1, 0], "tag -1 in row 1, position 1 does not exist"),
     ],
 )
+@pytest.mark.parametrize("backend", INSTALLED)
 def test_an_impossible_gold_path_is_explained(backend, tags, message):
     chain, emissions = replace(bio(backend), end=torch.tensor([0, -INF, 0])), torch.zeros(2, 3, 3)
     emissions[1, 0, 1] = -INF

@@ -132,7 +132,7 @@ def test_the_back_end_can_be_changed():
     ("call", "message"),
     [
         (lambda: CRF(0), "at least one tag"),
-        (lambda: CRF(4, BIO), "Constraints for 4 tags"),
+        (lambda: CRF(4, BIO), "constraints must be for its 4 tags"),
         (lambda: CRF(3)(TEMPTING_I, torch.tensor([[0, 0]]), reduction="average"), "no reduction 'average'"),
     ],
 )
