@@ -176,8 +176,10 @@ class ExampleOutput(Output):
             with self.text() as file:
                 writing.write_json(map(writing.to_doccano, fitted), file)
         else:
+            scored = any(entity.score is not None for example in examples for entity in example.entities)
+            tasks = (writing.to_label_studio(example, scored or self._command == "predict") for example in fitted)
             with self.text() as file:
-                writing.write_json(map(writing.to_label_studio, fitted), file, lines=False)
+                writing.write_json(tasks, file, lines=False)
             self._write_config(writing.label_studio_config(types_in(examples)))
 
     def _write_config(self, config: str) -> None:

@@ -51,8 +51,8 @@ def write_json(records: Iterable[Record], output: TextIO, lines: bool = True) ->
         output.write("\n]\n")
 
 
-def to_label_studio(example: Example) -> Record:
-    """A task. A model's entities and partial labels are predictions, which leaves the task for a person to do.
+def to_label_studio(example: Example, predicted: bool) -> Record:
+    """A task. `predicted` entities and partial labels are `predictions`, which leaves the task for a person to do.
 
     Label Studio counts code points, and a CRLF as two, as we do.
     """
@@ -62,9 +62,8 @@ def to_label_studio(example: Example) -> Record:
         result = {"id": f"e{number}", "from_name": "label", "to_name": "text", "type": "labels"}
         score = {} if entity.score is None else {"score": entity.score}
         results.append(result | {"value": value | {"labels": [entity.label]}} | score)
-    is_draft = example.is_partial or any(entity.score is not None for entity in example.entities)
     data = _bare_record(replace(example, complete_for=None, unknown=()))
-    return {"data": data, "predictions" if is_draft else "annotations": [{"result": results}]}
+    return {"data": data, "predictions" if predicted or example.is_partial else "annotations": [{"result": results}]}
 
 
 def label_studio_config(labels: Iterable[str]) -> str:

@@ -71,3 +71,26 @@ def test_nothing_heavy_is_imported():
         "assert not {'torch', 'transformers', 'datasets', 'pandas', 'numpy', 'openpyxl'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], input=b"Oslo B-LOC\n", check=True, capture_output=True)
+
+
+@pytest.mark.parametrize("name", ["doc{}".format, str, int], ids=["names", "digits", "numbers"])
+def test_documents_that_splits_share_are_reported_and_counted_once(name, inspect):
+    def split(title, documents):
+        records = ({"document_id": name(n), "text": f"{title} {n}", "entities": []} for n in documents)
+        return "".join(json.dumps(record) + "\n" for record in records)
+
+    summary = inspect({"train": split("a", range(1, 141)), "test": split("b", range(22, 141))}, "--json")
+    (problem,) = summary["problems"]
+    assert (summary["documents"], problem["kind"], problem["count"]) == (140, "shared_documents:train:test", 119)
+
+
+def test_the_numbers_of_docstart_documents_are_each_files_own(inspect):
+    files = {name: f"-DOCSTART- O\n\n{name} B-X\n\n-DOCSTART- O\n\n{name}s O\n" for name in ("train", "test")}
+    summary = inspect(files, "--json")
+    assert (summary["documents"], summary["problems"]) == (4, [])
+
+
+def test_types_are_shown_as_they_are_and_line_up(inspect):
+    lines = inspect({"a": json.dumps({"text": "a b", "label": [[0, 1, "[b]007"], [2, 3, "地名"]]})}).splitlines()
+    assert [line[:18] for line in lines if line.startswith("[b]")] == ["[b]007           1"]
+    assert [line[:16] for line in lines if line.startswith("地名")] == ["地名             1"]

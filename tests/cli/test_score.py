@@ -155,3 +155,12 @@ def test_the_published_scores_of_two_wnut17_submissions(score):
     report = score(folder / "emerging.test.annotated", first, "--against", second)
     figures = report["f1"], report["seqeval"]["f1"], report["comparison"]["f1"]
     assert [round(100 * f1, 2) for f1 in figures] == [41.86, 41.86, 40.78]
+
+
+def test_flags_that_name_files_add_up(score):
+    train = ["--train", write("a.conll", "Ada B-PER\n"), "--train", write("b.conll", "Oslo B-LOC\n")]
+    trees = ["--hierarchy", write("a.yaml", "NAME: [PER]\n"), "--hierarchy", write("b.yaml", "NAME: [LOC]\n")]
+    others = ["--against", "predicted.jsonl", "--against", "gold.conll"]
+    report = score("gold.conll", "gold.conll", *train, *trees, *others)
+    assert (report["by_seen"]["seen"]["support"], report["by_level"]["1"]["types"]) == (2, 1)
+    assert [test["f1"] for test in report["comparisons"]] == [0.8, 1]
