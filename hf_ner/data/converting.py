@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from typing import Any, BinaryIO, Generic, NamedTuple, TypeVar
 
 from hf_ner.modeling.errors import NerError
@@ -170,8 +171,11 @@ class ExampleOutput(Output):
             with self.folder() as folder:
                 exporting.write_brat(fitted, folder, exporting.brat_names(ids), layout.notes)
         elif self.format == "spacy":
+            flat = all(a.end <= b.start for example in examples for a, b in pairwise(example.entities))
+            if not flat:
+                logger.info("Some entities overlap, so all are in doc.spans['sc'] and none in doc.ents.")
             with self.binary() as binary:
-                binary.write(writing.to_docbin(fitted))
+                binary.write(writing.to_docbin(fitted, flat))
         elif self.format == "doccano":
             with self.text() as file:
                 writing.write_json(map(writing.to_doccano, fitted), file)

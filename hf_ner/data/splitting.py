@@ -134,7 +134,7 @@ def _assign(sizes: Mapping[int, int], shares: Mapping[str, float], seed: int) ->
     for turn, (name, size) in enumerate(wanted.items()):
         spare, taken = len(free) - (len(wanted) - turn), []
         for group in free:
-            if sizes[group] <= 2 * size and len(taken) < spare:
+            if sizes[group] < 2 * size and len(taken) < spare:
                 taken.append(group)
                 size -= sizes[group]
         places |= dict.fromkeys(taken or [min(free, key=sizes.__getitem__)], name)

@@ -105,12 +105,12 @@ def write_parquet(rows: Callable[[], Iterable[Record]], known: Record, file: Bin
     import pyarrow as pa
     from pyarrow import parquet
 
-    types: dict[str, pa.DataType | None] = {}
+    types: dict[str, pa.DataType | None] = dict.fromkeys(known, pa.null())
     for batch in _batches(rows()):
         for name in dict.fromkeys(name for row in batch for name in row):
             types[name] = _common_type(types.get(name, pa.null()), [row.get(name) for row in batch])
     for name, value in known.items():
-        types[name] = _common_type(types.get(name, pa.null()), [value])
+        types[name] = _common_type(types[name], [value])
     schema = pa.schema({name: pa.string() if kind is None else kind for name, kind in types.items()})
     with parquet.ParquetWriter(file, schema) as writer:
         for batch in _batches(rows()):

@@ -78,11 +78,11 @@ def label_studio_config(labels: Iterable[str]) -> str:
 
 
 def to_doccano(example: Example) -> Record:
-    """doccano counts as JavaScript does, in UTF-16 units. Where that differs, `offsets` says so for the way back."""
+    """doccano counts UTF-16 units. A field says so for the way back, as no entity's text does."""
     record = _bare_record(example)
     record = {f"input_{key}" if key in ("label", "offsets") else key: value for key, value in record.items()}
     units: Sequence[int] = range(len(example.text) + 1)
-    if max(example.text, default="") > "\uffff":
+    if not example.text.isascii():
         units = list(accumulate((1 + (character > "\uffff") for character in example.text), initial=0))
         record["offsets"] = "utf16"
     if example.unknown:
@@ -90,8 +90,8 @@ def to_doccano(example: Example) -> Record:
     return record | {"label": [[units[entity.start], units[entity.end], entity.label] for entity in example.entities]}
 
 
-def to_docbin(examples: Iterable[Example]) -> bytes:
-    """Entities are the span group `sc`, and where none overlap also `doc.ents`. Their edges must be those of words."""
+def to_docbin(examples: Iterable[Example], flat: bool) -> bytes:
+    """Entities are the span group `sc`, and in `flat` data also `doc.ents`. Their edges must be those of words."""
     spacy = import_spacy()
     vocab, docs = spacy.vocab.Vocab(), spacy.tokens.DocBin(store_user_data=True)
     for example in examples:
@@ -106,7 +106,7 @@ def to_docbin(examples: Iterable[Example]) -> bytes:
         fields = {key: value for key, value in _bare_record(example).items() if key != "text"}
         doc = spacy.tokens.Doc(vocab, words, spaces, user_data=fields)
         doc.spans["sc"] = spans = [doc.char_span(entity.start, entity.end, entity.label) for entity in example.entities]
-        if all(left.end <= right.start for left, right in pairwise(example.entities)):
+        if flat:
             doc.ents = spans
         docs.add(doc)
     return docs.to_bytes()
