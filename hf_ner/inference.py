@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from hf_ner.data.converting import ExampleOutput
 from hf_ner.data.example import Example
@@ -23,17 +23,20 @@ from hf_ner.evaluation.report import Report, build_report
 from hf_ner.evaluation.scores import HISTORY_NAME
 from hf_ner.labelling import selection
 from hf_ner.modeling.errors import NerError
+from hf_ner.taggers.protocol import Tagger
 from hf_ner.taggers.rules import Rules
 
 if TYPE_CHECKING:
     from hf_ner.modeling.pipeline import NerPipeline
 
-    Model = Source | NerPipeline
+    Model = Source | NerPipeline | Tagger
 
 logger = logging.getLogger(__name__)
 
+T = TypeVar("T")
 Tagged = tuple[Example, list[Record]]
 
+_PIPELINE_OPTIONS = ("batch_size", "min_score", "ignore_labels")
 _TEXTS_PER_PROCESS = 500
 # A span that is less likely than this to be an entity gives no reason to label its text.
 _NEAR_MISS_FLOOR = 0.02
@@ -44,7 +47,7 @@ class ModelOptions:
     """How to run a model, and the rules beside it.
 
     Args:
-        device: Such as `cpu` or `cuda:1`. The default is a GPU if there is one.
+        device: Such as `cpu` or `cuda:1`. The default is a GPU if there is one. A pipeline stays where it is.
         batch_size: At most this many windows per encoder pass.
         min_score: Leave out entities that score less, or back off to a coarser type.
         dictionary, patterns, ignore_case, keep_nested, ambiguous: As for `Rules`.
@@ -70,7 +73,7 @@ class ModelOptions:
     def files(self) -> list[Source]:
         return [*listed(self.dictionary), *listed(self.patterns)]
 
-    def pipeline(self, model: "Model") -> Any:
+    def pipeline(self, model: "Model") -> "NerPipeline":
         """A mistake in the rules shows before the model takes its time to load."""
         if not any((self.files, self.ignore_case, self.keep_nested, self.ambiguous, self.prefer)):
             return self._load(model)
@@ -78,9 +81,10 @@ class ModelOptions:
         rules = Rules(self.dictionary, self.patterns, ambiguous=self.ambiguous or "skip", **options)
         return rules.wrap(self._load(model), self.prefer or "rules")
 
-    def _load(self, model: "Model") -> Any:
+    def _load(self, model: "Model") -> "NerPipeline":
         import torch
 
+        from hf_ner.modeling.pipeline import NerPipeline
         from hf_ner.shipping.loading import load
 
         if self.device:
@@ -88,7 +92,13 @@ class ModelOptions:
                 torch.empty(0, device=self.device)
             except (RuntimeError, AssertionError) as error:
                 raise NerError(f"--device {self.device} is not available: {error}") from error
-        return load(model, device=self.device, batch_size=self.batch_size, min_score=self.min_score)
+        options = {name: value for name in _PIPELINE_OPTIONS if (value := getattr(self, name, None)) is not None}
+        if isinstance(model, str | os.PathLike):
+            return load(model, device=self.device, **options)
+        if isinstance(model, NerPipeline):
+            own = {name: value for name, value in model.options.items() if name in _PIPELINE_OPTIONS}
+            return NerPipeline(model.tagger, **own | options)
+        return NerPipeline(model, device=self.device, **options)
 
 
 def predict(
@@ -188,16 +198,15 @@ def evaluate(
     examples = list(read_examples(data, reading, split, prefer=scoring.SCORED_SPLITS))
     training = scoring.training_examples(train, reading, relabelling)
     ner = running.pipeline(model)
-    config = ner.model.config
-    known = ner.tagger.schema.labels
-    relabelling.check(types_in(examples) | set(known))
+    schema = ner.tagger.schema
+    relabelling.check(types_in(examples) | set(schema.labels))
     labelled = {entity.label for example in examples for entity in example.entities}
-    if unknown := sorted(relabelling.names(labelled) - relabelling.names(known)):
+    if unknown := sorted(relabelling.names(labelled) - relabelling.names(schema.labels)):
         logger.warning("The model does not know these types, so they all count as missed: %s.", ", ".join(unknown))
     report = build_report(
         scoring.relabelled(list(predictions(ner, examples)), relabelling),
-        parents=relabelling.tree(ner.tagger.schema.parents),
-        label_counts=relabelling.counts(config.label_counts),
+        parents=relabelling.tree(schema.parents),
+        label_counts=relabelling.counts(_from_config(ner, "label_counts", {})),
         train=training,
     )
     if precision is not None:
@@ -205,8 +214,14 @@ def evaluate(
     if page:
         name = Path(model).name if isinstance(model, str | os.PathLike) else "A model"
         title = f"{name} on {', '.join(Path(source).name for source in listed(data))}"
-        scoring.write_page(report, page, title=title, history=_history(model), transitions=ner.model.transition_table())
+        transitions = ner.model.transition_table() if hasattr(ner.model, "transition_table") else None
+        scoring.write_page(report, page, title=title, history=_history(model), transitions=transitions)
     return report
+
+
+def _from_config(ner: "NerPipeline", name: str, default: T) -> T:
+    """What a trained model's config says beyond its schema. Other taggers need have neither."""
+    return getattr(getattr(ner.model, "config", None), name, None) or default
 
 
 def _history(model: "Model") -> list[dict[str, float]] | None:
@@ -242,7 +257,7 @@ def _tag_across_processes(
         if not texts:
             break
         process = state.process_index, state.num_processes
-        share = share_of([text.document_id for text in texts], *process, bool(ner.model.config.document_context))
+        share = share_of([text.document_id for text in texts], *process, _from_config(ner, "document_context", False))
         found = gather_object(ner(texts[share.start : share.stop], **options))
         yield from zip(batch, found, strict=state.is_main_process)
     state.destroy_process_group()

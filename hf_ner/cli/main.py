@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from hf_ner.cli.flags import Parser
-from hf_ner.data.output import use_utf8_stdout
+from hf_ner.data.atomic import use_utf8_stdout
 from hf_ner.modeling.errors import NerError
 from hf_ner.version import __version__
 

@@ -1,4 +1,4 @@
-"""Output that appears whole or not at all."""
+"""Output that appears whole or not at all, in UTF-8."""
 
 import bz2
 import gzip
@@ -6,6 +6,7 @@ import io
 import lzma
 import os
 import shutil
+import sys
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -67,6 +68,12 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[TextIO]:
     # Half of a surrogate pair, which JSON input can hold, goes out as the escape that it came in as.
     with atomic_bytes(path) as file, io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="") as handle:
         yield handle
+
+
+def use_utf8_stdout() -> None:
+    """Results are UTF-8 whatever the locale: a pipe on Windows would otherwise refuse Chinese."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
 
 
 def _replace_folder(target: Path, draft: Path) -> None:

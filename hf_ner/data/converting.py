@@ -181,6 +181,10 @@ class ExampleOutput(Output):
                 writing.write_json(map(writing.to_doccano, fitted), file)
         else:
             scored = any(entity.score is not None for example in examples for entity in example.entities)
+            if scored or any(example.is_partial for example in examples):
+                logger.info(
+                    "Scored and partial labels are written as predictions: --tag_column predictions reads them."
+                )
             tasks = (writing.to_label_studio(example, scored or self._command == "predict") for example in fitted)
             with self.text() as file:
                 writing.write_json(tasks, file, lines=False)

@@ -5,7 +5,6 @@ with the command's name and a digest of what it wrote, and a rerun replaces only
 """
 
 import hashlib
-import io
 import os
 import sys
 from collections.abc import Iterable, Iterator
@@ -15,7 +14,7 @@ from typing import BinaryIO, TextIO
 
 from hf_ner.modeling.errors import NerError
 
-from .atomic import atomic_bytes, atomic_path, atomic_write
+from .atomic import atomic_bytes, atomic_path, atomic_write, use_utf8_stdout
 from .options import ReadOptions
 from .splits import Source, find_splits
 
@@ -140,12 +139,6 @@ class Output:
         except (AttributeError, OSError):
             with suppress(OSError), atomic_write(_receipt_file(path)) as file:  # Without it, a rerun only asks first.
                 file.write(receipt)
-
-
-def use_utf8_stdout() -> None:
-    """Results are UTF-8 whatever the locale: a pipe on Windows would otherwise refuse Chinese."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
 
 
 def _reads(source: str, output: Path, is_own: bool) -> bool:

@@ -2,6 +2,7 @@
 
 import logging
 import random
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping
@@ -20,6 +21,8 @@ from .splits import Source, Sources, listed
 from .writing import write_jsonl
 
 logger = logging.getLogger(__name__)
+
+_PLACE_IN_FILE = re.compile(r":\d+|, \w+ \d+")
 
 
 def split(
@@ -41,7 +44,7 @@ def split(
     Args:
         data: A file, a folder, a Hub dataset, or `-` for standard input. A list of them is read as one.
         output: The folder for the three files.
-        by: A field, such as `patient` or `author`. Records with the same value stay together too.
+        by: A field, such as `patient` or `author`, or `file`. Records with the same value stay together too.
         validation_share: The share of the examples to validate on. At 0 there is no such file.
         test_share: Likewise, to test on.
         seed: Decides what goes where.
@@ -77,7 +80,7 @@ def split(
     return {name: sizes[name] for name in files}
 
 
-def text_key(text: str) -> bytes:
+def _text_key(text: str) -> bytes:
     """The same for two copies of a text, whatever their spacing, letter case and Unicode form."""
     plain = "".join(unicodedata.normalize("NFKC", text).casefold().split())
     return blake2b(plain.encode(errors="replace"), digest_size=12).digest()
@@ -98,12 +101,13 @@ def _groups(examples: Iterable[Example], by: str | None) -> list[int]:
     for number, example in enumerate(examples):
         parents.append(number)
         fields = {"id": example.id, "document_id": example.document_id} | example.fields
+        fields.setdefault("file", _PLACE_IN_FILE.split(example.origin)[0])
         names |= dict.fromkeys(name for name, value in fields.items() if value is not None)
         values = list(_values(fields.get(by))) if by else []
         without += not values
         keys: list[Hashable] = [("field", value) for value in values]
         keys += [("document", example.document_id)] * (example.document_id not in (None, ""))
-        keys += [text_key(example.text)] * bool(example.text.strip())
+        keys += [_text_key(example.text)] * bool(example.text.strip())
         for key in keys:
             first, second = sorted((root(first_with.setdefault(key, number)), root(number)))
             parents[second] = first

@@ -1,10 +1,14 @@
 import io
 import json
+import re
 import sys
 
 import pytest
 
+import hf_ner
+from hf_ner import NerPipeline
 from hf_ner.cli.main import main
+from hf_ner.modeling.spans import Schema, Span
 from tests.tiny import triples
 
 
@@ -87,3 +91,24 @@ def test_the_least_confident_texts_come_first(cli, trained):
     assert [record["confidence"] for record in everything] == sorted(record["confidence"] for record in everything)
     assert all(entity["label"] for record in everything for entity in record["entities"])
     assert json.loads(cli("predict", trained(), *flags, "--least_confident", 1)[1]) == everything[0]
+
+
+class Years:
+    schema = Schema(["YEAR"])
+
+    def tag(self, documents, options):
+        for document in documents:
+            found = re.finditer(r"\d{4}", document.text)
+            yield [Span(*match.span(), "YEAR", 0.9 if match[0] < "3" else 0.2) for match in found]
+
+
+@pytest.mark.parametrize("wrapped", [False, True], ids=["tagger", "pipeline"])
+def test_any_tagger_can_be_run_and_scored(wrapped, tmp_path):
+    (gold := tmp_path / "gold.conll").write_text("1867 B-YEAR\nto O\n9999 O\n")
+    model, options = (NerPipeline(Years(), min_score=0.5), {}) if wrapped else (Years(), {"min_score": 0.5})
+    hf_ner.predict(model, gold, tmp_path / "found.jsonl", **options)
+    (record,) = records((tmp_path / "found.jsonl").read_text())
+    assert triples(record["entities"]) == [(0, 4, "YEAR")]
+    assert hf_ner.evaluate(model, gold, html=tmp_path / "page.html", **options).to_dict()["f1"] == 1
+    assert "YEAR" in (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert hf_ner.evaluate(model, gold, min_score=0.1).to_dict()["precision"] == 0.5

@@ -68,3 +68,12 @@ def test_other_splits_in_the_folder_are_not_replaced(cli):
     Path("test.jsonl").write_text("mine")
     assert cli("split", jsonl({"text": str(n)} for n in range(9)), ".", "--test_share", 0)[0] == 2
     assert Path("test.jsonl").read_text() == "mine" and not Path("train.jsonl").exists()
+
+
+def test_by_file_keeps_each_file_of_a_folder_whole():
+    Path("notes").mkdir()
+    for note in range(10):
+        Path(f"notes/{note}.conll").write_text("".join(f"n{note} O\ns{n} B-X\n\n" for n in range(4)))
+    hf_ner.split("notes", "out", by="file")
+    notes = {name: {record["text"].split()[0] for record in split} for name, split in written().items()}
+    assert {name: len(found) for name, found in notes.items()} == {"train": 8, "validation": 1, "test": 1}
