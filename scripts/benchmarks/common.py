@@ -6,15 +6,16 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import torch
-from hf_ner.modeling.cpu_layers import speed_up_on_cpu
 from transformers import AutoTokenizer, BertConfig, BertModel
 
 from hf_ner.data.example import Example
 from hf_ner.data.reading import read_examples
+from hf_ner.kernels.cpu_layers import fast_cpu_layers
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 # Run as `python -c`, so that the figure is not raised by the size of the process that forked it.
@@ -59,9 +60,11 @@ def seconds(work: Callable[[], Any]) -> float:
 @torch.no_grad()
 def matmul_peak(size: int = 2048) -> float:
     """The best fp32 operations per second of a large product, by either of torch's two CPU libraries."""
-    layers, inputs = [torch.nn.Linear(size, size) for _ in range(2)], torch.randn(size, size)
-    speed_up_on_cpu(layers[1])
-    return 2 * size**3 / min(seconds(lambda layer=layer: layer(inputs)) for layer in layers * 10)
+    layer, inputs, times = torch.nn.Linear(size, size), torch.randn(size, size), []
+    for library in (nullcontext, fast_cpu_layers) * 10:
+        with library():
+            times.append(seconds(lambda: layer(inputs)))
+    return 2 * size**3 / min(times)
 
 
 def encoder_operations(model: torch.nn.Module, tokenizer: Any, examples: Iterable[Example]) -> int:

@@ -41,7 +41,13 @@ def encoded(data: Dataset, tokenizer: Any, tag_ids: dict[str, int]) -> Dataset:
     return data.map(encode, remove_columns=data.column_names)
 
 
-def stock_trainer(encoder: str, train: Dataset, validation: Dataset | None = None, **arguments: Any) -> Trainer:
+def stock_trainer(
+    encoder: str,
+    train: Dataset,
+    validation: Dataset | None = None,
+    model_class: Any = AutoModelForTokenClassification,
+    **arguments: Any,
+) -> Trainer:
     tokenizer = AutoTokenizer.from_pretrained(encoder)
     tags = sorted({tag for row in train["ner_tags"] for tag in row})
     tag_ids = {tag: number for number, tag in enumerate(tags)}
@@ -55,9 +61,7 @@ def stock_trainer(encoder: str, train: Dataset, validation: Dataset | None = Non
 
     trainer = Trainer(
         # Built by the trainer, the new layer's weights follow its seed.
-        model_init=lambda: AutoModelForTokenClassification.from_pretrained(
-            encoder, id2label=dict(enumerate(tags)), label2id=tag_ids
-        ),
+        model_init=lambda: model_class.from_pretrained(encoder, id2label=dict(enumerate(tags)), label2id=tag_ids),
         args=TrainingArguments(**arguments),
         data_collator=DataCollatorForTokenClassification(tokenizer),
         train_dataset=encoded(train, tokenizer, tag_ids),
