@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from hf_ner.modeling.chain import CRF
     from hf_ner.modeling.errors import NerError
     from hf_ner.modeling.pipeline import NerPipeline
+    from hf_ner.modeling.spans import Document, Schema, Span, TagOptions
+    from hf_ner.modeling.text import letter_case
     from hf_ner.models.bilstm import bilstm_model
     from hf_ner.models.classes import (
         BertCrfForTokenClassification,
@@ -36,8 +38,10 @@ if TYPE_CHECKING:
         BertSoftmaxForTokenClassification,
         BertSpanForNestedNER,
     )
+    from hf_ner.models.collator import DataCollatorForNer
     from hf_ner.shipping.export import export_onnx
     from hf_ner.shipping.loading import load
+    from hf_ner.taggers.protocol import Tagger
     from hf_ner.taggers.rules import Rules
     from hf_ner.training.arguments import NerTrainingArguments
     from hf_ner.training.runs import distill, train
@@ -53,12 +57,18 @@ _MODULES = {
     "BertSpanForNestedNER": "models.classes",
     "CRF": "modeling.chain",
     "ColumnText": "data.tagging",
+    "DataCollatorForNer": "models.collator",
+    "Document": "modeling.spans",
     "NerError": "modeling.errors",
     "NerPipeline": "modeling.pipeline",
     "NerTrainer": "training.trainer",
     "NerTrainingArguments": "training.arguments",
     "Rules": "taggers.rules",
+    "Schema": "modeling.spans",
+    "Span": "modeling.spans",
     "SpanMetric": "evaluation.metric",
+    "TagOptions": "modeling.spans",
+    "Tagger": "taggers.protocol",
     "annotate": "labelling.annotation",
     "bilstm_model": "models.bilstm",
     "convert": "data.converting",
@@ -69,6 +79,7 @@ _MODULES = {
     "highlight": "evaluation.highlight",
     "import_crfpp": "classic.crfpp",
     "inspect": "data.inspection",
+    "letter_case": "modeling.text",
     "load": "shipping.loading",
     "load_ner_dataset": "data.dataset",
     "predict": "inference",

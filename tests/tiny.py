@@ -8,6 +8,7 @@ from datasets import Dataset
 from transformers import BertConfig, BertModel, BertTokenizer, TrainerCallback
 
 from hf_ner import NerTrainer, NerTrainingArguments, bilstm_model, entity_labels
+from hf_ner.modeling.spans import Document
 from hf_ner.models.classes import MODELS
 
 HEADS = list(MODELS)
@@ -59,6 +60,16 @@ def long_texts(head):
 
 def triples(entities):
     return [(e["start"], e["end"], e.get("entity_group") or e["label"]) for e in entities]
+
+
+def inputs(encoder, *texts):
+    """The arguments of `model.encode` for some texts, from its `text_encoder()`."""
+    windows = [window for text in texts for window in encoder.cut(encoded(encoder, text))]
+    return {name: torch.from_numpy(array) for name, array in encoder.stack(windows).items()}
+
+
+def encoded(encoder, text):
+    return encoder.encode(Document(text), encoder.split(Document(text)))
 
 
 def save_encoder(folder, **settings):

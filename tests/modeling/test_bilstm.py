@@ -1,6 +1,5 @@
 import gzip
 import json
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -36,23 +35,19 @@ def folder(tmp_path_factory):
 @pytest.mark.parametrize("layers", [1, 2])
 def test_padding_and_neighbours_change_nothing(layers):
     model = bilstm_model(tiny.dataset(*DATA), num_layers=layers, mixed_layers=layers).eval()
-    subwords, windowing = model.text_encoding()
-    texts = ["Oslo", "We met in Qq\ud83d and Oslo .", "北京", "a" * 90]
-    windows = [
-        windowing.cut(subwords(text, [word.span() for word in re.finditer(r"[北京]|\S+", text)]))[0] for text in texts
-    ]
-    alone = torch.cat([model(**windowing.stack([window])).features for window in windows])
-    assert torch.allclose(model(**windowing.stack(windows)).features, alone, atol=1e-5)
+    encoder, texts = model.text_encoder(), ["Oslo", "We met in Qq\ud83d and Oslo .", "北京", "a" * 90]
+    alone = torch.cat([model.encode(**tiny.inputs(encoder, text))[0] for text in texts])
+    assert torch.allclose(model.encode(**tiny.inputs(encoder, *texts))[0], alone, atol=1e-5)
 
 
 def test_it_reads_unknown_words_by_spelling_and_case_and_chinese_by_bigrams():
     model = bilstm_model(tiny.dataset(*DATA * 2)).eval()
-    subwords, windowing = model.text_encoding()
+    encoder = model.text_encoder()
     words = ["Lomo", "lomo", "Lamo"]
-    vectors = [model(**windowing.stack(windowing.cut(subwords(word, [(0, 4)])))).features for word in words]
+    vectors = [model.encode(**tiny.inputs(encoder, word))[0] for word in words]
     assert not torch.allclose(vectors[0], vectors[1])
     assert not torch.allclose(vectors[0], vectors[2])
-    pieces = subwords("北京在京", [(0, 1), (1, 2), (2, 3), (3, 4)]).pieces.tolist()
+    pieces = tiny.encoded(encoder, "北京在京").subwords[:, 0].tolist()
     assert model.tokenizer.convert_ids_to_tokens(pieces)[2::4] == ["京", "京"]
     assert model.tokenizer.convert_ids_to_tokens(pieces)[3::4] == ["bigram 北京", "unknown hint"]
 

@@ -1,13 +1,16 @@
 """Real tokenizers, on tiny encoders of their own architecture."""
 
 import functools
+import unicodedata
 
+import numpy as np
 import pytest
 import torch
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
 from hf_ner import BertCrfForTokenClassification, NerError
-from hf_ner.modeling.text import split_words
+from hf_ner.models.loading import first_position
+from hf_ner.training.batching import Collator
 from tests import tiny
 
 BERT, CHINESE = "google-bert/bert-base-cased", "google-bert/bert-base-chinese"
@@ -41,8 +44,8 @@ def pieces(tiny_version):
         return BertCrfForTokenClassification.from_encoder_pretrained(tiny_version(name), labels=["LOC"])
 
     def split(name, text):
-        subwords, _ = model(name).text_encoding()
-        return model(name).tokenizer.convert_ids_to_tokens(subwords(text, split_words(text)).pieces.tolist())
+        ids = tiny.encoded(model(name).text_encoder(), text).subwords[:, 0]
+        return model(name).tokenizer.convert_ids_to_tokens(ids.tolist())
 
     return split
 
@@ -56,11 +59,28 @@ def pieces(tiny_version):
         (MODERN, "met in London.", "Ġmet Ġin ĠLondon ."),
         (XLMR, "met in Oslo , 北京市长", "▁met ▁in ▁Oslo , 北 京 市 长"),
         (CHINESE, "iPhone15Pro 256G多少钱", "iphone ##15 ##pro 256 ##g 多 少 钱"),
-        (BERT, "a [SEP] \u200b", "a [ SE ##P ] [UNK]"),
+        (BERT, "a [SEP] \u200b \ue000", "a [ SE ##P ] [UNK]"),
     ],
 )
 def test_subwords(pieces, name, text, expected):
     assert pieces(name, text) == expected.split()
+
+
+@pytest.mark.parametrize("rule", ["words", "shapes", "characters"])
+@pytest.mark.parametrize("name", [BERT, ROBERTA, XLMR])
+def test_other_spellings_of_a_text_reach_the_encoder_alike(tiny_version, name, rule):
+    encoder = BertCrfForTokenClassification.from_encoder_pretrained(
+        tiny_version(name), labels=["LOC"], word_rule=rule
+    ).text_encoder()
+    text = "Sean O'Brien met Nguyễn and José2 in 서울 순천, がらくた iPhone15"
+    wide = text.translate({code: code + 0xFEE0 for code in range(0x21, 0x7F)})
+    for other in (
+        text.replace("'", "’"),
+        unicodedata.normalize("NFD", text),
+        wide,
+        text.replace("Sean", "\ufeffSean\u200e"),
+    ):
+        np.testing.assert_equal(tiny.encoded(encoder, other), tiny.encoded(encoder, text))
 
 
 @pytest.mark.parametrize("name", [BERT, CHINESE, ROBERTA, XLMR, MODERN])
@@ -79,13 +99,28 @@ def test_training_and_offsets(tiny_version, name, tmp_path):
 def test_packed_windows_get_the_vectors_that_they_get_alone(tiny_version, name, attention):
     options = {"labels": ["LOC"], "attn_implementation": attention}
     model = BertCrfForTokenClassification.from_encoder_pretrained(tiny_version(name), **options).eval()
-    subwords, windowing = model.text_encoding()
-    texts = ["We met in Oslo and then we left for Lima by boat", "Hello", "It rained", "Yes"]
-    windows = [window for text in texts for window in windowing.cut(subwords(text, split_words(text)))]
-    packed = windowing.stack(windows, pack=True)
+    encoder, texts = (
+        model.text_encoder(),
+        ["We met in Oslo and then we left for Lima by boat", "Hello", "It rained", "Yes"],
+    )
+    windows = [window for text in texts for window in encoder.cut(tiny.encoded(encoder, text))]
+    packed = Collator(encoder, first_position(model.encoder), None).stack(windows)
     assert len(packed["input_ids"]) < len(texts)
-    alone = torch.cat([model(**windowing.stack([window])).features for window in windows])
-    torch.testing.assert_close(model(**packed).features, alone)
+    alone = torch.cat([model.encode(**tiny.inputs(encoder, text))[0] for text in texts])
+    together = []
+    model.classifier.register_forward_hook(lambda _, __, features: together.append(features))
+    packed["word_positions"] = packed["word_positions"][None]
+    model(**{name: torch.from_numpy(array) for name, array in packed.items()})
+    torch.testing.assert_close(together, [alone])
+
+
+@pytest.mark.parametrize("name", [BERT, ROBERTA, XLMR, MODERN])
+def test_the_tokens_show_where_words_start(tiny_version, name):
+    model = BertCrfForTokenClassification.from_encoder_pretrained(tiny_version(name), labels=["LOC"])
+    inputs = model.tokenizer("Zqkwv met (Tromsdalen), 1990-1995.", return_tensors="pt")
+    (positions,) = model.find_words(inputs.input_ids, inputs.attention_mask.bool(), None, None)
+    words = [model.tokenizer.decode(inputs.input_ids[0, start:end]).strip() for _, start, end in positions]
+    assert [word for word in words if word.isalpha()] == ["Zqkwv", "met", "Tromsdalen"]
 
 
 @pytest.mark.parametrize(("pooling", "used"), [("first", [2]), ("last", [4]), ("mean", [2, 3, 4])])
@@ -93,10 +128,9 @@ def test_pooling(encoder, pooling, used):
     model = BertCrfForTokenClassification.from_encoder_pretrained(
         encoder, labels=["LOC"], pooling=pooling, case_embedding=False
     ).eval()
-    subwords, windowing = model.text_encoding()
-    inputs = windowing.stack(windowing.cut(subwords("in zqk", [(0, 2), (3, 6)])))
+    features, _ = model.encode(**tiny.inputs(model.text_encoder(), "in zqk"))
     states = model.encoder(**model.tokenizer("in zqk", return_tensors="pt")).last_hidden_state[0]
-    torch.testing.assert_close(model(**inputs).features[1], model.classifier(states[used].mean(0)))
+    torch.testing.assert_close(features[1], model.classifier(states[used].mean(0)))
 
 
 @pytest.mark.parametrize("case_embedding", [None, False])
@@ -110,8 +144,10 @@ def test_an_uncased_encoder_is_told_the_case(encoder, tmp_path, case_embedding):
 def test_the_mix_of_layers_is_learned_and_saved(encoder, tmp_path):
     run = tiny.trainer("crf", encoder, tmp_path, options={"mixed_layers": 2}, max_steps=5)
     run.train()
-    assert run.model.layer_mix[0] != run.model.layer_mix[1]
-    assert torch.equal(BertCrfForTokenClassification.from_pretrained(tmp_path).layer_mix, run.model.layer_mix)
+    assert run.model.classifier.layer_mix[0] != run.model.classifier.layer_mix[1]
+    assert torch.equal(
+        BertCrfForTokenClassification.from_pretrained(tmp_path).classifier.layer_mix, run.model.classifier.layer_mix
+    )
 
 
 @pytest.mark.parametrize(

@@ -29,12 +29,12 @@ def build(encoder, labels, **options):
     ],
 )
 def test_the_tree_in_the_names(encoder, labels, parents):
-    assert build(encoder, labels).config.parents() == parents
+    assert build(encoder, labels).config.schema.parents == parents
 
 
 def test_a_declared_tree_wins(encoder):
     config = build(encoder, ["Medication/Vaccine", "port"], hierarchy=TREE).config
-    assert config.parents() == {"Medication/Vaccine": "person", "port": "city", "city": "place"}
+    assert config.schema.parents == {"Medication/Vaccine": "person", "port": "city", "city": "place"}
 
 
 @pytest.mark.parametrize(
@@ -145,7 +145,7 @@ def test_gamma_0_is_cross_entropy(encoder):
 
 def test_class_weights():
     counts = [10, 100, 100_000]
-    data = {"labels": list("abc"), "training_data": {"label_counts": dict(zip("abc", counts, strict=True))}}
+    data = {"labels": list("abc"), "training_data": {"label_counts": counts}}
     plain, inverse, effective = (
         class_weights(MODELS["softmax"].config_class(**data, class_weights=name, effective_beta=0.999))
         for name in ("none", "inverse", "effective")
@@ -160,7 +160,7 @@ def test_class_weights():
 def test_a_rare_type_weighs_more(encoder, head):
     def loss(label, weighting):
         model = MODELS[head].from_encoder_pretrained(encoder, labels=["t/rare", "t/usual"], class_weights=weighting)
-        model.config.training_data = {"label_counts": {"t/rare": 1, "t/usual": 99}}
+        model.config.training_data = {"label_counts": [1, 99]}
         return loss_of(model, label)[1]
 
     assert loss("t/rare", "inverse") > loss("t/rare", "none")

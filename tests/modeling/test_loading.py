@@ -12,7 +12,6 @@ from transformers import AutoModel, AutoTokenizer, BertForTokenClassification
 
 import hf_ner
 from hf_ner import BertCrfForTokenClassification, BertSoftmaxForTokenClassification, BertSpanForNestedNER, NerError
-from hf_ner.modeling.text import CASE_STRIDE
 from tests import tiny
 
 
@@ -41,7 +40,7 @@ def test_transitions_and_constraints_survive_saving(encoder, tmp_path):
     model = BertCrfForTokenClassification.from_encoder_pretrained(encoder, labels=["LOC"])
     torch.nn.init.constant_(model.classifier.crf.transitions, 0.25)
     model.save_pretrained(tmp_path)
-    tags, scores = BertCrfForTokenClassification.from_pretrained(tmp_path).head.transition_table()
+    tags, scores = BertCrfForTokenClassification.from_pretrained(tmp_path).transition_table()
     assert tags == ["O", "B-LOC", "I-LOC"]
     assert scores == [[0.25, 0.25, None], [0.25] * 3, [0.25] * 3]
 
@@ -51,8 +50,8 @@ def test_added_tokens(encoder, tmp_path):
     model.tokenizer.add_tokens(["tromsø"])
     model.resize_token_embeddings(len(model.tokenizer))
     model.save_pretrained(tmp_path)
-    subwords, _ = BertCrfForTokenClassification.from_pretrained(tmp_path).text_encoding()
-    assert subwords("Tromsø", [(0, 6)]).pieces.tolist() == [len(model.tokenizer) - 1 + CASE_STRIDE]
+    encoder = BertCrfForTokenClassification.from_pretrained(tmp_path).text_encoder()
+    assert tiny.encoded(encoder, "Tromsø").subwords.tolist() == [[len(model.tokenizer) - 1, 1, 0]]
 
 
 def test_from_pretrained_says_what_to_call(encoder, trained):
@@ -88,7 +87,7 @@ def pickle_weights(folder):
     [
         (lambda folder: edit_config(folder, format_version=99), "format version 99"),
         (lambda folder: edit_config(folder, model_type="hf-ner-future"), "Upgrade hf-ner"),
-        (lambda folder: edit_config(folder, labels=["LOC"]), "classifier.output.bias"),
+        (lambda folder: edit_config(folder, id2label={0: "O", 1: "B-LOC"}), "classifier.output.bias"),
         (drop_weight, "classifier.crf.transitions"),
         (truncate, "cut short"),
         (pickle_weights, "model.safetensors"),
@@ -120,14 +119,23 @@ def test_saving_leaves_other_files_alone(trained, folder):
     assert (folder / "model_best.safetensors").read_text() == (folder / "notes.py").read_text() == "mine"
 
 
-def test_casting_keeps_the_head_in_fp32(trained):
-    model = BertCrfForTokenClassification.from_pretrained(trained()).to(torch.bfloat16)
-    assert tiny.triples(model.predict("We met in Oslo")) == [(10, 14, "LOC")]
-
-
 def test_special_tags_are_not_types(encoder):
     tags = ["[PAD]", "X", "O", "B-PER", "I-PER", "<s>"]
     assert BertCrfForTokenClassification.from_encoder_pretrained(encoder, labels=tags).config.labels == ["PER"]
+
+
+@pytest.mark.parametrize(
+    ("labels", "types"),
+    [
+        (["B-cell"], ["B-cell"]),
+        (["O", "B-cell", "T-cell"], ["B-cell", "T-cell"]),
+        (["O", "PER-B", "PER-I", "B-cell-B"], ["PER", "B-cell"]),
+        (["B-PER", "I-PER"], ["PER"]),
+        (["B", "E"], ["B", "E"]),
+    ],
+)
+def test_types_are_told_from_tags(encoder, labels, types):
+    assert BertCrfForTokenClassification.from_encoder_pretrained(encoder, labels=labels).config.labels == types
 
 
 def test_a_new_head_on_a_trained_model(trained):

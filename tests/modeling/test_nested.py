@@ -6,7 +6,7 @@ import torch
 
 import hf_ner
 from hf_ner import BertPointerForNestedNER, BertSpanForNestedNER
-from hf_ner.modeling import batching, model_span
+from hf_ner.modeling import head_span, heads
 from hf_ner.modeling.nesting import depths, overlap_of
 from hf_ner.models.classes import MODELS
 from tests import tiny
@@ -55,7 +55,7 @@ def test_overlap_can_be_set(encoder, overlap):
 def test_decoding_a_long_text_in_stretches_changes_nothing(encoder, monkeypatch):
     model, text = scrambled(BertSpanForNestedNER, encoder, overlap="crossing"), "we met in oslo and lima " * 12
     whole = triples(model.predict(text))
-    monkeypatch.setattr(model_span, "_CELL_BUDGET", 1)
+    monkeypatch.setattr(head_span, "_CELL_BUDGET", 1)
     assert triples(model.predict(text)) == whole != []
 
 
@@ -63,8 +63,8 @@ def test_decoding_a_long_text_in_stretches_changes_nothing(encoder, monkeypatch)
 def test_entities_on_the_seams_of_a_very_long_text_come_once(trained, monkeypatch, head):
     ner, text = hf_ner.load(trained(head)), tiny.example(" ".join(tiny.long_texts(head)))["text"]
     whole = triples(ner(text))
-    monkeypatch.setattr(batching, "_STRETCH_WORDS", 1)
-    monkeypatch.setattr(batching, "_STRETCH_MARGIN", 8)
+    monkeypatch.setattr(heads, "_PIECE_WORDS", 1)
+    monkeypatch.setattr(heads, "_MARGIN_WORDS", 8)
     assert triples(ner(text)) == whole
     assert len(whole) > 40
 
@@ -73,7 +73,7 @@ def test_the_width_limit_reaches_the_longest_training_entity(encoder, tmp_path):
     data = tiny.dataset("we [" + "x " * 44 + "acme|ORG] left", "[Oslo|LOC]")
     run = tiny.trainer("span", encoder, tmp_path, data)
     assert run.model.config.widest_entity() == 45
-    assert run.model.config.observed.label_counts == {"LOC": 1, "ORG": 1}
+    assert run.model.config.label_counts == {"LOC": 1, "ORG": 1}
     assert run.model(**run.data_collator(list(run.train_dataset))).loss.isfinite()
 
 
@@ -131,7 +131,7 @@ def test_the_pointer_is_a_distribution_over_sets_of_entities(encoder):
     features, mask = torch.randn(1, 2, 64), torch.ones(1, 2, dtype=torch.bool)
     candidates = [(0, start, end, label) for start, end in ((0, 2), (0, 1), (1, 2)) for label in (0, 1)]
     subsets = [chosen for size in range(7) for chosen in itertools.combinations(candidates, size)]
-    targets = (model_span.Targets(torch.tensor(chosen, dtype=torch.long).view(-1, 4)) for chosen in subsets)
+    targets = (head_span.Targets(torch.tensor(chosen, dtype=torch.long).view(-1, 4)) for chosen in subsets)
     assert sum((-model.classifier.loss(features, mask, target)).exp().item() for target in targets) == pytest.approx(
         1, 1e-4
     )
@@ -141,7 +141,7 @@ def test_inner_layers_inform_outer_ones(trained):
     model = MODELS["layered"].from_pretrained(trained("layered"))
     assert len(model.classifier.layers) == 2
     before = model.predict("南京大学")[0]
-    model.classifier.layers[1].classifier.bias.data[0] += 100
+    model.classifier.layers[1].output.bias.data[0] += 100
     (after,) = model.predict("南京大学")
     assert after["word"] == before["word"]
     assert after["score"] != before["score"]

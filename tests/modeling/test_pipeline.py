@@ -1,4 +1,5 @@
 import itertools
+import re
 
 import pytest
 import torch
@@ -7,8 +8,9 @@ from transformers import BertForTokenClassification, TokenClassificationPipeline
 from transformers.pipelines.pt_utils import KeyDataset
 
 import hf_ner
-from hf_ner import BertCrfForTokenClassification, NerError
+from hf_ner import BertCrfForTokenClassification, NerError, NerPipeline, Schema, Span, Tagger
 from hf_ner.models.classes import MODELS
+from tests import tiny
 from tests.tiny import triples
 
 TEXTS = ["We met in Oslo", "Nothing here.", "我住在北京市。"]
@@ -80,7 +82,7 @@ def test_entities_take_in_the_whole_of_a_given_word(trained):
     (entity,) = ner(words, is_split_into_words=True)
     assert (entity["word"], entity["start_word"], entity["end_word"]) == ("1990-1995", 3, 4)
     ner.model.config.training_data["cuts_given_words"] = True
-    assert [entity["word"] for entity in ner(words, is_split_into_words=True)] == ["1990", "1995"]
+    assert [entity["word"] for entity in ner.model.predict(words, is_split_into_words=True)] == ["1990", "1995"]
 
 
 def test_segmented_chinese_words(ner):
@@ -101,7 +103,7 @@ def test_filters(ner):
 @pytest.mark.parametrize("text", ["[SEP] Oslo [CLS]", "\ud83d Oslo", "a" * 5000, "e" + "\u0301" * 500, "\x00\ufeff"])
 def test_odd_text_is_tagged(ner, text):
     rows = ner(text, aggregation_strategy="none", ignore_labels=[])
-    assert "".join(row["word"] for row in rows) == text.replace(" ", "")
+    assert "".join(row["word"] for row in rows) == text.replace(" ", "").strip("\x00\ufeff")
 
 
 @pytest.mark.parametrize(
@@ -122,16 +124,19 @@ def test_mistakes(ner, inputs, options, message):
         ner(inputs, **options)
 
 
-def test_running_out_of_memory_halves_the_batch(trained, monkeypatch):
+@pytest.mark.parametrize(
+    "error", [torch.OutOfMemoryError(), RuntimeError("MPS backend out of memory")], ids=["cuda", "mps"]
+)
+def test_running_out_of_memory_halves_the_batch(trained, monkeypatch, error):
     ner = hf_ner.load(trained())
-    word_features = ner.model.word_features
+    encode = ner.model.encode
 
     def with_little_memory(input_ids, **inputs):
         if input_ids.numel() > 100:
-            raise torch.OutOfMemoryError
-        return word_features(input_ids, **inputs)
+            raise error
+        return encode(input_ids, **inputs)
 
-    monkeypatch.setattr(ner.model, "word_features", with_little_memory)
+    monkeypatch.setattr(ner.model, "encode", with_little_memory)
     assert [triples(found) for found in ner(TEXTS * 30)] == FOUND * 30
 
 
@@ -145,7 +150,7 @@ def test_half_precision_gives_way_when_it_overflows(trained, overflows):
             weight.data *= 1e7
         attention.output.dense.weight.data /= 1e7
     assert [triples(found) for found in ner(TEXTS)] == FOUND
-    assert ner.runner.half_precision != overflows
+    assert ner.tagger.half_precision != overflows
 
 
 def forced(model, emissions, folder):
@@ -198,6 +203,62 @@ def test_a_model_object_gets_our_pipeline(ner, task):
     assert pipeline(task, model=ner.model, tokenizer=ner.tokenizer)(TEXTS) == ner(TEXTS)
 
 
-def test_the_stock_pipeline_says_what_to_call(ner):
-    with pytest.raises(NerError, match=r"model\.predict"):
-        TokenClassificationPipeline(model=ner.model, tokenizer=ner.tokenizer)("We met in Oslo")
+def test_the_stock_pipeline_reads_the_logits(ner):
+    stock = TokenClassificationPipeline(model=ner.model, tokenizer=ner.tokenizer, aggregation_strategy="simple")
+    assert triples(stock("we met in zqk and left.")) == triples(ner("we met in zqk and left.")) != []
+
+
+class Matches:
+    """A tagger of the user's own."""
+
+    def __init__(self, pattern, **schema):
+        self.pattern, self.schema = pattern, Schema(["PER"], **schema)
+
+    def tag(self, documents, options):
+        for document in documents:
+            yield [Span(*match.span(), "PER", 0.5) for match in re.finditer(self.pattern, document.text)][::-1]
+
+
+def test_any_tagger_stands_behind_the_pipeline():
+    tagger = Matches("Ada|Kim")
+    assert isinstance(tagger, Tagger)
+    ner = NerPipeline(tagger)
+    assert [triples(found) for found in ner(["Ada and Kim", ""])] == [[(0, 3, "PER"), (8, 11, "PER")], []]
+    assert ner("Ada", min_score=0.6) == ner("Ada", ignore_labels=["PER"]) == []
+    (entity,) = ner(["to", "Ada-Kim"], is_split_into_words=True)
+    assert (entity["word"], entity["start_word"], entity["end_word"]) == ("Ada-Kim", 1, 2)
+
+
+@pytest.mark.parametrize("mark", "\u200b\u200c\u200e\ufeff\u00ad")
+def test_invisible_characters_are_no_part_of_an_entity(ner, mark):
+    (clean,) = ner("We met in Oslo.")
+    for text, start in {f"We met in {mark} Oslo.": 12, f"We met in {mark}Oslo{mark}.": 11}.items():
+        assert ner(text) == [clean | {"start": start, "end": start + 4}]
+        assert triples(NerPipeline(Matches(f"[{mark} ]+Oslo{mark}?|^"))(text)) == [(start, start + 4, "PER")]
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("Attendees:\nAda Berg\nKim Holm\n", ["Ada Berg", "Kim Holm"]),
+        ("Attendees:\r\n\r\nAda Berg\r\n\r\nKim Holm", ["Ada Berg", "Kim Holm"]),
+        ("Attendees: Ada Berg\nKim Holm", ["Ada Berg", "Kim Holm"]),
+        ("Best regards,\n  Ada Berg  \n  Kim Holm", ["Ada Berg", "Kim Holm"]),
+        ("The meeting was opened, as it is every year, by Ada Berg\n\nKim Holm spoke.", ["Ada Berg", "Kim Holm"]),
+        ("参会人员：\n张三\n李四", ["张三", "李四"]),
+        ("The meeting was opened, as it is every year, by Ada\nBerg, who thanked the hosts.", ["Ada\nBerg"]),
+        ("We met Ada\r\nBerg in town.", ["Ada\r\nBerg"]),
+        ("  It was opened by Ada\n  Berg.", ["Ada\n  Berg"]),
+        ("昨天下午在总部举行的年度会议由董事长张\n三主持。", ["张\n三"]),
+    ],
+)
+def test_an_entity_runs_across_wrapped_prose_but_not_a_list(text, names):
+    assert [e["word"] for e in NerPipeline(Matches(r"((Ada|Berg|Kim|Holm|[张三李四])\s*)+"))(text)] == names
+
+
+@pytest.mark.parametrize("learned", [False, True])
+def test_a_type_keeps_its_lines_together_if_the_training_data_does(encoder, tmp_path, learned):
+    data = tiny.dataset("to [Acme\nOslo|ORG] and" if learned else "to [Acme Oslo|ORG] and")
+    tiny.trainer("crf", encoder, tmp_path, data, max_steps=40, save_strategy="no").train()
+    found = hf_ner.load(tmp_path)("to Acme\nOslo and")
+    assert [entity["word"] for entity in found] == (["Acme\nOslo"] if learned else ["Acme", "Oslo"])
