@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     )
     from hf_ner.models.collator import DataCollatorForNer
     from hf_ner.shipping.export import export_onnx
-    from hf_ner.shipping.loading import load
+    from hf_ner.taggers.loading import load
     from hf_ner.taggers.protocol import Tagger
     from hf_ner.taggers.rules import Rules
     from hf_ner.training.arguments import NerTrainingArguments
@@ -80,7 +80,7 @@ _MODULES = {
     "import_crfpp": "classic.crfpp",
     "inspect": "data.inspection",
     "letter_case": "modeling.text",
-    "load": "shipping.loading",
+    "load": "taggers.loading",
     "load_ner_dataset": "data.dataset",
     "predict": "inference",
     "sample_path": "data.sample",

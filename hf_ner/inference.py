@@ -85,7 +85,7 @@ class ModelOptions:
         import torch
 
         from hf_ner.modeling.pipeline import NerPipeline
-        from hf_ner.shipping.loading import load
+        from hf_ner.taggers.loading import load
 
         if self.device:
             try:

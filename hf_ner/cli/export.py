@@ -10,7 +10,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a model's folder, or its name on the Hub")
     parser.add_argument("out", metavar="OUT", help="the folder to write")
     parser.add_argument("--int8", action="store_true", help="multiply in 8-bit integers; needs --validation")
-    parser.add_argument("--validation", metavar="DATA", help="labelled text to compare the export and the original on")
+    parser.add_argument(
+        "--validation", action="append", metavar="DATA", help="labelled text to compare the export and the original on"
+    )
     parser.add_argument("--split", help="of data that has several; by default validation, or else test")
     parser.add_argument(
         "--max_f1_loss", type=float, default=0.5, metavar="POINTS", help="refuse an export that loses more; 0.5 of 100"

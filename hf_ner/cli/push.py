@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from hf_ner.shipping.hub import advising_retry
-    from hf_ner.shipping.loading import load
+    from hf_ner.taggers.loading import load
 
     model = load(args.model, device="cpu").model
     given = {name: getattr(args, name) for name in ("revision", "overwrite_card", "allow_public_words")}

@@ -12,7 +12,7 @@ Overlap = Literal["flat", "nested", "crossing"]
 OUTSIDE = "O"
 UNTYPED = "ENTITY"  # the type of an entity whose tags are a bare B, I and so on
 _PREFIXED = re.compile(r"(?P<role>[BIMELSUW])(?:[-_](?P<type>\S.*))?", re.IGNORECASE | re.DOTALL)
-_SUFFIXED = re.compile(r"(?P<type>\S.+)[-_](?P<role>[BIMELSUW])")
+_SUFFIXED = re.compile(r"(?P<type>\S.+|[^\sBIMELSUW])[-_](?P<role>[BIMELSUW])")
 _AS_BIOES = str.maketrans("MLUW", "IESS")
 # Training scripts give these to padding, special tokens and the later subwords of a word.
 _PLACEHOLDER = re.compile(r"O|X|PAD|\[\w+\]|</?\w+>")

@@ -23,17 +23,22 @@ logger = logging.getLogger(__name__)
 CONFIG_NAME = "config.json"
 GENERATED_CARD_NAME = "README.generated.md"
 STAGING_PREFIX = ".saving-"
+# transformers quotes a model type that it does not know. So it says what to call, even where hf-ner is not installed.
+EXPORT_TYPE = "hf-ner-onnx: open it with hf_ner.load"
 
 _WEIGHTS_NAME = "model.safetensors"
 _INDEX_NAMES = ("model.safetensors.index.json", "pytorch_model.bin.index.json")
+_OTHER_WEIGHTS_NAMES = {"pytorch_model.bin", "tf_model.h5", "flax_model.msgpack"}
 _TOKENIZER_NAMES = {"tokenizer.json", "tokenizer_config.json"}
 # transformers applies these to whichever tokenizer lies beside them.
 _TOKENIZER_PATCHES = {"special_tokens_map.json", "added_tokens.json"}
 _VOCABULARY_NAMES = {"vocab.txt", "vocab.json", "merges.txt", "sentencepiece.bpe.model", "spiece.model", "spm.model"}
-_CLASSIC_NAMES = {
-    "hf-ner-template-crf": {"features.json", "template.txt"},
-    "hf-ner-memm": {"features.json", "template.txt"},
-    "hf-ner-hmm": {"features.json"},
+_NEURAL_NAMES = {_WEIGHTS_NAME, *_TOKENIZER_NAMES}
+_OTHER_NAMES = {
+    "hf-ner-template-crf": {_WEIGHTS_NAME, "features.json", "template.txt"},
+    "hf-ner-memm": {_WEIGHTS_NAME, "features.json", "template.txt"},
+    "hf-ner-hmm": {_WEIGHTS_NAME, "features.json"},
+    EXPORT_TYPE: {"model.onnx", "head.safetensors", *_TOKENIZER_NAMES},
 }
 # Up to 0.2.0, a config did not list its model's files, and each code file began with this.
 _CODE_MARK = b"# Part of a model that hf-ner saved."
@@ -55,11 +60,8 @@ def writing_model(directory: str | os.PathLike[str]) -> Iterator[Path]:
     """
     directory = Path(directory)
     _refuse_file(directory)
-    directory.mkdir(parents=True, exist_ok=True)
-    for leftover in directory.glob(f"{STAGING_PREFIX}model-*"):
-        shutil.rmtree(leftover, ignore_errors=True)
-    with tempfile.TemporaryDirectory(prefix=f"{STAGING_PREFIX}model-", dir=directory) as work:
-        staging, aside = Path(work, "new"), Path(work, "old")
+    with _work_folder(directory) as work:
+        staging, aside = work / "new", work / "old"
         staging.mkdir()
         aside.mkdir()
         yield staging
@@ -85,7 +87,7 @@ def check_output_folder(
 
     Args:
         directory: Where the model will be saved.
-        model_type: That of a classic model, such as `hf-ner-hmm`. Any other stands for a neural model.
+        model_type: That of a classic model, such as `hf-ner-hmm`, or of an export. Any other stands for a neural model.
         overwrite: Allow an earlier hf-ner model there.
         tokenizer: A neural model's. A copy of it in the folder is not in the way.
     """
@@ -99,7 +101,7 @@ def check_output_folder(
             f"{directory} already holds a model. Choose another --output_dir, or add --overwrite_output_dir."
         )
     code = {file.name for file in Path(__file__).parents[1].glob("modeling/[!_]*.py")}
-    names = {CONFIG_NAME, _WEIGHTS_NAME} | _CLASSIC_NAMES.get(model_type, _TOKENIZER_NAMES | code)
+    names = {CONFIG_NAME} | _OTHER_NAMES.get(model_type, _NEURAL_NAMES | code)
     if tokenizer is not None and (directory / "tokenizer.json").exists():
         with tempfile.TemporaryDirectory() as folder:
             save_tokenizer(tokenizer, Path(folder))
@@ -129,18 +131,37 @@ def model_files(names: Collection[str], read: Callable[[str], bytes]) -> set[str
     if "model_type" not in config:
         return set()
     model_type = str(config["model_type"])
-    files = {CONFIG_NAME, _WEIGHTS_NAME}
-    files |= _CLASSIC_NAMES.get(model_type, _TOKENIZER_NAMES | _TOKENIZER_PATCHES)
     if not model_type.startswith("hf-ner-"):
-        files |= _VOCABULARY_NAMES | {"pytorch_model.bin", "tf_model.h5", "flax_model.msgpack"}
+        files = _NEURAL_NAMES | _VOCABULARY_NAMES | _OTHER_WEIGHTS_NAMES | _shards(_INDEX_NAMES, names, read)
     elif "files" in config:
-        files.update(config["files"])
+        files = set(config["files"])
     else:
-        files.update(name for name in names if re.fullmatch(r"\w+\.py", name) and read(name).startswith(_CODE_MARK))
-    for index in _INDEX_NAMES:
-        if index in names and (_WEIGHTS_NAME not in names or not model_type.startswith("hf-ner-")):
-            files.update([index, *_parse(read(index)).get("weight_map", {}).values()])
+        code = {name for name in names if re.fullmatch(r"\w+\.py", name) and read(name).startswith(_CODE_MARK)}
+        shards = set() if _WEIGHTS_NAME in names else _shards(_INDEX_NAMES[:1], names, read)
+        files = _OTHER_NAMES.get(model_type, _NEURAL_NAMES) | code | shards
+    files |= {CONFIG_NAME} | (_TOKENIZER_PATCHES if "tokenizer_config.json" in files else set())
     return files.intersection(names) - {CARD_NAME}
+
+
+def _shards(indexes: Collection[str], names: Collection[str], read: Callable[[str], bytes]) -> set[str]:
+    """Those of `indexes` that are among `names`, and the files of weights that they list."""
+    present = set(indexes).intersection(names)
+    return present.union(*(_parse(read(index)).get("weight_map", {}).values() for index in present))
+
+
+@contextmanager
+def _work_folder(directory: Path) -> Iterator[Path]:
+    """A temporary folder inside `directory`, so on the same disk. A `directory` that was made in vain goes with it."""
+    is_new = not directory.exists()
+    directory.mkdir(parents=True, exist_ok=True)
+    for leftover in directory.glob(f"{STAGING_PREFIX}model-*"):
+        shutil.rmtree(leftover, ignore_errors=True)
+    try:
+        with tempfile.TemporaryDirectory(prefix=f"{STAGING_PREFIX}model-", dir=directory) as work:
+            yield Path(work)
+    finally:
+        if is_new and not any(directory.iterdir()):
+            directory.rmdir()
 
 
 def _refuse_file(directory: Path) -> None:
@@ -157,7 +178,7 @@ def _refuse_strangers(directory: Path, names: set[str], own: set[str]) -> None:
             "Move that file, or give the model a folder of its own."
         )
     preferred = _TOKENIZER_PATCHES if "tokenizer.json" in names else set()
-    if mixed := sorted(strangers & (preferred | {_WEIGHTS_NAME})):
+    if mixed := sorted(strangers & (preferred | {_WEIGHTS_NAME} if _INDEX_NAMES[0] in names else preferred)):
         raise NerError(
             f"{directory / mixed[0]}, which hf-ner did not write, would be loaded as part of a model saved there. "
             "Move that file, or give the model a folder of its own."

@@ -26,8 +26,8 @@ from hf_ner.models.bilstm import bilstm_model
 from hf_ner.models.classes import MODELS
 from hf_ner.models.loading import MODEL_TYPE_PREFIX, read_config
 from hf_ner.shipping.hub import advising_retry, check_push
-from hf_ner.shipping.loading import load
 from hf_ner.taggers.dictionary import read_dictionary
+from hf_ner.taggers.loading import load
 from hf_ner.training.arguments import NerTrainingArguments
 from hf_ner.training.checkpoints import check_output_dir
 from hf_ner.training.settings import (

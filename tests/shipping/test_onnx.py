@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import shutil
@@ -11,7 +12,7 @@ from transformers import pipeline
 import hf_ner
 from hf_ner import NerError
 from hf_ner.models.classes import MODELS
-from hf_ner.shipping import onnx_graph, onnx_int8
+from hf_ner.shipping import onnx_graph
 from hf_ner.shipping.export import export_onnx
 from tests import tiny
 from tests.shipping.test_stock import batch_features, save_stock
@@ -54,7 +55,11 @@ def assert_same_entities(found, expected, tolerance=1e-3):
     assert scores[0] == pytest.approx(scores[1], abs=tolerance)
 
 
-SETTINGS = {"softmax": {"pooling": "mean"}, "span": {"pooling": "last"}, "layered": {"mixed_layers": 2}}
+SETTINGS = {
+    "softmax": {"pooling": "mean", "boundary_embedding": True},
+    "span": {"pooling": "last"},
+    "layered": {"mixed_layers": 2},
+}
 
 
 @pytest.mark.parametrize("head", [*tiny.HEADS, "stock"])
@@ -74,7 +79,29 @@ def test_an_export_is_its_original_at_any_length_and_batch_size(head, tmp_path):
     expected, ner = hf_ner.load(tmp_path / "model")(TEXTS), hf_ner.load(tmp_path / "onnx")
     assert_same_entities(ner(TEXTS), expected)
     assert_same_entities(ner(TEXTS, batch_size=1), expected)
+    words = [["Ada-Lovelace", "left", "NEW", "York."] * 3]
+    given = [each(words, is_split_into_words=True) for each in (ner, hf_ner.load(tmp_path / "model"))]
+    assert_same_entities([*given[0], *expected], [*given[1], *expected])
     assert not [file.name for file in (tmp_path / "onnx").iterdir() if os.fsencode(tmp_path) in file.read_bytes()]
+
+
+@pytest.mark.parametrize("name", ["crf", "span", "stock"])
+def test_an_export_of_an_earlier_release_predicts_what_it_did(name):
+    folder = Path(__file__).parents[1] / "fixtures/onnx-1" / name
+    rows = [json.loads(line) for line in (folder / "predictions.jsonl").read_text(encoding="utf-8").splitlines()]
+    ner, texts = hf_ner.load(folder), [row["text"] for row in rows]
+    for row, key in itertools.product(rows, ("entities", "as_words_of_one_document")):
+        # The pipeline no longer returns an entity that is invisible, whichever model finds it.
+        row[key] = [entity for entity in row[key] if entity["word"] != "\u200b"]
+    assert_same_entities(ner(texts), [row["entities"] for row in rows])
+    found = ner([text.split() for text in texts], is_split_into_words=True, document_ids=[0] * len(rows))
+    assert_same_entities(found, [row["as_words_of_one_document"] for row in rows])
+
+
+def test_a_comparison_on_partial_labels_is_not_called_f1(trained, validation, traced_once, cli, tmp_path):
+    output = cli("export", trained(), tmp_path / "onnx", "--validation", validation, "--partial")[1]
+    for text in (output, (tmp_path / "onnx/README.md").read_text()):
+        assert "partial labels is 100.00" in text and "F1" not in text
 
 
 def test_int8_is_smaller_and_finds_the_same(trained, exported, graph_file):
@@ -106,8 +133,8 @@ def test_commands(trained, validation, traced_once, cli, tmp_path):
 
 def test_a_ruined_export_is_refused_and_the_earlier_one_stays(trained, exported, traced_once, tmp_path, monkeypatch):
     out = shutil.copytree(exported, tmp_path / "onnx")
-    rounded = onnx_int8._rounded
-    monkeypatch.setattr(onnx_int8, "_rounded", lambda matrix, **options: rounded(0 * matrix, **options))
+    rounded = onnx_graph._rounded
+    monkeypatch.setattr(onnx_graph, "_rounded", lambda matrix, **options: rounded(0 * matrix, **options))
     data = tiny.dataset(*tiny.sentences("crf"))
     with pytest.raises(NerError, match=r"100\.00 for the original and \d?\d\.\d\d for the export"):
         export_onnx(trained(), out, int8=True, validation=data, overwrite=True)
@@ -139,11 +166,9 @@ def test_only_an_export_is_overwritten_and_only_on_request(trained, exported, tr
     model = shutil.copytree(trained(), tmp_path / "model")
     with pytest.raises(NerError, match="not an ONNX export"):
         export_onnx(model, model, overwrite=True)
-    (out / "notes.txt").touch()
-    with pytest.raises(NerError, match=r"would delete notes\.txt"):
-        export_onnx(trained(), out, overwrite=True)
-    (out / "notes.txt").unlink()
+    (out / "notes.txt").write_text("mine")
     export_onnx(trained(), out, overwrite=True)
+    assert (out / "notes.txt").read_text() == "mine"
     assert json.loads((out / "config.json").read_text())["precision"] == "fp32"
     assert sorted(tmp_path.iterdir()) == [model, out]
 

@@ -5,12 +5,19 @@ import shutil
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from transformers import AutoConfig, AutoModelForTokenClassification, AutoTokenizer, BertForTokenClassification
+from transformers import (
+    AutoConfig,
+    AutoModelForTokenClassification,
+    AutoTokenizer,
+    BertConfig,
+    BertForTokenClassification,
+)
 
 import hf_ner
 from hf_ner import NerError
+from hf_ner.modeling.spans import Document, TagOptions
 from hf_ner.modeling.text import split_words
-from hf_ner.shipping.stock_head import StockConfig, StockHead
+from hf_ner.taggers.stock import StockConfig, StockHead
 from tests import tiny
 
 TAGS = ["I-PER", "B-LOC", "O", "B-PER", "I-LOC"]
@@ -28,9 +35,9 @@ def save_stock(folder, encoder, tags=TAGS, model_type="bert", **settings):
 
 
 def batch_features(model, texts):
-    subwords, windowing = model.text_encoding()
-    windows = [window for text in texts for window in windowing.cut(subwords(text, split_words(text)))]
-    return model.word_features(**windowing.stack(windows))
+    encoder = model.text_encoder()
+    windows = [window for text in texts for window in encoder.cut(encoder.encode(Document(text), split_words(text)))]
+    return model.encode(**{name: torch.from_numpy(array) for name, array in encoder.stack(windows).items()})[0]
 
 
 @pytest.fixture(scope="module")
@@ -66,6 +73,18 @@ def test_entities(stock, text, expected):
     assert tiny.triples(hf_ner.load(stock)(text)) == expected
 
 
+def test_a_very_long_text_has_a_row_for_each_word(stock):
+    rows = hf_ner.load(stock)("x " * 20_000 + "Ada. Lovelace", aggregation_strategy="none", ignore_labels=[])
+    assert [row["entity"] for row in rows] == ["O"] * 20_000 + ["B-PER", "B-PER", "I-PER"]
+
+
+@pytest.mark.parametrize("kind", ["stock", "ours"])
+def test_dtype_and_device_map(stock, trained, kind):
+    ner = hf_ner.load(stock if kind == "stock" else trained(), dtype="bfloat16", device_map="cpu")
+    assert next(ner.model.parameters()).dtype == torch.bfloat16
+    assert tiny.triples(ner("We met in Oslo")) == [(10, 14, "LOC")]
+
+
 def test_commands(stock, cli, tmp_path):
     data = tmp_path / "data.jsonl"
     data.write_text(json.dumps(tiny.example("[Ada Lovelace|PER] left [Oslo|LOC] for [Lima|LOC]")))
@@ -87,7 +106,7 @@ def test_a_padded_batch_gets_the_checkpoints_own_logits(encoder, tmp_path, model
 
 
 def head_for(tags):
-    return StockHead(StockConfig.for_tags(tags.split()), 0)
+    return StockHead(StockConfig(encoder_config=BertConfig(), id2label=dict(enumerate(tags.split()))))
 
 
 def forced(tags, *rows):
@@ -114,7 +133,7 @@ def forced(tags, *rows):
 )
 def test_every_scheme_spells_the_same_entities(tags, row):
     head = head_for(tags)
-    (spans,) = head.decode(*forced(tags, row))
+    (spans,) = head.decode(*forced(tags, row), TagOptions())
     assert head.config.labels == ["a"]
     assert [span[:2] for span in spans] == [(0, 2), (2, 3), (4, 5)]
     assert min(span.score for span in spans) > 0.99
@@ -125,25 +144,26 @@ def test_every_scheme_spells_the_same_entities(tags, row):
     [("O a b", "a a b O a"), ("O I-a I-b", "I-a I-a I-b O I-a"), ("O I-a I-b B-b", "I-a I-a I-b O I-a")],
 )
 def test_a_type_with_no_b_tag(tags, row):
-    (spans,) = head_for(tags).decode(*forced(tags, row))
-    assert [span[:3] for span in spans] == [(0, 2, 0), (2, 3, 1), (4, 5, 0)]
+    (spans,) = head_for(tags).decode(*forced(tags, row), TagOptions())
+    assert [span[:3] for span in spans] == [(0, 2, "a"), (2, 3, "b"), (4, 5, "a")]
 
 
 def test_each_text_of_a_batch_has_its_own_convention():
     head, batch = head_for("O B-a I-a"), forced("O B-a I-a", "O I-a I-a", "B-a O", "I-a")
-    assert [[span[:2] for span in row] for row in head.decode(*batch)] == [[(1, 3)], [(0, 1)], [(0, 1)]]
-    assert head.tag_words(*batch)[0][batch[1]].tolist() == [0, 1, 2, 1, 0, 1]
+    assert [[span[:2] for span in row] for row in head.decode(*batch, TagOptions())] == [[(1, 3)], [(0, 1)], [(0, 1)]]
+    words = head.decode(*batch, TagOptions(per_word=True))
+    assert [span.label for row in words for span in row] == ["O", "B-a", "I-a", "B-a", "O", "B-a"]
 
 
 def test_a_stray_i_is_overruled_in_an_iob2_text():
     logits = torch.tensor([[[0.0, 9, 0], [9, 0, 0], [4, 0, 5]]])  # The argmax is B O I.
-    (spans,) = head_for("O B-a I-a").decode(logits, torch.ones(1, 3, dtype=torch.bool))
+    (spans,) = head_for("O B-a I-a").decode(logits, torch.ones(1, 3, dtype=torch.bool), TagOptions())
     assert [span[:2] for span in spans] == [(0, 1)]
 
 
 def test_the_score_is_the_probability_of_exactly_that_span():
     logits = torch.tensor([[[0.2, 0.8], [0.7, 0.3]]]).log()
-    ((span,),) = head_for("O a").decode(logits, torch.ones(1, 2, dtype=torch.bool))
+    ((span,),) = head_for("O a").decode(logits, torch.ones(1, 2, dtype=torch.bool), TagOptions())
     assert math.isclose(span.score, 0.8 * 0.7, rel_tol=1e-5)
 
 

@@ -1,0 +1,67 @@
+"""Opening any kind of saved model as the same pipeline."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from transformers import CONFIG_MAPPING, AutoModelForTokenClassification
+
+from hf_ner.classic import is_classic, load_classic
+from hf_ner.modeling.errors import NerError
+from hf_ner.modeling.model import DOWNLOAD_OPTIONS
+from hf_ner.modeling.pipeline import NerPipeline
+from hf_ner.models.loading import MODEL_TYPE_PREFIX, download_options, read_config
+from hf_ner.shipping.saving import EXPORT_TYPE
+from hf_ner.taggers.onnx import OnnxModel
+from hf_ner.taggers.stock import StockModel
+
+
+def load(
+    name: str | os.PathLike[str],
+    *,
+    device: str | int | torch.device | None = None,
+    dtype: str | torch.dtype | None = None,
+    device_map: str | int | torch.device | Mapping[str, Any] | None = None,
+    **options: Any,
+) -> NerPipeline:
+    """The pipeline for any model: one of hf-ner's, neural or classic, an ONNX export, or a stock token classifier.
+
+    Unlike `pipeline("ner")`, it never runs code that came with the model.
+
+    ```python
+    ner = hf_ner.load("out", min_score=0.5)
+    ner("Ada Lovelace left Oslo.")
+    ```
+
+    Args:
+        name: The model's folder, or its name on the Hub.
+        device: By default, a GPU if there is one. Exports and classic models run on the CPU.
+        dtype: Of the encoder's weights, such as `"bfloat16"`. Decoding stays in fp32.
+        device_map: As in `from_pretrained`, in place of `device`.
+        options: Those of `NerPipeline`, such as `min_score`, and of the download, such as `revision`.
+    """
+    download = download_options(options)
+    options = {key: value for key, value in options.items() if key not in (*DOWNLOAD_OPTIONS, "trust_remote_code")}
+    weights = {key: value for key, value in {"dtype": dtype, "device_map": device_map}.items() if value is not None}
+    if device is not None and device_map is not None:
+        raise NerError("Give either device or device_map, not both.")
+    saved = read_config(name, **download)
+    model_type = saved["model_type"]
+    if weights and (is_classic(saved) or model_type == EXPORT_TYPE):
+        raise NerError(f"{name} is a classic model or an ONNX export, which takes no {min(weights)}.")
+    if is_classic(saved):
+        return NerPipeline(load_classic(name, **download), **options)
+    if model_type == EXPORT_TYPE:
+        if device is not None and str(device).split(":")[0] not in ("cpu", "-1"):
+            raise NerError(f"{name} is an ONNX export, which runs on the CPU. On {device}, use the original model.")
+        return NerPipeline(OnnxModel.from_pretrained(name, **download), device="cpu", **options)
+    if not model_type.startswith(MODEL_TYPE_PREFIX):
+        model = StockModel.from_pretrained(name, **weights, **download)
+    elif model_type in CONFIG_MAPPING:
+        model = AutoModelForTokenClassification.from_pretrained(name, trust_remote_code=False, **weights, **download)
+    else:
+        raise NerError(f"{name} is a kind of model, {model_type}, that this version does not know. Upgrade hf-ner.")
+    if device_map is not None and getattr(model, "hf_device_map", None) is None:
+        device = model.device  # A map with one device leaves no record, and the pipeline would move the model.
+    return NerPipeline(model, device=device, **options)

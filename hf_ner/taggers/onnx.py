@@ -1,0 +1,174 @@
+"""A model that was exported to ONNX: the layout of its folder, and running it with ONNX Runtime."""
+
+import json
+import shutil
+from collections.abc import Mapping
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+from torch import Tensor
+from transformers import PreTrainedTokenizerBase
+from transformers.utils import cached_file
+
+from hf_ner.modeling.errors import NerError
+from hf_ner.modeling.model import Head
+from hf_ner.models.base import CheckedConfig, PretrainedNerModel
+from hf_ner.models.classes import MODELS
+from hf_ner.models.loading import load_tokenizer, read_config
+from hf_ner.models.migration import migrate_config, migrate_weight_name
+from hf_ner.shipping.cards import CARD_NAME
+from hf_ner.shipping.hub import push_model
+from hf_ner.shipping.saving import CONFIG_NAME, EXPORT_TYPE, save_tokenizer, writing_model
+from hf_ner.taggers.stock import PredictOnlyModel, Source, StockModel
+
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession
+
+Exportable = PretrainedNerModel | StockModel
+
+FORMAT_VERSION = 2
+GRAPH_NAME = "model.onnx"
+GRAPH_DATA_NAME = "model.onnx.data"  # only where the weights are too large for the graph's own file
+HEAD_NAME = "head.safetensors"
+
+_ENCODER_SIDE = ("case_vectors", "boundary_vectors", "layer_mix")
+# Lesser errors are raised as well as logged.
+_FATAL_ONLY = 4
+# On a CPU this fused kernel is slower than the addition and the normalisation that it replaces.
+_SLOW_FUSIONS = ["SkipLayerNormFusion"]
+
+
+def require(*packages: str) -> None:
+    if missing := [package for package in packages if find_spec(package) is None]:
+        raise NerError(f'ONNX models need {", ".join(missing)}. In the hf-ner folder, run: pip install ".[onnx]"')
+
+
+class Session:
+    """A graph with one output, as a function of tensors. It has as many threads as torch has at the time."""
+
+    def __init__(self, path: Path) -> None:
+        require("onnxruntime")
+        self.path = path
+        self._session = self._open()
+        self.input_names = [node.name for node in self._session.get_inputs()]
+
+    def __call__(self, inputs: Mapping[str, Tensor]) -> Tensor:
+        if self._session.get_session_options().intra_op_num_threads != torch.get_num_threads():
+            self._session = self._open()
+        (output,) = self._session.run(None, {name: inputs[name].numpy() for name in self.input_names})
+        return torch.from_numpy(output)
+
+    def _open(self) -> "InferenceSession":
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads()
+        options.log_severity_level = _FATAL_ONLY
+        # Threads may spin between the nodes of a run, but not after it, when torch wants the cores for decoding.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        # A memory plan is made for each shape of input, and no two batches have the same.
+        options.enable_mem_pattern = False
+        try:
+            return onnxruntime.InferenceSession(
+                self.path, options, providers=["CPUExecutionProvider"], disabled_optimizers=_SLOW_FUSIONS
+            )
+        except Exception as error:  # ONNX Runtime's errors have no base class of their own.
+            raise NerError(f"ONNX Runtime cannot open {self.path}. Export the model again. {error}") from error
+
+
+class OnnxModel(PredictOnlyModel):
+    """ONNX Runtime computes each word's features, and the original's head decodes them."""
+
+    device = torch.device("cpu")
+
+    def __init__(
+        self, config: CheckedConfig, head: Head, tokenizer: PreTrainedTokenizerBase, files: Mapping[str, Path]
+    ) -> None:
+        super().__init__(config, head, tokenizer)
+        self.files = files
+        self.session = Session(files[GRAPH_NAME])
+        self.card = files[CARD_NAME].read_text(encoding="utf-8") if CARD_NAME in files else None
+        self.eval()
+
+    @classmethod
+    def from_pretrained(cls, name: Source, **download: Any) -> Self:
+        saved = read_config(name, **download)
+        classes: list[type[Exportable]] = [*MODELS.values(), StockModel]
+        original = {each.config_class.model_type: each for each in classes}.get(saved["original"]["model_type"])
+        if saved["format_version"] > FORMAT_VERSION or original is None:
+            raise NerError(f"{name} was exported by a later version of hf-ner. Upgrade hf-ner.")
+        settings = migrate_config(saved["original"], str(name))
+        if "stock_tags" in settings:  # Format 1 kept a stock checkpoint's own tags apart.
+            settings["id2label"] = dict(enumerate(settings.pop("stock_tags")))
+        config = original.config_class.from_dict(settings)
+        files = _fetch(name, saved["files"], download)
+        head = original.head_class(config)
+        try:
+            weights = load_file(files[HEAD_NAME])
+            head.load_state_dict(weights if saved["format_version"] > 1 else _format_1_weights(weights, head))
+        except (SafetensorError, RuntimeError) as error:
+            raise NerError(f"The {HEAD_NAME} of {name} is damaged. Export the model again. {error}") from error
+        tokenizer = load_tokenizer(name, config=config.encoder_config, trust_remote_code=False, **download)
+        return cls(config, head, tokenizer, files)
+
+    def encode(self, **inputs: Tensor) -> tuple[Tensor, None]:
+        """As `NerModel.encode`."""
+        if "word_pieces" in self.session.input_names:
+            inputs |= _format_1_inputs(inputs, self.config)
+        return self.session(inputs), None
+
+    def save_pretrained(self, save_directory: Source) -> None:
+        """Copies the export's own files."""
+        with writing_model(save_directory) as staging:
+            for name, file in self.files.items():
+                shutil.copyfile(file, staging / name)
+
+    def push_to_hub(self, repo_id: str, **options: Any) -> str:
+        """Uploads the export in one commit. A new repo is private unless `private=False`."""
+        return push_model(self, repo_id, **options)
+
+
+def save_beside_graph(model: Exportable, folder: Path, precision: str) -> None:
+    """Writes all that an export of `model` holds besides its graph and its card."""
+    save_tokenizer(model.tokenizer, folder)
+    weights = {name: weight.contiguous() for name, weight in model.classifier.state_dict().items()}
+    (folder / HEAD_NAME).write_bytes(save(weights))
+    settings = model.config.to_diff_dict() | {"window_size": model.text_encoder().window_size}
+    config = {
+        "model_type": EXPORT_TYPE,
+        "architectures": [OnnxModel.__name__],
+        "format_version": FORMAT_VERSION,
+        "precision": precision,
+        "files": sorted(file.name for file in folder.iterdir()),
+        "original": {key: value for key, value in settings.items() if key not in ("auto_map", "custom_pipelines")},
+    }
+    (folder / CONFIG_NAME).write_text(json.dumps(config), encoding="utf-8")
+
+
+def _fetch(name: Source, listed: list[str], download: Mapping[str, Any]) -> dict[str, Path]:
+    files = {}
+    for file in (Path(entry).name for entry in listed):
+        if path := cached_file(name, file, _raise_exceptions_for_missing_entries=False, **download):
+            files[file] = Path(path).absolute()
+        elif file != CARD_NAME:
+            raise NerError(f"{name} lacks {file}. Copy the whole folder, or export the model again.")
+    return files
+
+
+def _format_1_weights(weights: Mapping[str, Tensor], head: Head) -> dict[str, Tensor]:
+    """It left out the head's weights for the encoder's side, which only the graph uses."""
+    unused = {name: weight for name, weight in head.state_dict().items() if name in _ENCODER_SIDE}
+    return unused | {migrate_weight_name(f"head.{key}").removeprefix("classifier."): weights[key] for key in weights}
+
+
+def _format_1_inputs(inputs: Mapping[str, Tensor], config: CheckedConfig) -> dict[str, Tensor]:
+    """It had case and boundaries in the ids' high bits, and each word's first and last subword as flat indices."""
+    ids = (
+        inputs["input_ids"] + 2**24 * inputs["case_ids"] * bool(config.case_embedding) + 2**26 * inputs["boundary_ids"]
+    )
+    rows, starts, ends = inputs["word_positions"].unbind(1)
+    return {"input_ids": ids, "word_pieces": torch.stack([starts, ends - 1], dim=1) + rows[:, None] * ids.shape[1]}
