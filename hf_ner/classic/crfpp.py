@@ -68,7 +68,7 @@ def import_crfpp(
     check_output_folder(folder, f"hf-ner-{TemplateCrf.kind}", overwrite=overwrite_output_dir)
     ClassicOptions(word_rule=word_rule)  # Refuses an unknown rule.
     file = TextFile(Path(path), ReadOptions(encoding=encoding).encoding)
-    names = DictionaryColumn.from_entries(read_dictionary(dictionary))
+    names = DictionaryColumn.from_entries(read_dictionary(dictionary), normalize_text=False)
     model = _read_model(file, word_rule, parse_column_names(column_names), names)
     model.card = model.render_card(folder.absolute().name)
     replaces_a_model = (folder / CONFIG_NAME).exists()
@@ -224,7 +224,8 @@ def _split(model: ClassicModel, examples: Iterable[Example]) -> Iterator[Rows]:
     for example in examples:
         sentence = model.split(ColumnText.from_example(example))
         others = sentence.features or [()] * len(sentence.words)
-        yield Rows(sentence, [(token, *rest) for token, rest in zip(sentence.tokens(), others, strict=True)])
+        cells = [(example.text[slice(*word)], *rest) for word, rest in zip(sentence.words, others, strict=True)]
+        yield Rows(sentence, cells)
 
 
 def _own_rows(file: TextFile, options: ReadOptions, model: ClassicModel) -> Iterator[Rows] | None:
@@ -247,7 +248,8 @@ def _as_written(grid: Grid, width: int | None, model: ClassicModel) -> Iterator[
             numbers, rows = zip(*run, strict=True)
             _check_widths(rows, numbers, grid.name)
             source = ColumnText.from_rows([row[:width] for row in rows])
-            sentence = Sentence(source.text, list(source.words), source.features, f"{grid.name}:{numbers[0]}")
+            origin = f"{grid.name}:{numbers[0]}"
+            sentence = Sentence(source.text, list(source.words), source.features, origin, model.config.normalize_text)
             yield Rows(model.checked(sentence), rows)
 
 

@@ -36,6 +36,8 @@ class ClassicConfig:
     word_rule: str = "words"
     # Whether words that a file or a caller gives are tagged as they are, not split further by `word_rule`.
     keeps_words: bool = False
+    # Whether every spelling of a word (see `normalize`) is read alike, and invisible characters are passed over.
+    normalize_text: bool = False
     # The built-in columns that stand in for columns 1, 2... of the training file.
     column_names: list[str] = field(default_factory=list)
     training_data: dict[str, Any] = field(default_factory=dict)
@@ -118,7 +120,9 @@ class ClassicModel(ABC):
         return sentence
 
     def split(self, document: Document) -> Sentence:
-        return self.checked(split_sentence(document, self.config.word_rule, self.config.keeps_words))
+        return self.checked(
+            split_sentence(document, self.config.word_rule, self.config.keeps_words, self.config.normalize_text)
+        )
 
     def tag(self, documents: Iterable[Document], options: TagOptions) -> Iterator[list[Span]]:
         for sentences in buffers(map(self.split, documents), lambda sentence: len(sentence.words) + 1, BUFFER_WORDS):

@@ -14,6 +14,7 @@ WordRule = Literal["words", "shapes", "characters", "jieba"]
 class ClassicOptions:
     tag_scheme: str | None = option(None, "The tags to learn, such as iob2. By default the file's own, or bioes.")
     word_rule: WordRule | None = option(None, "How text is split into words. By default, as the training data needs.")
+    normalize_text: bool = option(True, "Read all Unicode forms, widths and apostrophes alike. CRF++ does not.")
     flatten: Literal["outer", "inner"] | None = option(None, "Of overlapping training entities, keep only these.")
 
     def __post_init__(self) -> None:

@@ -20,7 +20,7 @@ from hf_ner.shipping.saving import writing_model
 
 FORMAT_VERSION = 2
 # The settings that format 1 lacks, as its models behave.
-_FORMAT_1 = {"hashed": False}
+_FORMAT_1 = {"normalize_text": False, "hashed": False}
 FEATURES_NAME, TEMPLATE_NAME = "features.json", "template.txt"
 
 

@@ -17,12 +17,15 @@ from hf_ner.data.schemes import SCHEMES
 from hf_ner.data.tagging import ColumnText
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.spans import Document, Range
-from hf_ner.modeling.text import STANDS_ALONE, split_words
+from hf_ner.modeling.text import STANDS_ALONE, normalize, split_words, visible_parts
+from hf_ner.taggers.dictionary import normalize_visible, respell
 
 # A column's number, where 0 is the word, or the name of a built-in column.
 Column = int | str
 
-_NO_WORD_ALONE = regex.compile(r"[\s\p{M}]")
+_ENDS_A_SYLLABLE = regex.compile("[\u1160-\u11ff\uff9e\uff9f]")
+_IRREGULAR = regex.compile(rf"[\p{{M}}\p{{Cf}}]|{_ENDS_A_SYLLABLE.pattern}")
+_NO_WORD_ALONE = regex.compile(r"[\s\p{M}\p{Cf}\p{Cc}\u1160-\u11ff\uff9e\uff9f]")
 _HAN, _KANA = regex.compile(r"\p{Han}"), regex.compile(r"[\p{Hiragana}\p{Katakana}]")
 # Shared by short texts: finding and storing their characters one by one would take a third of the time of tagging.
 _EACH_CHARACTER = list(pairwise(range(4097)))
@@ -36,12 +39,14 @@ class Sentence(NamedTuple):
     words: list[Range]
     features: Sequence[Sequence[str]] = ()
     origin: str = ""
+    normalize_text: bool = False
 
     def tokens(self) -> list[str]:
+        """The words as the model reads them."""
         text = self.text
-        if len(self.words) == len(text) and self.words == _EACH_CHARACTER[: len(text)]:
-            return list(text)
-        return [text[start:end] for start, end in self.words]
+        is_characters = len(self.words) == len(text) and self.words == _EACH_CHARACTER[: len(text)]
+        tokens = list(text) if is_characters else [text[start:end] for start, end in self.words]
+        return list(map(normalize_visible, tokens)) if self.normalize_text and not text.isascii() else tokens
 
     @property
     def width(self) -> int:
@@ -52,14 +57,16 @@ class Sentence(NamedTuple):
         return self._replace(words=self.words[start:stop], features=self.features[start:stop])
 
 
-def split_sentence(source: Document, rule: str, keeps_words: bool, cuts: Iterable[int] = ()) -> Sentence:
+def split_sentence(
+    source: Document, rule: str, keeps_words: bool, normalize_text: bool, cuts: Iterable[int] = ()
+) -> Sentence:
     """The source's own words if it has any and the model `keeps_words`, or else those of `rule`.
 
     A word that is split, by the rule or at one of `cuts`, gives its columns to each of its parts.
     """
     words = given = list(source.words)
     if not given or not (keeps_words or all(end - start == 1 for start, end in given)):
-        words = _words_by_rule(source.text, rule)
+        words = _words_by_rule(source.text, rule, normalize_text)
         cuts = chain(cuts, *given)
     if cuts := set(cuts):
         words = cut_words(words, cuts)
@@ -67,7 +74,7 @@ def split_sentence(source: Document, rule: str, keeps_words: bool, cuts: Iterabl
     if features and words != given:
         starts = [start for start, _ in given]
         features = [features[max(bisect_right(starts, start) - 1, 0)] for start, _ in words]
-    return Sentence(source.text, words, features, origin)
+    return Sentence(source.text, words, features, origin, normalize_text)
 
 
 def rule_for_words(tokens: Sequence[str]) -> str:
@@ -87,13 +94,25 @@ def _jieba() -> ModuleType:
     return rjieba
 
 
-def _words_by_rule(text: str, rule: str) -> list[Range]:
+def _for_jieba(text: str, normalize_text: bool) -> tuple[str, Sequence[int]]:
+    """The text that jieba is to read, and the place in `text` of each of its offsets."""
+    spelled = normalize(text) if normalize_text else text
+    if normalize_text and (len(spelled) != len(text) or _IRREGULAR.search(text)):
+        return respell(text, normalize_visible)
+    return spelled, range(len(text) + 1)
+
+
+def _words_by_rule(text: str, rule: str, normalize_text: bool) -> list[Range]:
     if rule == "jieba":
-        edges = pairwise(accumulate(map(len, _jieba().cut(text)), initial=0))
-        return [(start, end) for start, end in edges if not text[start:end].isspace()]
+        spelled, offsets = _for_jieba(text, normalize_text)
+        words = list(pairwise(offsets[edge] for edge in accumulate(map(len, _jieba().cut(spelled)), initial=0)))
+        return visible_parts(text, words) if normalize_text else [w for w in words if not text[slice(*w)].isspace()]
     if rule == "characters" and len(text) <= len(_EACH_CHARACTER) and not _NO_WORD_ALONE.search(text):
         return _EACH_CHARACTER[: len(text)]
-    return split_words(text, rule)
+    words = split_words(text, rule, skip_invisible=normalize_text)
+    if normalize_text or text.isascii() or not _ENDS_A_SYLLABLE.search(text):
+        return words
+    return cut_words(words, (part.start() for part in _ENDS_A_SYLLABLE.finditer(text)))  # as format 1 was trained
 
 
 @lru_cache(maxsize=65536)
@@ -130,11 +149,11 @@ class DictionaryColumn(NamedTuple):
     lengths: list[int]
 
     @classmethod
-    def from_entries(cls, entries: Iterable[tuple[str, str]]) -> Self:
+    def from_entries(cls, entries: Iterable[tuple[str, str]], normalize_text: bool) -> Self:
         """From names and their types. A name may be listed under several."""
         labels: dict[str, set[str]] = {}
         for name, label in entries:
-            labels.setdefault(_without_spaces(name), set()).add(label)
+            labels.setdefault(_without_spaces(normalize_visible(name) if normalize_text else name), set()).add(label)
         return cls.from_json({"dictionary": {name: "|".join(sorted(found)) for name, found in labels.items() if name}})
 
     @classmethod
@@ -213,8 +232,9 @@ class Columns:
 def _jieba_rows(sentence: Sentence) -> list[tuple[str, str, str]]:
     """For each word: jieba's word that it starts in, that word's part of speech, and its own place in that word."""
     offset = sentence.words[0][0]
-    tagged = _jieba().tag(sentence.text[offset : sentence.words[-1][1]]) or [("", "x")]
-    edges = list(accumulate((len(word) for word, _ in tagged), initial=offset))
+    spelled, offsets = _for_jieba(sentence.text[offset : sentence.words[-1][1]], sentence.normalize_text)
+    tagged = _jieba().tag(spelled) or [("", "x")]
+    edges = [offset + offsets[edge] for edge in accumulate((len(word) for word, _ in tagged), initial=0)]
     rows = []
     for start, end in sentence.words:
         index = min(bisect_right(edges, start), len(tagged)) - 1

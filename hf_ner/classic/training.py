@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
@@ -36,7 +37,7 @@ from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.nesting import depths
 from hf_ner.modeling.pipeline import NerPipeline
 from hf_ner.modeling.spans import UNTYPED, Range, outer_first
-from hf_ner.modeling.text import STANDS_ALONE, WORD_RULES, overlapping, split_words
+from hf_ner.modeling.text import STANDS_ALONE, WORD_RULES, line_breaks, overlapping, split_words
 from hf_ner.taggers.dictionary import read_dictionary
 
 logger = logging.getLogger(__name__)
@@ -129,7 +130,7 @@ def _fit_linear(
     kind: str, examples: Sequence[Example], options: TemplateOptions, scheme: str | None
 ) -> tuple[ClassicModel, list[float]]:
     templates = Templates.from_file(options.template) if options.template else None
-    dictionary = DictionaryColumn.from_entries(read_dictionary(options.dictionary or []))
+    dictionary = DictionaryColumn.from_entries(read_dictionary(options.dictionary or []), options.normalize_text)
     config, sentences, tags = _tag_examples(examples, options, scheme, by_rows=templates is not None)
     config.column_names = parse_column_names(options.column_names)
     if not options.constrained and config.scheme != PLAIN:
@@ -163,7 +164,8 @@ def _fit_hmm(
     texts = list(read_texts(options.unlabelled, reading, prefer=["train"])) if options.unlabelled else []
 
     def unlabelled(rule: str) -> list[list[str]]:
-        return [split_sentence(ColumnText.from_example(text), rule, False).tokens() for text in texts]
+        documents = map(ColumnText.from_example, texts)
+        return [split_sentence(document, rule, False, options.normalize_text).tokens() for document in documents]
 
     if examples:
         config, sentences, tags = _tag_examples(examples, options, scheme)
@@ -175,7 +177,7 @@ def _fit_hmm(
     else:
         raw = unlabelled(rule := options.word_rule or "words")
         model = Hmm.random(raw, options.states or 1, options.seed)
-        model.config = replace(model.config, word_rule=rule, keeps_words=False)
+        model.config = replace(model.config, word_rule=rule, keeps_words=False, normalize_text=options.normalize_text)
         counts = smoothing_counts(model.config, model.symbols, options.smoothing)
     # The labelled counts stay in every estimate, or the states would drift away from what their tags mean.
     model, history = baum_welch(model, raw, options.maxiter, counts) if texts else (model, [])
@@ -219,10 +221,11 @@ def _tag_examples(
         )
     rule, keeps_words = (options.word_rule, False) if options.word_rule else _choose_words(examples, by_rows)
     scheme = scheme or "bioes"
-    sentences, tags, labels, totals = [], [], Counter[str](), Counter[str]()
+    sentences, tags = [], []
+    labels, across_lines, totals = Counter[str](), Counter[str](), Counter[str]()
     for example in examples:
         edges = [edge for entity in example.entities for edge in (entity.start, entity.end)]
-        sentence = split_sentence(ColumnText.from_example(example), rule, keeps_words, edges)
+        sentence = split_sentence(ColumnText.from_example(example), rule, keeps_words, options.normalize_text, edges)
         spans = _word_spans(example.entities, sentence)
         flat = flattened(spans, options.flatten)
         totals["blank"] += len(example.entities) - len(spans)
@@ -231,6 +234,7 @@ def _tag_examples(
         totals["inside_given"] += _misfits(example.entities, example.words) if example.words else 0
         totals["merged"] += scheme == "io" and sum(a[1:] == (b[0], b[2]) for a, b in pairwise(flat))
         labels.update(label for *_, label in flat)
+        across_lines.update(e.label for e in example.entities if any(line_breaks(example.text, e.start, e.end)))
         sentences.append(sentence)
         tags.append(_encode(flat, len(sentence.words), scheme))
     _report(totals, labels)
@@ -240,15 +244,18 @@ def _tag_examples(
         "label_counts": dict(sorted(labels.items())),
         "words": sum(map(len, tags)),
         "cuts_given_words": totals["inside_given"] > _STRAY_SHARE * labels.total(),
+        "multiline": sorted(label for label, count in across_lines.items() if count > _STRAY_SHARE * labels[label]),
     }
-    config = ClassicConfig(names, scheme, rule, keeps_words, training_data=observed)
+    config = ClassicConfig(names, scheme, rule, keeps_words, options.normalize_text, training_data=observed)
     return config, sentences, [[numbers[tag] for tag in row] for row in tags]
 
 
 def _choose_words(examples: Sequence[Example], by_rows: bool) -> tuple[str, bool]:
     """The rule for raw text, and whether given words are kept."""
     sample = examples[:: -(-len(examples) // _SAMPLE_SIZE) or 1]
-    if given := [example.text[start:end] for example in sample for start, end in example.words]:
+    if given := [
+        unicodedata.normalize("NFC", example.text[start:end]) for example in sample for start, end in example.words
+    ]:
         rule = rule_for_words(given)
         if rule == "characters" or by_rows:
             # A stray row of two characters is still one row.
@@ -256,7 +263,7 @@ def _choose_words(examples: Sequence[Example], by_rows: bool) -> tuple[str, bool
             return rule, by_rows and not single
     entities = sum(len(example.entities) for example in sample)
     for rule in WORD_RULES:
-        misfits = sum(_misfits(example.entities, split_words(example.text, rule)) for example in sample)
+        misfits = sum(_misfits(example.entities, split_words(example.text, rule, True)) for example in sample)
         if misfits <= _STRAY_SHARE * entities:
             break
     if misfits and rule != "characters":

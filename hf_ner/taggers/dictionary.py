@@ -2,14 +2,15 @@
 
 import os
 import sys
-import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
 import ahocorasick
+import regex
 
 from hf_ner.data.cleaning import MAX_TYPES
 from hf_ner.data.files import TextFile
@@ -22,12 +23,15 @@ from hf_ner.data.report import Report
 from hf_ner.data.splits import Source
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.spans import Range
+from hf_ner.modeling.text import line_breaks, normalize
 
 # A name and its type.
 Entry = tuple[str, str]
 # Where a rule matched, and each type that it gives.
 Match = tuple[int, int, tuple[str, ...]]
 
+_INVISIBLE, _CLUSTER = regex.compile(r"\p{Cf}"), regex.compile(r"\X")
+_GOES_ON_AS_PROSE = regex.compile(r"[^\r\n]{0,200}?\b\p{Ll}")
 _SAMPLE_ROWS = 1000
 _CURE = "Write each line as a name, a tab and its type, or give a list of names of one type as TYPE=FILE."
 _NAME_THE_COLUMNS = "Put a header above the rows that calls the columns `name` and `type`."
@@ -45,7 +49,7 @@ _ENOUGH_TO_DOUBT = 20
 
 
 class Dictionary:
-    """Matches whole words. Kinds of white space, of apostrophe and of Unicode normal form make no difference."""
+    """Matches whole words, whatever their white space, invisible characters, apostrophes, width and Unicode form."""
 
     def __init__(self, entries: Iterable[tuple[str, str]], ignore_case: bool = False) -> None:
         self.labels: set[str] = set()
@@ -56,7 +60,7 @@ class Dictionary:
         # A million names have only a few hundred lengths and types between them.
         shared: dict[tuple[int, tuple[str, ...]], tuple[int, tuple[str, ...]]] = {}
         for name, label in entries:
-            key = self._fold(" ".join(name.split()))
+            key = " ".join(self._fold(name).split())
             _, labels = self._automaton.get(key, (0, ()))
             if label not in labels:
                 value = len(key), (*labels, label)
@@ -76,20 +80,37 @@ class Dictionary:
         pieces: list[str] = []
         length = previous_end = 0
         for start, end in words:
-            gap, word = " " * (start > previous_end), self._fold(text[start:end])
+            gap, word = text[previous_end:start], self._fold(text[start:end])
+            if gap not in ("", " "):
+                gap = " " * any(map(str.isspace, gap))
             starts[length + len(gap)] = start
             length += len(gap) + len(word)
             ends[length] = previous_end = end
             pieces += gap, word
         for last, (size, labels) in self._automaton.iter("".join(pieces)):
             if last + 1 in ends and last + 1 - size in starts:
-                yield starts[last + 1 - size], ends[last + 1], labels
+                start, end = starts[last + 1 - size], ends[last + 1]
+                # A listed name is itself a sign of a wrapped line, so only what looks like a list on both sides is one.
+                if next(line_breaks(text, start, end), None) is None or _GOES_ON_AS_PROSE.match(text, end):
+                    yield start, end, labels
 
     def _fold(self, text: str) -> str:
-        # Decomposing gives the same for a name as for its words one by one, which composing would not.
-        if not text.isascii():
-            text = unicodedata.normalize("NFKD", text).replace("’", "'")
+        text = text if text.isascii() else normalize_visible(text)
         return text.casefold() if self._ignore_case else text
+
+
+@lru_cache(maxsize=65_536)
+def normalize_visible(text: str) -> str:
+    return normalize(_INVISIBLE.sub("", text))
+
+
+def respell(text: str, change: Callable[[str], str]) -> tuple[str, list[int]]:
+    """`text` with `change` made to each character and its accents, and each new offset's place in `text`."""
+    pieces, offsets = [], list[int]()
+    for cluster in _CLUSTER.finditer(text):
+        pieces.append(piece := change(cluster[0]))
+        offsets += range(*cluster.span()) if piece == cluster[0] else [cluster.start()] * len(piece)
+    return "".join(pieces), [*offsets, len(text)]
 
 
 def read_dictionary(sources: Source | Iterable[Source], encoding: str | None = None) -> list[Entry]:

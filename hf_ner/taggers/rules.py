@@ -2,10 +2,13 @@
 
 import logging
 import os
+import time
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
-from itertools import chain, tee
+from functools import partial
+from itertools import chain, pairwise, tee
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,8 +20,8 @@ from hf_ner.data.files import TextFile
 from hf_ner.data.splits import Sources
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.spans import Document, Overlap, Range, Schema, Span, TagOptions, keep_compatible, outer_first
-from hf_ner.modeling.text import overlapping, split_words
-from hf_ner.taggers.dictionary import Dictionary, Match, read_entries
+from hf_ner.modeling.text import line_breaks, normalize, overlapping, split_words, visible_parts
+from hf_ner.taggers.dictionary import Dictionary, Match, read_entries, respell
 from hf_ner.taggers.protocol import Tagger
 
 if TYPE_CHECKING:  # It imports torch, which labelling text by rules does without.
@@ -32,6 +35,12 @@ PatternSources = Sources | Mapping[str, str | Iterable[str]]
 MARKED_GROUP = "entity"
 # What one pattern may take over one text. A sound one needs about a hundredth of it.
 _SECONDS, _SECONDS_PER_CHARACTER = 2.0, 1e-5
+_compose = partial(unicodedata.normalize, "NFC")
+_OUTSIDE_CLASSES = regex.compile(r"\[(?:\\.|[^\]])*\](*SKIP)(*FAIL)|[^\[]+")
+_SPELLS_LINE_BREAK = regex.compile(r"\\[nrR]|\[(?i:\\([sdw])\\\1)\]")
+# Chinese has full-width commas and brackets of its own, so these count as ASCII only beside a full-width letter.
+_WIDE_LETTERS = regex.compile("[０-９Ａ-Ｚａ-ｚ]+")
+_WIDE_TEXT = regex.compile("(?<![！-～])[！-～]*?[０-９Ａ-Ｚａ-ｚ][！-～]*")
 _CURE = r"Write each line as TYPE: '\d+', with the pattern in single quotation marks, or list several below the type."
 
 
@@ -131,9 +140,14 @@ class Rules:
         """Every match, the best first. One whose type is in doubt has none, and still rules out shorter ones."""
         found: list[Match] = []
         if self._dictionary:
-            found += self._dictionary.find(text, cut_words(split_words(text), chain.from_iterable(words)))
+            own_words = split_words(text, skip_invisible=True)
+            found += self._dictionary.find(text, cut_words(own_words, chain.from_iterable(words)))
+        composed = text
+        offsets: Sequence[int] = range(len(text) + 1)
+        if self._patterns and not unicodedata.is_normalized("NFC", text):
+            composed, offsets = respell(text, _compose)
         for pattern in self._patterns:
-            found += pattern.find(text)
+            found += [(offsets[start], offsets[end], (pattern.label,)) for start, end in pattern.find(composed)]
         if self._ambiguous != "all":
             kept = int(self._ambiguous == "first")
             found = [(start, end, labels[:kept] if len(labels) > 1 else labels) for start, end, labels in found]
@@ -225,31 +239,53 @@ def _check_spelling(labels: Iterable[str], known: Iterable[str], owner: str) -> 
 
 
 class Pattern:
-    """`place` says where it was written, for messages."""
+    """A regular expression that takes either apostrophe and full-width letters, unless it tells them apart itself.
+
+    `place` says where it was written, for messages.
+    """
 
     def __init__(self, label: str, expression: str, place: str) -> None:
         self.label, self._place = label, place
         if "\b" in expression:
             raise NerError(rf"{place}: \b in double quotation marks is a backspace. Use single ones, or in Python r''.")
         try:
-            self._compiled = regex.compile(expression)
+            self._compiled = regex.compile(_OUTSIDE_CLASSES.sub(lambda part: _compose(part[0]), expression))
         except (regex.error, ValueError) as error:
             raise NerError(f"{place}: the {label} pattern is not a regular expression: {error}. Mend it.") from None
         self._group = MARKED_GROUP if MARKED_GROUP in self._compiled.groupindex else 0
+        spelled = regex.sub(r"\\u([\da-fA-F]{4})", lambda code: chr(int(code[1], 16)), expression)
+        self._apostrophes = ("’", "'") if "’" not in spelled else ("'", "’") if "'" not in spelled else None
+        has_wide_marks = regex.search("[！-～]", spelled)
+        self._wide = None if _WIDE_LETTERS.search(spelled) else _WIDE_LETTERS if has_wide_marks else _WIDE_TEXT
+        has_newline = "\n" in expression and not self._compiled.flags & regex.VERBOSE
+        self._multiline = has_newline or self._compiled.flags & regex.DOTALL or _SPELLS_LINE_BREAK.search(expression)
 
-    def find(self, text: str) -> Iterator[Match]:
-        """The matches, or their groups named `entity`, without white space at the edges."""
+    def find(self, text: str) -> list[Range]:
+        """The matches in an NFC text, or their groups named `entity`, each within one line of a list."""
+        folded = text.replace(*self._apostrophes) if self._apostrophes else text
+        if self._wide and not text.isascii():
+            folded = self._wide.sub(lambda run: normalize(run[0]), folded)
+        spans = self._search(folded, [(0, len(text))])
+        if self._multiline or not any(True for span in spans for _ in line_breaks(text, *span)):
+            return spans
+        if self._group:  # What surrounds the group may be on another line.
+            lines = [line for start, end in spans for line in pairwise([start, *line_breaks(text, start, end), end])]
+            return visible_parts(text, lines)
+        return self._search(folded, pairwise([0, *line_breaks(text, 0, len(text)), len(text)]))
+
+    def _search(self, text: str, ranges: Iterable[Range]) -> list[Range]:
         seconds = _SECONDS + _SECONDS_PER_CHARACTER * len(text)
+        deadline, spans = time.monotonic() + seconds, []
         try:
-            spans = [span for hit in self._compiled.finditer(text, timeout=seconds) for span in hit.spans(self._group)]
+            for start, end in ranges:
+                hits = self._compiled.finditer(text, start, end, timeout=max(deadline - time.monotonic(), 1e-3))
+                spans += [span for hit in hits for span in hit.spans(self._group)]
         except TimeoutError:
             raise NerError(
                 f"{self._place}: the {self.label} pattern took over {seconds:.0f} seconds on the text {text[:40]!r}. "
                 "Look for a repeat whose parts can match the same characters, such as (a|aa)+, and rewrite it."
             ) from None
-        for start, end in spans:
-            if surface := text[start:end].lstrip():
-                yield end - len(surface), end - len(surface) + len(surface.rstrip()), (self.label,)
+        return visible_parts(text, spans)
 
 
 def read_patterns(sources: PatternSources) -> list[Pattern]:

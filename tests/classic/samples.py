@@ -22,7 +22,7 @@ PAIRED = "U0:%x[0,0]\nU1:%x[-1,0]\nB\nB1:%x[0,shape]\n"
 
 def record(marked):
     text, entities = "", []
-    for plain, name, label in re.findall(r"([^[]+)|\[(.+?)\|(\w+)\]", marked):
+    for plain, name, label in re.findall(r"([^[]+)|\[(.+?)\|(\w+)\]", marked, re.DOTALL):
         if name:
             entities.append({"start": len(text), "end": len(text) + len(name), "label": label})
         text += plain or name

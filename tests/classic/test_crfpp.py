@@ -64,7 +64,8 @@ def test_the_imported_model_gives_the_output_of_crf_test(cli, corpora, tmp_path)
 )
 def test_examples(cli, train, corpora, name, freq, cost, features, objective, accuracy):
     example = corpora / "crfpp" / name
-    folder = train(example / "train.data", "--template", example / "template", "--freq", freq, "--cost", cost)
+    flags = ["--template", example / "template", "--freq", freq, "--cost", cost, "--normalize_text", "false"]
+    folder = train(example / "train.data", *flags)
     figures = json.loads((folder / "config.json").read_text(encoding="utf-8"))["training"]
     assert figures["features"] == features
     assert figures["objective"] == pytest.approx(objective, rel=0.01)

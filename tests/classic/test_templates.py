@@ -103,7 +103,10 @@ def test_the_dictionary_is_saved_and_finds_unseen_names(train, tmp_path):
     train(data, "--dictionary", f"CITY={names}", template=WORD, error="No template reads the dictionary")
     names.unlink()
     ner = hf_ner.load(folder)
-    assert [[e["word"] for e in found] for found in ner(["see San\nRemo now", "see Roman now"])] == [["San\nRemo"], []]
+    assert [[e["word"] for e in found] for found in ner(["see San \tRemo now", "see Roman now"])] == [
+        ["San \tRemo"],
+        [],
+    ]
 
 
 def test_the_gold_tag_is_not_taken_for_a_named_column(train, cli, tmp_path):

@@ -73,3 +73,10 @@ def test_predict_and_evaluate_take_rules(trained, cli, tmp_path):
     assert json.loads(cli("evaluate", trained(), found, "--patterns", patterns, "--json")[1])["f1"] == 1
     status, _, errors = cli("predict", trained(), "--text", "Oslo", "--ignore_case")
     assert status == 2 and "Give --dictionary" in errors
+
+
+def test_an_entity_that_is_left_out_rules_out_nothing(trained):
+    ner = Rules({"York": "X"}).wrap(hf_ner.load(trained()))
+    assert tagged(ner(TEXT, ignore_labels=["X"]))[-1] == "New York/LOC"
+    ner = Rules({"York": "X"}).wrap(hf_ner.load(trained()), prefer="model")
+    assert tagged(ner(TEXT, ignore_labels=["LOC"]))[-1] == tagged(ner(TEXT, min_score=1))[-1] == "York/X"

@@ -1,5 +1,6 @@
 import random
 import re
+import unicodedata
 
 import pytest
 
@@ -125,3 +126,72 @@ def test_a_catastrophic_pattern_times_out(monkeypatch):
     monkeypatch.setattr("hf_ner.taggers.rules._SECONDS", 0.02)
     with pytest.raises(NerError, match="the X pattern took over"):
         Rules(patterns={"X": "(a|aa)+$"})("a" * 80 + "!")
+
+
+@pytest.mark.parametrize(
+    "respell",
+    [
+        lambda text: text.replace("'", "’"),
+        lambda text: unicodedata.normalize("NFD", text),
+        lambda text: text.translate({code: code + 0xFEE0 for code in range(0x21, 0x7F)}),
+    ],
+    ids=["curly", "decomposed", "full-width"],
+)
+def test_every_spelling_gives_the_same_entities(respell):
+    names = {"수": "X", "D'Arcy": "PER", "Zürich": "LOC"}
+    rules = Rules(names, {"CODE": r"\b[A-Z]{2}-[0-9]+", "NAME": r"O'\w+|Jos[eé]\b", "PLACE": "[가-힣]+시"})
+    text = "é 순 수 서울시 D'Arcy, José, O'Brien: AB-12 Zürich"
+    expected = ["수", "서울시", "D'Arcy", "José", "O'Brien", "AB-12", "Zürich"]
+    assert [entity["word"] for entity in rules(text)] == expected
+    assert [entity["word"] for entity in rules(respell(text))] == list(map(respell, expected))
+    assert [entity["word"] for entity in Rules(dict.fromkeys(map(respell, expected), "X"))(text)] == expected
+
+
+@pytest.mark.parametrize(
+    ("pattern", "text", "found"),
+    [
+        (r"O’\w+", "O'Brien O’Hara", ["O'Brien", "O’Hara"]),
+        ("Jose\u0301", "Jos\u00e9", ["Jos\u00e9"]),
+        (r"\d[\d,]*元", "第1，200元", ["200元"]),
+        ("[^，]+", "ＩＢＭ，北京", ["ＩＢＭ", "北京"]),
+        ("：[A-Z]+", "：ＵＳＤ", ["：ＵＳＤ"]),
+        (r"[\uff10-\uff19]+", "12 ３４", ["３４"]),
+        (r"\d+m²", "10m² 10m2", ["10m²"]),
+    ],
+    ids=range(7),
+)
+def test_a_pattern_keeps_the_differences_that_it_spells_out(pattern, text, found):
+    assert [entity["word"] for entity in Rules(patterns={"X": pattern})(text)] == found
+
+
+@pytest.mark.parametrize("mark", "\u200b\u200c\u200e\ufeff\u00ad", ids=ascii)
+@pytest.mark.parametrize(
+    "given", [{"dictionary": {"Oslo": "LOC"}}, {"patterns": {"LOC": r"(?<=in.*)\S+"}}], ids=range(2)
+)
+def test_invisible_characters_are_no_part_of_an_entity(given, mark):
+    rules, text = Rules(**given), f"We met in {mark} {mark}Oslo{mark}"
+    assert [(entity["start"], entity["end"]) for entity in rules(text)] == [(13, 17)]
+    assert rules.annotate(Example(text)).entities == (Entity(13, 17, "LOC"),)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"dictionary": dict.fromkeys(["Ada Berg", "Kim Holm", "Ada Berg Kim"], "PER")},
+        {"patterns": {"PER": r"[AK][a-z]{2}(\s+[A-Z]\w+)+"}},
+        {"patterns": {"PER": r"(:|by)\s+(?P<entity>[A-Z]\w+(\s+[A-Z]\w+)+)"}},
+    ],
+    ids=range(3),
+)
+def test_entities_keep_to_the_lines_of_a_list(given):
+    rules = Rules(**given)
+    for text in ("Attendees:\nAda Berg\nKim Holm\n", "Attendees:\r\n\r\nAda Berg\r\n\r\nKim Holm"):
+        assert tagged(rules, text) == ["Ada Berg/PER", "Kim Holm/PER"]
+        assert [text[e.start : e.end] for e in rules.annotate(Example(text)).entities] == ["Ada Berg", "Kim Holm"]
+    wrapped = "The report that came out last week was written by Ada\nBerg and two of her students."
+    assert tagged(rules, wrapped) == ["Ada\nBerg/PER"]
+
+
+@pytest.mark.parametrize("pattern", [r"BEGIN\n\w+\nEND", "(?s)BEGIN.*END", r"BEGIN[\s\S]*END"], ids=range(3))
+def test_a_pattern_that_asks_for_several_lines_gets_them(pattern):
+    assert tagged(Rules(patterns={"KEY": pattern}), "BEGIN\nabc\nEND") == ["BEGIN\nabc\nEND/KEY"]
