@@ -1,4 +1,4 @@
-"""Whole runs of a model over data: `predict` and `evaluate`. Nothing here knows which kind of tagger it has."""
+"""Whole runs of a model over data: `predict` and `evaluate`."""
 
 import json
 import logging
@@ -38,6 +38,7 @@ Tagged = tuple[Example, list[Record]]
 
 _PIPELINE_OPTIONS = ("batch_size", "min_score", "ignore_labels")
 _TEXTS_PER_PROCESS = 500
+_MAX_NBEST = 1000
 # A span that is less likely than this to be an entity gives no reason to label its text.
 _NEAR_MISS_FLOOR = 0.02
 
@@ -111,6 +112,9 @@ def predict(
     whole_files: bool = False,
     split: str | None = None,
     least_confident: int | None = None,
+    columns: bool = False,
+    marginals: str | None = None,
+    nbest: int | None = None,
     overwrite: bool = False,
     on_tagged: Callable[[str, list[Record]], None] | None = None,
     **options: Any,
@@ -128,6 +132,9 @@ def predict(
         whole_files: Each file is one text.
         split: Of data that has several. The default is test, or else validation.
         least_confident: Write only this many texts, those that are most worth labelling next.
+        columns: Write what `crf_test` would: each word's row with its tag. For a template CRF, an MEMM or an HMM.
+        marginals: Add to those rows the probability of the `"best"` tag, or of `"all"`.
+        nbest: Write those rows for this many of the most probable taggings.
         overwrite: Replace a file that is not an unedited output of `predict`.
         on_tagged: Called with each text and its entities, as they are written.
         options: The fields of `ModelOptions`, such as `min_score` or `dictionary`, and of `ReadOptions`.
@@ -139,9 +146,16 @@ def predict(
     reading, texts = ReadOptions(**options), [text] if isinstance(text, str) else text
     if bool(texts) == (data is not None):
         raise NerError("Give either a file or --text, not both." if texts else "Give a file to tag, or --text.")
-    target = ExampleOutput(output, "predict", [data, *running.files], overwrite, to)
+    columns = columns or bool(marginals) or nbest is not None
+    target = ExampleOutput(output, "predict", [data, *running.files], overwrite, to or ("conll" if columns else None))
     examples = map(Example, texts) if data is None else read_texts(data, reading, whole_files, split)
-    tag = _tag_across_processes if int(os.environ.get("WORLD_SIZE", 1)) > 1 else _tag
+    is_distributed = int(os.environ.get("WORLD_SIZE", 1)) > 1
+    if columns:
+        if running.min_score is not None or least_confident is not None or is_distributed:
+            raise NerError("--columns tags every word in one process, with no --min_score or --least_confident.")
+        has_rows = data is not None and not whole_files and (data == "-" or Path(data).is_file())
+        return _write_columns(model, running, str(data) if has_rows else examples, reading, target, marginals, nbest)
+    tag = _tag_across_processes if is_distributed else _tag
     results = tag(model, running, examples, {} if least_confident is None else {"near_misses": _NEAR_MISS_FLOOR})
     if int(os.environ.get("RANK", 0)):
         for _ in results:
@@ -214,7 +228,7 @@ def evaluate(
     if page:
         name = Path(model).name if isinstance(model, str | os.PathLike) else "A model"
         title = f"{name} on {', '.join(Path(source).name for source in listed(data))}"
-        transitions = ner.model.transition_table() if hasattr(ner.model, "transition_table") else None
+        transitions = getattr(ner.model, "transition_table", lambda: None)()
         scoring.write_page(report, page, title=title, history=_history(model), transitions=transitions)
     return report
 
@@ -261,6 +275,31 @@ def _tag_across_processes(
         found = gather_object(ner(texts[share.start : share.stop], **options))
         yield from zip(batch, found, strict=state.is_main_process)
     state.destroy_process_group()
+
+
+def _write_columns(
+    model: "Model",
+    running: ModelOptions,
+    source: str | Iterable[Example],
+    reading: ReadOptions,
+    target: ExampleOutput,
+    marginals: str | None,
+    nbest: int | None,
+) -> None:
+    from hf_ner.classic.crfpp import crf_test
+    from hf_ner.classic.model import ClassicModel
+
+    if nbest is not None and not 1 <= nbest <= _MAX_NBEST:
+        raise NerError(f"--nbest must be between 1 and {_MAX_NBEST:,}, not {nbest}.")
+    if target.format != "conll":
+        raise NerError(f"--columns writes CoNLL, not {target.format}. Leave one of the two out.")
+    if not isinstance(tagger := running.pipeline(model).tagger, ClassicModel):
+        raise NerError(
+            "--columns is for a template CRF, an MEMM or an HMM, with no dictionary or patterns beside it. "
+            "Otherwise, use --to conll."
+        )
+    with target.text() as file:
+        file.writelines(crf_test(tagger, source, reading, marginals, nbest))
 
 
 def _as_record(entity: Record) -> Record:

@@ -139,7 +139,7 @@ class ExampleOutput(Output):
             # A table's columns must be known before its first row.
             spooled = _Spool(records, stack)
             if not per_entity:
-                known = {"text": "", "entities": [_ENTITY]}
+                known: Record = {"text": "", "entities": [_ENTITY]}
                 return self._write_binary(partial(spreadsheets.write_parquet, spooled.__iter__, known))
             columns, rows = spreadsheets.table_columns(spooled), partial(spreadsheets.entity_rows, spooled, keep_empty)
             if self.format == "parquet":

@@ -136,7 +136,7 @@ def _assign(sizes: Mapping[int, int], shares: Mapping[str, float], seed: int) ->
     random.Random(seed).shuffle(free)
     places = dict.fromkeys(free, "train")
     for turn, (name, size) in enumerate(wanted.items()):
-        spare, taken = len(free) - (len(wanted) - turn), []
+        spare, taken = len(free) - (len(wanted) - turn), list[int]()
         for group in free:
             if sizes[group] < 2 * size and len(taken) < spare:
                 taken.append(group)

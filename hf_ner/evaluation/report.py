@@ -58,7 +58,7 @@ class Report:
 
     def at_precision(self, wanted: float) -> Self:
         """This report with an `at_precision` section: the lowest score threshold that reaches `wanted`."""
-        scored, complete = uncertainty.scored_predictions(self.texts), self.tally.complete
+        scored, complete = uncertainty.scored_predictions(self.texts), self.tally.complete()
         if self.tally.is_partial and not complete.labels:
             raise NerError("--precision needs labels that are complete for some type, and these are all partial.")
         if missing := complete.predicted.total() - len(scored):

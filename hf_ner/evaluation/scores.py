@@ -65,14 +65,14 @@ class Counts:
 class Tally(Counts):
     """Counts over examples whose labels may be partial. The tallies of several processes add up.
 
-    `complete` counts only the entities of the types that their text is complete for, and `complete_for` says how many
-    of the partial texts are complete for each type.
+    `incomplete` counts the entities of the types that their text is not complete for, and `complete_for` says how
+    many of the partial texts are complete for each type.
     """
 
     texts: int = 0
     partial_texts: int = 0
     unjudged: int = 0
-    complete: Counts = field(default_factory=Counts)
+    incomplete: Counts = field(default_factory=Counts)
     complete_for: Counter[str] = field(default_factory=Counter)
 
     def add_example(self, example: Example, found: Iterable[Entity]) -> None:
@@ -80,11 +80,18 @@ class Tally(Counts):
         found = set(found)
         judged = example.judged(found)
         self.add(example.entities, judged)
-        self.complete.add(*([e for e in side if is_complete(example, e.label)] for side in (example.entities, judged)))
         self.texts += 1
-        self.partial_texts += example.is_partial
-        self.unjudged += len(found) - len(judged)
-        self.complete_for.update(label for label in example.complete_for or () if is_complete(example, label))
+        if example.is_partial:
+            self.partial_texts += 1
+            self.unjudged += len(found) - len(judged)
+            sides = example.entities, judged
+            self.incomplete.add(*([e for e in side if not is_complete(example, e.label)] for side in sides))
+            self.complete_for.update(label for label in example.complete_for or () if is_complete(example, label))
+
+    def complete(self) -> Counts:
+        """The entities of the types that their text is complete for."""
+        rest = self.incomplete
+        return Counts(self.gold - rest.gold, self.predicted - rest.predicted, self.correct - rest.correct)
 
     @property
     def is_partial(self) -> bool:
@@ -108,18 +115,19 @@ class Tally(Counts):
         """
         if not self.is_partial:
             return super().scores()
+        complete = self.complete()
         return {
             **recall_only(super().scores()),
-            "per_label": {label: self._of_partial(label) for label in self.labels},
+            "per_label": {label: self._of_partial(label, complete) for label in self.labels},
             "partial": {"texts": self.partial_texts, "unjudged": self.unjudged},
         }
 
-    def _of_partial(self, label: str) -> Figures:
+    def _of_partial(self, label: str, complete: Counts) -> Figures:
         texts = self.texts - self.partial_texts + self.complete_for[label]
         if texts == self.texts:
             return self.of(label)
-        if self.complete.gold[label] or self.complete.predicted[label]:
-            return recall_only(self.of(label)) | {"complete": self.complete.of(label) | {"texts": texts}}
+        if complete.gold[label] or complete.predicted[label]:
+            return recall_only(self.of(label)) | {"complete": complete.of(label) | {"texts": texts}}
         return recall_only(self.of(label))
 
 

@@ -33,9 +33,10 @@ def format_table(table: Table) -> str:
     return tabulate(rows, table.header, colalign=alignment if rows else None, disable_numparse=True)
 
 
-def type_table(figures: Figures) -> Table:
+def type_table(figures: Mapping[str, Any]) -> Table:
     """The scores of each type, and their means. On partial labels, only the scores that stay true."""
     is_partial = "partial" in figures
+    means: dict[str, Mapping[str, Any]]
     means = {"all": figures} if is_partial else {"micro": figures, "macro": {"f1": figures["macro_f1"]}}
     shown = ("precision", "recall", "f1", "support")
     footer = {name: {key: scores[key] for key in shown if key in scores} for name, scores in means.items()}
