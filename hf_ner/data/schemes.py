@@ -195,7 +195,7 @@ class Tagging:
     def _parse(self, tag: str, where: Callable[[int], str], index: int) -> tuple[str, str]:
         if tag == "o" or tag in PLACEHOLDERS:
             return OUTSIDE
-        if not tag:
+        if not tag.strip():
             raise NerError(f"{where(index)}: the tag is missing. Write O for a word outside any entity.")
         parsed = split_tag(tag, self.suffixed) if self.prefixed else ("I", tag)
         if parsed is None:

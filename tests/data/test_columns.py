@@ -188,7 +188,7 @@ def test_tag_column_chooses_between_rivals(column, last, write, read):
         (CLEAN + "\n#lima x B-LOC\n", {}, "data:8: expected 2 columns"),
         (CLEAN + "Lima B-ORG|B-LOC\n", {}, "data:7: .* several tags"),
         ("word,tag\nin,0\nOslo,1\n", {}, "data:2: .* --tag_names"),
-        ("text,start,end,label\nin Oslo,3,7,LOC\n", {}, "an entity a row"),
+        ("word,start,end,label\nOslo,3,7,LOC\n", {}, "an entity a row"),
         (CLEAN + "lost\n", {}, "data:7: expected 2 columns"),
         (CLEAN + "one too O\n", {}, "data:7: expected 2 columns"),
         (CLEAN + "Lima LOC\n", {}, "data:7: 'LOC' is not a tag"),

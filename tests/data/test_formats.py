@@ -41,10 +41,21 @@ WEBANNO = rows("#FORMAT=WebAnno TSV 3.3", "#T_SP=custom.Span|label", "", "")
 TWO_LAYERS = rows("#FORMAT=WebAnno TSV 3.3", "#T_SP=custom.A|a", "#T_SP=custom.B|b", "", "1-1→0-4→Oslo→LOC→new")
 READ = {
     "klue": (
-        rows("## 컬럼명 : CHAR→NE_TAG", "## 1→<서울:LC>에 가", "서→B-LC", "울→I-LC", "에→O", " →O", "가→O"),
+        rows("## 컬럼명 : CHAR→NE_TAG", "## 1→S-서울에 가", "서→B-LC", "울→I-LC", "에→O", " →O", "가→O"),
         [("서울에 가", "서울/LC")],
     ),
     "latin characters": (rows("i→O", "n→O", " →O", "N→B-LOC", "Y→I-LOC"), [("in NY", "NY/LOC")]),
+    "characters after their tags": (rows("O→i", "O→n", "O→ ", "B-LOC→N", "I-LOC→Y"), [("in NY", "NY/LOC")]),
+    "an entity a row": (
+        rows("Row,Text,Start,End,Label", "1,Oslo or Lima,0,4,LOC", "2,no one,,,", "3,Oslo or Lima,8,12,LOC"),
+        [("Oslo or Lima", "Oslo/LOC", "Lima/LOC"), ("no one",)],
+    ),
+    "a record that says what it counts": (
+        '{"text": "😀 Oslo", "label": [[3, 7, "LOC"]], "offsets": "utf16"}',
+        [("😀 Oslo", "Oslo/LOC")],
+    ),
+    "pubtator, a space after the title": (rows("1|t|in ", "1|a|Oslo ", "1→3→7→Oslo→LOC"), OSLO),
+    "pubtator, which counts that space": (rows("1|t|in ", "1|a|Oslo", "1→4→8→Oslo→LOC"), [("in  Oslo", "Oslo/LOC")]),
     "kmou": (
         rows("서울→서울→NNP→B-LOC", "_→_→_→I-LOC", "시청→시청→NNG→I-LOC", "에→에→JKB→O"),
         [("서울 시청에", "서울 시청/LOC")],
@@ -124,7 +135,7 @@ READ = {
     ),
     "snips nlu": (
         '{"intents": {"go": {"utterances": [{"data": [{"text": "in "}, '
-        '{"text": "Oslo", "entity": "LOC", "slot_name": "to"}]}, {"data": [{"text": "hi"}]}]}}, "language": "en"}',
+        '{"text": "Oslo", "entity": "LOC", "slot_name": "to"}]}, {"data": [{"text": "hi", "note": 1}]}]}}}',
         [*OSLO, ("hi",)],
     ),
 }
@@ -177,6 +188,8 @@ def test_flags_that_messages_advise_read_rightly(content, options, expected, wri
         ("{{a:b}}\n{{loc:北京\n", "data:2: .* no partner"),
         (rows("nlu:", "- intent: a", "  examples: |", "    - a", "    - [b]{oops}"), "data:5: expected an entity"),
         ("sentence,word,tag\n1,in,O\n1,,B-LOC\n", "data:3: the word of this LOC entity is missing"),
+        ("sentence,word,tag\n1,,O\n1,,B-LOC\n1,,I-LOC\n1,,O\n", "data:3: the word of this LOC entity is missing"),
+        ('id,text,entities\n1,Oslo,"[[0, 4, ""LOC""]]"\nThe end\n', "data:3: the row has 1 cells"),
         ("in _\nOslo LOC\n", "If column 2 holds them, say so with --tag_column 2"),
         ("in IN\nOslo NNP\n", "^(?!.*--).*no column of tags"),
         ('{"numbers": [1, 2]}', '^(?!.*--).*no "text"'),

@@ -14,6 +14,7 @@ import bioc
 import conllu
 import pytest
 
+from hf_ner import convert
 from hf_ner.data.options import ReadOptions
 from hf_ner.data.reading import read_examples
 from hf_ner.data.schemes import SCHEMES
@@ -280,3 +281,17 @@ def test_what_is_written_reads_back(name, write, caplog):
         assert found == [(text.text, text.offsets()) for text in texts], seed
         assert [example.text for example in read_texts(path)] == [text.text for text in texts], seed
     assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["a.jsonl", "a.conll", "a.csv", "a.tsv", "a.xlsx", "a.parquet", "a.spacy", "brat", "doccano", "label-studio"],
+)
+def test_what_convert_writes_reads_back(name, write, tmp_path):
+    if name == "a.spacy":
+        pytest.importorskip("spacy")
+    texts = [*random_texts(0), Text(["=1", "in", "\r\n", "Oslo", "FC"], [(0, 1, "PER"), (3, 5, "ORG"), (3, 4, "LOC")])]
+    source = write(jsonl()(texts))
+    convert(source, tmp_path / name, to=None if "." in name else name, layers=name == "a.conll")
+    found = [(e.text, [(x.start, x.end, x.label) for x in e.entities]) for e in read_examples(tmp_path / name)]
+    assert found == [(text.text, text.offsets()) for text in texts]

@@ -29,6 +29,7 @@ def test_half_a_surrogate_pair_is_replaced_in_any_field(write):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
+        ("a\tO\nb\t\x1f\nc\tLOC\n", "the tag is missing"),
         ('# hf-ner = {"words": [[0, 9]]}\na O\n', "no longer fits the note"),
         ('# hf-ner = {"features": [[], []]}\na O\n', "no longer fits the note"),
     ],

@@ -97,7 +97,7 @@ def _check_empty_words(
     words: Sequence[str], spans: Sequence[WordSpan], where: Callable[[int], str], report: Report
 ) -> None:
     """Data frames write the words `NA`, `null` and `None` as empty cells. Among single characters, one is a space."""
-    if len(words) > 3 and any(words) and all(len(word) <= 1 for word in words):
+    if 2 * words.count("") < len(words) > 3 and all(len(word) <= 1 for word in words):
         return
     for start, end, label in spans:
         if missing := [index for index in (start, end - 1) if not words[index]]:
@@ -191,6 +191,8 @@ def _next_sentence(sentence: _Sentence, cells: list[str], layout: Layout) -> _Se
 
 def _is_comment(cells: list[str], layout: Layout, inside_sentence: bool) -> bool:
     """`#oslo B-LOC` and `# O` are words with their tags; `# id 17` is not."""
+    if cells[0].startswith("## ") and not inside_sentence:  # KLUE's, which end in a text that may begin like a tag.
+        return True
     spaced = cells[0].strip("#") == "" or cells[0].startswith(("# ", "## "))
     if len(cells) != layout.width:
         return spaced or not (inside_sentence or cells[-1] == "O" or is_typed(cells[-1]))

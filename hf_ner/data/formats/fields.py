@@ -12,7 +12,7 @@ from hf_ner.modeling.text import join_words
 
 from ..cleaning import check_text_length
 from ..example import Offsets, locate_words, words_fit
-from ..options import ReadOptions
+from ..options import OFFSETS, ReadOptions
 from ..partial import MARK_KEYS, Ranges, Types, read_marks
 from ..schemes import tags_in_cell
 from . import label_studio
@@ -61,6 +61,10 @@ class Record:
     features: tuple[tuple[str, ...], ...] = ()
     fields: dict[str, Any] = field(default_factory=dict)
     left_out: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def is_rejected(self) -> bool:
+        return self.fields.get("answer") in ("reject", "ignore")
 
 
 class _Fields:
@@ -123,6 +127,8 @@ def parse_record(value: Any, where: str, options: ReadOptions, labels: bool = Tr
         record.inclusive = False
     record.features = _take_features(fields, len(record.words))
     record.fields, record.left_out = fields.remaining, left_out
+    if record.fields.get("offsets") in OFFSETS:
+        record.offsets = record.fields.pop("offsets")
     if not record.fields.keys().isdisjoint(MARK_KEYS):
         _take_marks(record, labels)
     chosen = () if options.tag_column is None else (str(options.tag_column),)

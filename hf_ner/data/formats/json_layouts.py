@@ -12,7 +12,6 @@ from .fields import Record, expecting, is_record
 from .markup import MarkedText
 from .standoff import bioc_record
 
-_CHUNK_KEYS = {"text", "entity", "slot_name", "range", "alias", "meta"}
 _WRAPPER_KEYS = (
     *("data", "annotations", "examples", "records", "documents", "items", "rows", "sentences", "tasks"),
     *("common_examples", "PubTator3"),
@@ -72,8 +71,10 @@ def _is_utterance(value: Mapping[str, Any]) -> bool:
     """Chunks of one text, rather than whole records in a list that happens to be called `data`."""
     if not _has_list(value, "data", "text"):
         return False
-    keys = {key for chunk in value["data"] if isinstance(chunk, dict) for key in chunk}
-    return keys <= _CHUNK_KEYS and ("intent" in value or not keys.isdisjoint(("entity", "slot_name")))
+    chunks = [chunk for chunk in value["data"] if isinstance(chunk, dict)]
+    if any(isinstance(item, list) for chunk in chunks for item in chunk.values()):
+        return False
+    return "intent" in value or any("entity" in chunk or "slot_name" in chunk for chunk in chunks)
 
 
 def _are_tokens(sentence: Any) -> bool:

@@ -128,6 +128,7 @@ def _task_regions(task: Mapping[str, Any], options: ReadOptions, left_out: Count
     versions = [item for key in keys for item in _mappings(task.get(key))]
     done = [item for item in versions if not (item.get("was_cancelled") or item.get("skipped"))]
     if not done:
+        left_out["predictions"] += not versions and bool(task.get("predictions"))
         return None
     left_out["several_annotations"] += len(done) - 1
     best = max(reversed(done), key=lambda item: (bool(item.get("ground_truth")), str(item.get("updated_at", ""))))

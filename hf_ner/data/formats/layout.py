@@ -109,8 +109,8 @@ def find_layout(grid: Grid, options: ReadOptions, any_tags: bool = False) -> Lay
             raise UnlabelledError(f"{grid.name}: the tags are masked, so there are no labels to read.")
     elif {"start", "end"} <= set(names) and not any("O" in column for column in columns):
         raise NerError(
-            f"{grid.name} has an entity a row, which is not read. Give each text one row, with its entities "
-            'in one cell like [[0, 4, "LOC"]]. If it has a word a row, name its tags with --tag_column.'
+            f"{grid.name} has an entity a row, which needs the columns text, start, end and label. "
+            "If it has a word a row, name its tags with --tag_column."
         )
     else:
         tags = _find_tags(columns, word, named(_TAG_HEADER), grid.name, options)
@@ -168,7 +168,7 @@ def _find_space_word(words: Column, features: Sequence[Column]) -> str | None:
         if any(blank) and all(word == "_" for word, is_blank in zip(words, blank, strict=True) if is_blank):
             return "_"
     # Chinese characters are joined without spaces in any case.
-    characters = "" in words and 100 * sum(len(word) > 1 for word in words) <= len(words)
+    characters = 0 < 2 * words.count("") < len(words) and 100 * sum(len(word) > 1 for word in words) <= len(words)
     return "" if characters and 10 * sum(bool(_HAN.match(word)) for word in words) < len(words) else None
 
 
@@ -186,6 +186,7 @@ def _find_wrapping(words: Column) -> str | None:
 def _sample(grid: Grid) -> list[Row]:
     """The first rows, less the comments."""
     rows = (row for row in grid.rows() if row[1] and row[1][0] != DOCUMENT_START)
+    rows = (row for row in rows if grid.spreadsheet or not row[1][0].startswith("## "))
     first = []
     for number, cells in islice(rows, _SAMPLE_ROWS):
         if len(cells) <= MAX_COLUMNS:

@@ -1,6 +1,6 @@
 """Records to examples, whether they came from JSON, Parquet, a table or the Hub."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +11,7 @@ from ..options import ReadOptions
 from ..report import Report, UnlabelledError
 from ..schemes import Tagging, are_numbers, name_tags
 from .fields import Record, parse_record
+from .merging import merge_entity_rows, merge_tasks
 from .offsets import CONVENTIONS, OffsetMap, OffsetSurvey, place_entity
 from .spans import RawSpan
 
@@ -20,6 +21,7 @@ _ID_KEYS = ("id", "document_id", "doc_id", "doc_key")
 _LEFT_OUT = {
     "not_entities": "relations and other annotations that are not entities, left out",
     "other_fields": "entities on another text field of their task, left out",
+    "predictions": "tasks that have only predictions, which --tag_column predictions reads",
     "rejected_entities": "entities left out as rejected",
     "several_annotations": "other annotations of a task, left out for the ground truth or else the latest",
     "unlabelled_regions": "marked regions with no label, left out",
@@ -28,7 +30,7 @@ _LEFT_OUT = {
 
 def read(values: Values, name: str, container: str, options: ReadOptions, report: Report) -> Iterator[Example]:
     def records() -> Iterator[Record]:
-        return _merged(parse_record(value, where, options) for where, value in values())
+        return merge_tasks(parse_record(value, where, options) for where, value in merge_entity_rows(values()))
 
     return read_records(records, name, container, options, report)
 
@@ -82,57 +84,17 @@ def to_example(record: Record, entities: tuple[Entity, ...] = ()) -> Example:
     return Example(record.text, entities, words, given.get("id"), document_id, record.features, fields, record.where)
 
 
-def _merged(records: Iterable[Record]) -> Iterator[Record]:
-    """One record for each task, of which Label Studio writes one an annotator, and Prodigy one a suggestion."""
-    tasks: dict[Hashable, list[Record]] = {}
-    for record in records:
-        fields = record.fields
-        if "annotation_id" in fields and "annotator" in fields and "id" in fields:
-            tasks.setdefault((str(fields["id"]), record.text), []).append(record)
-        elif "answer" in fields and record.label_key == "spans" and fields.get("_view_id", "ner") == "ner":
-            tasks.setdefault(record.text, []).append(record)
-        elif tasks:  # It waits its turn, to keep the order.
-            tasks[object()] = [record]
-        else:
-            yield record
-    for key, rows in tasks.items():
-        accepted = [row for row in rows if not _is_rejected(row)]
-        yield from filter(_is_rejected, rows)
-        if isinstance(key, tuple) and accepted:
-            latest = max(reversed(accepted), key=lambda row: str(row.fields.get("updated_at", "")))
-            latest.left_out["several_annotations"] += len(accepted) - 1
-            yield latest
-        elif isinstance(key, str) and _are_suggestions(rows) and any(row.spans for row in accepted):
-            # To accept one suggestion says nothing about the other words.
-            yield replace(accepted[0], spans=[span for row in accepted for span in row.spans or ()], complete_for=())
-        else:
-            yield from accepted
-
-
-def _are_suggestions(rows: Sequence[Record]) -> bool:
-    """Whether Prodigy asked for a yes or a no on one span at a time, as `ner.teach` does."""
-    if any("_view_id" in row.fields for row in rows):
-        return True
-    scored = isinstance(meta := rows[0].fields.get("meta"), dict) and "score" in meta
-    spans = [row.spans or [] for row in rows]
-    return all(len(found) == 1 for found in spans) and (scored or len({found[0] for found in spans}) > 1)
-
-
-def _is_rejected(record: Record) -> bool:
-    return record.fields.get("answer") in ("reject", "ignore")
-
-
 def _accepted(records: Iterable[Record], report: Report) -> Iterator[Record]:
     for record in records:
         where = record.where
-        if _is_rejected(record):
-            report.count("not_accepted", "records left out as rejected, skipped or not yet annotated", where)
-            continue
         # They point at entities by id or position, and entities keep neither.
         if isinstance(record.fields.get("relations"), list):
             record.left_out["not_entities"] += len(record.fields.pop("relations"))
         for kind, times in (+record.left_out).items():
             report.count(kind, _LEFT_OUT[kind], where, times)
+        if record.is_rejected:
+            report.count("not_accepted", "records left out as rejected, skipped or not yet annotated", where)
+            continue
         if record.rival_key:
             description = f"records read from {record.label_key!r} with other labels in {record.rival_key!r}"
             report.count("other_labels", f"{description} (choose with --tag_column)", where)

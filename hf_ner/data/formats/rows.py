@@ -128,6 +128,8 @@ def _split_at_tabs(line: str) -> list[str]:
     if "\t" not in line or line.isspace():
         return _split_at_spaces(line)
     cells = line.rstrip(" \t").split("\t")
+    if len(cells) == 1 and line.endswith("\t "):  # The tag comes first, and its word is a space.
+        cells.append("")
     return [cell.strip(" ") for cell in cells] if " " in line else cells
 
 

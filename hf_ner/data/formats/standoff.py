@@ -1,9 +1,10 @@
 """Texts with a list of offsets after them: PubTator, BioC, CHIP's lines, and spaCy's DocBin."""
 
+import json
 import re
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -12,13 +13,14 @@ from hf_ner.modeling.errors import NerError
 from ..example import ranges_where
 from ..files import TextFile
 from ..options import ReadOptions
+from ..partial import MARK_KEYS, read_marks
 from .fields import Record, expecting
 from .offsets import OffsetMap
 from .spans import RawSpan, type_name
 
 if TYPE_CHECKING:
     from bioc import BioCAnnotation, BioCDocument
-    from spacy.tokens import Doc
+    from spacy.tokens import Doc, Span
 
 PUBTATOR_TEXT = re.compile(r"(?P<id>[^|\s]+)\|(?P<section>[a-z])\|(?P<text>.*)", re.DOTALL)
 _PUBTATOR_MENTION = re.compile(r"(\d{1,12})\t(\d{1,12})\t([^\t]*)\t([^\t]*\w[^\t]*+)(?:\t.*)?")
@@ -31,30 +33,36 @@ def read_pubtator(file: TextFile, options: ReadOptions) -> Iterator[Record]:
 
     The `bioc` package reads this too, but takes a mention with no concept id for a relation.
     """
-    record: Record | None = None
-    spans: list[RawSpan] = []
-    for number, line in file.lines():
-        where, (owner, _, rest) = f"{file.name}:{number}", line.partition("\t")
-        if match := PUBTATOR_TEXT.fullmatch(line):
-            if record is not None and match["id"] == record.fields["id"] and match["section"] != "t":
-                record.text += f" {match['text']}" if match["text"] else ""
-                continue
-            if record is not None:
-                yield record
-            spans = []
-            record = Record(where, match["text"], spans=spans, fields={"id": match["id"]})
-        elif not line.strip():
-            continue
-        elif record is None or owner.strip() != record.fields["id"]:
+    lines = ((f"{file.name}:{number}", line) for number, line in file.lines() if line.strip())
+    document: list[tuple[str, str]] = []
+    for where, line in lines:
+        if document and (match := PUBTATOR_TEXT.fullmatch(line)) and match["section"] == "t":
+            yield _pubtator_record(document)
+            document = []
+        document.append((where, line))
+    if document:
+        yield _pubtator_record(document)
+
+
+def _pubtator_record(lines: Sequence[tuple[str, str]]) -> Record:
+    name = lines[0][1].partition("|")[0]
+    sections, spans, left_out = [], [], Counter[str]()
+    for where, line in lines:
+        owner, _, rest = line.partition("\t")
+        if (match := PUBTATOR_TEXT.fullmatch(line)) and match["id"] == name:
+            sections.append(match["text"])
+        elif not sections or owner.strip() != name:
             raise NerError(f"{where}: {line[:60]!r} does not belong to the PubTator document above it. Mend the line.")
         elif mention := _PUBTATOR_MENTION.fullmatch(rest):
             spans.append(RawSpan(((int(mention[1]), int(mention[2])),), mention[4].strip(), mention[3]))
         elif rest[:1].isalpha():
-            record.left_out["not_entities"] += 1
+            left_out["not_entities"] += 1
         else:
             raise NerError(f"{where}: a mention needs an id, a start, an end, a text and a type, with tabs between.")
-    if record is not None:
-        yield record
+    # Some corpora count the spaces at the end of a title, and some do not.
+    readings = [OffsetMap(" ".join(texts).rstrip()) for texts in (map(str.rstrip, sections), sections)]
+    best = max(readings, key=lambda offsets: sum(offsets.fits(span, "characters") for span in spans))
+    return Record(lines[0][0], best.text, spans=spans, fields={"id": name}, left_out=left_out)
 
 
 def read_chip(file: TextFile, options: ReadOptions) -> Iterator[Record]:
@@ -97,7 +105,7 @@ def bioc_record(document: "BioCDocument", name: str, options: ReadOptions) -> Re
         first = len(pieces)
         if holder is not document and holder.text:
             start = pieces[-1][1] + len(pieces[-1][2].text) + 1 if pieces else 0
-            pieces.append((holder.offset, start, OffsetMap(holder.text)))
+            pieces.append((int(holder.offset), start, OffsetMap(holder.text)))
         else:
             for inner in document.passages if holder is document else getattr(holder, "sentences", ()):
                 visit(inner)
@@ -143,24 +151,42 @@ def read_docbin(file: TextFile, options: ReadOptions) -> Iterator[Record]:
         docs = list(DocBin().from_bytes(content).get_docs(Vocab()))
     except Exception as error:  # zlib, msgpack, NumPy and spaCy each have errors of their own.
         raise NerError(f"{file.name} is not a readable DocBin ({error!s:.100}). Fetch or write it again.") from None
-    groups = dict.fromkeys(key for doc in docs for key, group in doc.spans.items() if group)
-    group = None if options.tag_column is None else str(options.tag_column)
-    if group is None and groups and not any(doc.ents for doc in docs):
-        group = "sc" if "sc" in groups else next(iter(groups)) if len(groups) == 1 else ""
-    if group not in (None, "ents", *groups):
-        raise NerError(f"{file.name}: choose the entities with --tag_column, from {', '.join(['ents', *groups])}.")
-    labelled = group in groups or any(doc.has_annotation("ENT_IOB") for doc in docs if len(doc))
+    group = _span_group(docs, options, file.name)
+    labelled = group is not None or any(doc.has_annotation("ENT_IOB") for doc in docs if len(doc))
     for number, doc in enumerate(docs, 1):
-        record = _doc_record(doc, group if group in groups else None, f"{file.name}, document {number}")
+        record = _doc_record(doc, group, f"{file.name}, document {number}")
         yield record if labelled else replace(record, spans=None, unknown=())
+
+
+def _span_group(docs: Sequence["Doc"], options: ReadOptions, name: str) -> str | None:
+    """The span group to read in place of `doc.ents`. That is the one which holds them all, and perhaps nested ones."""
+
+    def places(spans: Iterable["Span"]) -> set[tuple[int, int, str]]:
+        return {(span.start, span.end, span.label_) for span in spans}
+
+    groups = list(dict.fromkeys(key for doc in docs for key, group in doc.spans.items() if group))
+    if options.tag_column is None:
+        choices = [key for key in groups if all(places(doc.ents) <= places(doc.spans.get(key, ())) for doc in docs)]
+        if len(choices) < 2 or "sc" in choices:
+            return "sc" if "sc" in choices else next(iter(choices), None)
+    elif (chosen := str(options.tag_column)) in (*groups, "ents"):
+        return chosen if chosen in groups else None
+    raise NerError(f"{name}: choose the entities with --tag_column, from {', '.join(['ents', *groups])}.")
 
 
 def _doc_record(doc: "Doc", group: str | None, where: str) -> Record:
     found = doc.ents if group is None else doc.spans.get(group, ())
-    spans = [RawSpan(((span.start_char, span.end_char),), span.label_) for span in found if span.label_]
+    spans = [RawSpan(((span.start_char, span.end_char),), span.label_) for span in found if span.label_.strip()]
     tokens = [token for token in doc if token.text.strip()]
     words = [(token.idx, token.idx + len(token)) for token in tokens]
-    # spaCy tells a token outside any entity from one that nobody has looked at.
-    unknown = ranges_where([group is None and token.ent_iob == 0 for token in tokens], words)
     left_out = Counter(unlabelled_regions=len(found) - len(spans))
-    return Record(where, doc.text, words, spans=spans, offsets="characters", unknown=unknown, left_out=left_out)
+    record = Record(where, doc.text, words, spans=spans, offsets="characters", left_out=left_out)
+    with expecting("user data that JSON can hold", where):  # spaCy's own extensions have tuples as their keys.
+        fields = json.loads(
+            json.dumps({key: item for key, item in doc.user_data.items() if isinstance(key, str)}, default=str)
+        )
+    record.complete_for, unknown = read_marks(fields, where)
+    record.fields = {key: item for key, item in fields.items() if key not in MARK_KEYS}
+    # spaCy tells a token outside any entity from one that nobody has looked at.
+    record.unknown = unknown or ranges_where([group is None and token.ent_iob == 0 for token in tokens], words)
+    return record

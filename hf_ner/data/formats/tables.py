@@ -20,8 +20,11 @@ from ..schemes import tags_in_cell
 from . import columns, label_studio, records
 from .fields import SPAN_KEYS, TAG_KEYS, TEXT_KEYS, TOKEN_KEYS
 from .json_files import MAX_JSON_DEPTH
+from .merging import has_entity_columns
 from .rows import MAX_TITLE_ROWS, WORD_MARK, Grid, Row, find_column, find_tagged_text, normal_name
 
+_EXCEL_ESCAPE = re.compile(r"_x([0-9A-Fa-f]{4})_")
+_SHEET = "a spreadsheet"
 _LABEL_NAMES = frozenset(map(normal_name, (*SPAN_KEYS, *TAG_KEYS)))
 _LIST_NAMES = _LABEL_NAMES | set(map(normal_name, TOKEN_KEYS)) - {"text", "sentence"}
 # An item of a list, and the white space that stands for a comma where NumPy printed it.
@@ -42,6 +45,8 @@ def find_record_header(grid: Grid, options: ReadOptions) -> Row | None:
     for position, (number, cells) in enumerate(top[: MAX_TITLE_ROWS + 1]):
         header = [cell.strip() for cell in cells]
         if label_studio.is_export(dict.fromkeys(header)):
+            return number, header
+        if options.tag_column is None and has_entity_columns(header) and not any("O" in row for _, row in top):
             return number, header
         for index in (index for index, cell in enumerate(cells) if normal_name(cell) in names):
             if len(cells) > 1 and any(_is_list(row[index]) for _, row in top[position + 1 :] if len(row) > index):
@@ -70,14 +75,18 @@ def read_values(grid: Grid, header: Row, options: ReadOptions) -> Iterator[tuple
     lists = [name for name in names if normal_name(name) in list_names or name in MARK_KEYS]
     if label_studio.is_export(dict.fromkeys(names)):
         lists = [name for name in names if name and name not in (*TEXT_KEYS, options.text_column)]
+    text_names = TEXT_KEYS if options.text_column is None else [normal_name(options.text_column)]
+    text_at = next((index for index, name in enumerate(names) if normal_name(name) in text_names), 0)
     for number, cells in grid.rows():
         if number <= header_line or not cells:
             continue
         where = f"{grid.name}:{number}"
-        if any(cells[len(names) :]):
+        # A sheet's rows end at their last value. In CSV, one cell that is not the text is a title or a footer.
+        is_stray = len(cells) == 1 and grid.description != _SHEET and text_at > 0
+        if any(cells[len(names) :]) or is_stray:
             raise NerError(
                 f"{where}: the row has {len(cells)} cells but the header has {len(names)}. "
-                "Put quotation marks around a cell that holds the separator."
+                "Put quotation marks around a cell that holds the separator, or remove a line that is no row."
             )
         padded = cells + [""] * (len(names) - len(cells))
         record: dict[str, Any] = {name: cell for name, cell in zip(names, padded, strict=False) if name or cell}
@@ -127,12 +136,14 @@ def sheet_grids(file: TextFile) -> list[Grid]:
                 yield number, cells if any(cell.strip(" ") for cell in cells) else []
 
     def grid(title: str) -> Grid:
-        return Grid(f"{file.name}[{title}]", "a spreadsheet", lambda: rows(title), spreadsheet=True)
+        return Grid(f"{file.name}[{title}]", _SHEET, lambda: rows(title), spreadsheet=True)
 
     return [sheet for sheet in map(grid, list(rows(None))) if any(cells for _, cells in sheet.rows())]
 
 
 def _cell_text(value: Any) -> str:
+    if isinstance(value, str):  # Excel writes a CR as `_x000D_`.
+        return _EXCEL_ESCAPE.sub(lambda match: chr(int(match[1], 16)), value)
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():

@@ -33,7 +33,7 @@ _TAG_ATTRIBUTES = ("name", "ne", "ner", "namedentity", "entity")
 CONLL2012_ROW = re.compile(r"\S+\s+\d+\s+\d+(?:\s+\S+){7}\s+[(*]\S*(?:\s|$)")
 _BRACKETS = re.compile(r"((?:\([^()*]++)*+)\*?(\)*+)")
 
-WEBANNO_ROW = re.compile(r"\d+-\d+(?P<sub>\.\d+)?\t(?P<start>\d{1,12})-(?P<end>\d{1,12})\t")
+WEBANNO_ROW = re.compile(r" *\d+-\d+(?P<sub>\.\d+)? *\t *(?P<start>\d{1,12})-(?P<end>\d{1,12}) *\t")
 _WEBANNO_VALUE = re.compile(r"(?P<type>(?:\\.|[^\\|\[])++)(?:\[(?P<id>\d+)\])?(?:\||$)")
 _GRAMMAR_LAYER = re.compile(r"\.api\.(lexmorph|segmentation|syntax|metadata|pdf|transform)\.")
 _TYPE_FEATURES = ("value", "label", "entity", "type", "tag", "category")
@@ -255,7 +255,7 @@ def _webanno_sentence(block: Block, column: int | None, name: str) -> _Sentence:
         with expecting("a WebAnno row like `1-1<TAB>0-4<TAB>Oslo<TAB>LOC`", f"{name}:{number}"):
             if (row := WEBANNO_ROW.match(line)) is None:
                 raise ValueError("no token number and offsets")
-            cells, start, end = line.split("\t"), int(row["start"]), int(row["end"])
+            cells, start, end = [cell.strip(" ") for cell in line.split("\t")], int(row["start"]), int(row["end"])
             if not row["sub"]:
                 sentence.tokens.append(cells[2] if len(_utf16(cells[2])) == 2 * (end - start) else _unescape(cells[2]))
                 sentence.extents.append((start, end))
@@ -263,7 +263,7 @@ def _webanno_sentence(block: Block, column: int | None, name: str) -> _Sentence:
             left, right = 0, len(token)
             if row["sub"]:  # A part of the token above, with offsets that count UTF-16 units.
                 left, right = (len(_utf16(token)[: 2 * max(0, at - first)].decode("utf-16-le")) for at in (start, end))
-            cell, position = "_" if column is None else cells[column].strip(), 0
+            cell, position = "_" if column is None else cells[column], 0
             while cell != "_" and position < len(cell):
                 if (value := _WEBANNO_VALUE.match(cell, position)) is None:
                     raise ValueError("not a list of values")
