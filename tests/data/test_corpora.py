@@ -55,8 +55,9 @@ CORPORA = os.environ.get("HF_NER_CORPORA")
         ("formats/yedda", None, 100, 324),
     ],
 )
-def test_counts(name, split, examples, entities):
+def test_counts(name, split, examples, entities, caplog):
     if name.endswith("docbin"):
         pytest.importorskip("spacy")
     counts = [len(example.entities) for example in read_examples(Path(CORPORA, name), split=split, verbatim=True)]
     assert (len(counts), sum(counts)) == (examples, entities)
+    assert not name.startswith("formats/") or "does not match" not in caplog.text

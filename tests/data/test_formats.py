@@ -111,6 +111,13 @@ READ = {
         ),
         OSLO,
     ),
+    "bioc, a passage whose offset counts escapes": (
+        bioc(
+            "<passage><offset>0</offset><text>I&apos;m</text></passage>"
+            f"<passage><offset>9</offset><text>now in Oslo</text>{annotation('Oslo', (11, 4))}</passage>"
+        ),
+        [("I'm now in Oslo", "Oslo/LOC")],
+    ),
     "boson, nested": ("{{org:{{loc:北京}}大学}}}}好\n", [("北京大学}}好", "北京大学/org", "北京/loc")]),
     "yedda, nested": ("[@ada] [@[$Oslo#LOC*] #1 FC#ORG*]\n", [("[@ada] Oslo #1 FC", "Oslo #1 FC/ORG", "Oslo/LOC")]),
     "marks among columns": ("{{a:b}} O\n[@c#D*] O\nOslo B-LOC\n", [("{{a:b}} [@c#D*] Oslo", "Oslo/LOC")]),

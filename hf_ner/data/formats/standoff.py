@@ -6,6 +6,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 from hf_ner.modeling.errors import NerError
@@ -60,7 +61,7 @@ def _pubtator_record(lines: Sequence[tuple[str, str]]) -> Record:
         else:
             raise NerError(f"{where}: a mention needs an id, a start, an end, a text and a type, with tabs between.")
     # Some corpora count the spaces at the end of a title, and some do not.
-    readings = [OffsetMap(" ".join(texts).rstrip()) for texts in (map(str.rstrip, sections), sections)]
+    readings = [OffsetMap(" ".join(filter(None, texts))) for texts in (sections, map(str.rstrip, sections))]
     best = max(readings, key=lambda offsets: sum(offsets.fits(span, "characters") for span in spans))
     return Record(lines[0][0], best.text, spans=spans, fields={"id": name}, left_out=left_out)
 
@@ -132,8 +133,12 @@ def _bioc_span(annotation: "BioCAnnotation", label: str, pieces: Sequence[tuple[
     places = sorted((int(place.offset), int(place.offset) + int(place.length)) for place in annotation.locations)
     offset, start, offsets = pieces[max(0, bisect_right(pieces, places[0][0], key=lambda piece: piece[0]) - 1)]
     surface = str(annotation.text) if annotation.text else None
-    span = RawSpan(tuple((left - offset, right - offset) for left, right in places), label, surface)
-    unit = next((unit for unit in ("characters", "bytes", "utf16") if offsets.fits(span, unit)), "characters")
+    # Where a passage's offset counts `&apos;` as six characters, its annotations still count in the joined text.
+    spans = [
+        RawSpan(tuple((left - at, right - at) for left, right in places), label, surface) for at in (offset, start)
+    ]
+    readings = product(spans, ("characters", "bytes", "utf16"))
+    span, unit = next((reading for reading in readings if offsets.fits(*reading)), (spans[0], "characters"))
     parts = offsets.place(span, unit) or span.parts
     return replace(span, parts=tuple((left + start, right + start) for left, right in parts))
 
