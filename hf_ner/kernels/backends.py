@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
-# Imported now, not with the kernels, so that it knows which process is the parent of any later fork.
-import hf_ner.kernels.threads  # noqa: F401
+import hf_ner.kernels.threads  # noqa: F401  (makes a fork safe, whichever back end runs)
 from hf_ner.modeling.errors import NerError
 
 if TYPE_CHECKING:

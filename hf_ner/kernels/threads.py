@@ -1,20 +1,32 @@
-"""Runs kernels on torch's own threads.
+"""Sharing torch's threads with the Numba kernels, and surviving a fork, which copies none of them.
 
 After each operation, torch's OpenMP workers spin for a while on the cores, and any second pool, Numba's included,
-has to fight them. So the work goes to those very workers. Numba's threading layers are never started.
+has to fight them. So the kernels' work goes to those very workers. Numba's threading layers are never started.
+
+A forked child believes that it still has its parent's workers, and would wait for them for ever. So they are ended
+before each fork, and come back at the next operation that needs them.
 """
 
 import ctypes
-import functools
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeVar
+from weakref import WeakSet
 
 import torch
 
+T = TypeVar("T")
+
 _Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
-_FIRST_PROCESS = os.getpid()
+_OMP_PAUSE_SOFT = 1
+
+# These are looked up in the OpenMP runtime that torch is linked with. Not all runtimes have them.
+_torch_library = ctypes.CDLL(torch._C.__file__)
+_openmp_parallel = getattr(_torch_library, "GOMP_parallel", None)  # what `#pragma omp parallel` compiles to
+_openmp_pause = getattr(_torch_library, "omp_pause_resource_all", None)
+
+_thread_owners: WeakSet[Any] = WeakSet()
 
 
 def run_each(job: Callable[[int], None], count: int) -> None:
@@ -30,11 +42,10 @@ def run_each(job: Callable[[int], None], count: int) -> None:
         except BaseException as error:  # ctypes would print and drop it
             errors.append(error)
 
-    # OpenMP's workers do not survive a fork, and waiting for them would hang.
-    if threads == 1 or count == 1 or os.getpid() != _FIRST_PROCESS:
+    if threads == 1 or count == 1:
         work()
-    elif parallel := _openmp_parallel():
-        parallel(_Task(work), None, threads, 0)  # the whole team: a smaller one would make OpenMP end the others
+    elif _openmp_parallel:
+        _openmp_parallel(_Task(work), None, threads, 0)  # the whole team: a smaller one would end the other threads
     else:
         with ThreadPoolExecutor(threads - 1) as pool:
             for _ in range(min(threads, count) - 1):
@@ -44,13 +55,23 @@ def run_each(job: Callable[[int], None], count: int) -> None:
         raise errors[0]
 
 
-@functools.cache
-def _openmp_parallel() -> Callable[..., None] | None:
-    """What `#pragma omp parallel` compiles to, in the runtime that torch is linked with. Not all runtimes have it."""
-    try:
-        parallel = ctypes.CDLL(torch._C.__file__).GOMP_parallel
-    except (OSError, AttributeError):
-        return None
-    parallel.argtypes = [_Task, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint]
-    parallel.restype = None
-    return parallel
+def keep_in_forks(owner: T) -> T:
+    """Never destroy `owner` in a forked child. Use it for an object whose destructor waits for threads of its own."""
+    _thread_owners.add(owner)
+    return owner
+
+
+def _before_fork() -> None:
+    if _openmp_pause:
+        _openmp_pause(_OMP_PAUSE_SOFT)
+
+
+def _in_forked_child() -> None:
+    # As in torch's data loaders: workers that each took every core would only slow each other down.
+    torch.set_num_threads(1)
+    for owner in _thread_owners:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner))  # a Python reference would be dropped at exit
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_child=_in_forked_child)

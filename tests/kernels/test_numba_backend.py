@@ -117,7 +117,7 @@ def test_threads_change_no_bit():
 @pytest.mark.parametrize("openmp", [True, False])
 def test_jobs_run_side_by_side_and_their_errors_arrive(openmp, monkeypatch):
     if not openmp:
-        monkeypatch.setattr(threads, "_openmp_parallel", lambda: None)
+        monkeypatch.setattr(threads, "_openmp_parallel", None)
     both = threading.Barrier(2, timeout=30)
 
     def job(index):
