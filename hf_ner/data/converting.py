@@ -209,7 +209,7 @@ class ExampleOutput(Output):
         name, counts = _TITLES.get(self.format, self.format), "; ".join(map(str, losses.problems.values()))
         if counts and not lossy:
             cure = "pass --lossy" if self._command == "convert" else "run `hf-ner convert --lossy` on that"
-            raise NerError(f"{name} cannot hold {counts}. Write .jsonl, which can, or {cure} to go without.")
+            raise NerError(f"{name} cannot hold {counts}. Write plain JSONL, which can, or {cure} to go without.")
         if counts:
             logger.warning("Left out or changed, as %s cannot hold them: %s", name, counts)
 

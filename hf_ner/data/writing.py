@@ -104,6 +104,8 @@ def to_docbin(examples: Iterable[Example], flat: bool) -> bytes:
             words += (new := [word for word in (gap, text[start:end]) if word])
             spaces += [False] * len(new)
         fields = {key: value for key, value in _bare_record(example).items() if key != "text"}
+        # msgpack has no integers beyond 64 bits.
+        fields = json.loads(json.dumps(fields), parse_int=lambda digits: int(digits) if len(digits) < 19 else digits)
         doc = spacy.tokens.Doc(vocab, words, spaces, user_data=fields)
         doc.spans["sc"] = spans = [doc.char_span(entity.start, entity.end, entity.label) for entity in example.entities]
         if flat:

@@ -173,12 +173,12 @@ def test_doccano_counts_utf_16_units(cli):
 
 def test_spacy_reads_its_file():
     spacy = pytest.importorskip("spacy")
-    nested = {"id": "n", "text": " Bank  of Peru's", "entities": [[1, 14, "ORG"], [10, 14, "LOC"]]}
+    nested = {"id": "n", "key": 2**70, "text": " Bank  of Peru's", "entities": [[1, 14, "ORG"], [10, 14, "LOC"]]}
     hf_ner.convert(jsonl([OSLO]), "a.spacy")
     hf_ner.convert(jsonl([nested]), "b.spacy")
     (flat,), (deep,) = (spacy.tokens.DocBin().from_disk(f"{name}.spacy").get_docs(spacy.vocab.Vocab()) for name in "ab")
     assert [(token.text, token.ent_iob_) for token in flat] == [("in", "O"), ("Oslo", "B")]
-    assert (deep.text, deep.user_data) == (nested["text"], {"id": "n"})
+    assert (deep.text, deep.user_data) == (nested["text"], {"id": "n", "key": str(2**70)})
     assert [(span.text, span.label_) for span in deep.spans["sc"]] == [("Bank  of Peru", "ORG"), ("Peru", "LOC")]
 
 
