@@ -95,6 +95,13 @@ def test_text_stays_text_in_xlsx():
     assert rows[0][1].value == str(10**18)
 
 
+@pytest.mark.parametrize("name", ["a.csv", "a.tsv.gz", "a.xlsx"])
+def test_a_table_reads_back_with_its_texts_unescaped(name):
+    records = [{"text": f"{text} 北京", "entities": [[len(text) + 1, len(text) + 3, "LOC"]]} for text in TRICKY]
+    hf_ner.convert(jsonl([*records, {"text": "no one", "entities": []}, EMOJI]), name)
+    assert labelled(name) == labelled("in.jsonl")
+
+
 def test_no_cell_of_a_csv_is_a_formula():
     hf_ner.convert(jsonl({"text": text, "entities": [], "=key": "-5"} for text in TRICKY), "a.csv")
     rows = table("a.csv")
