@@ -43,8 +43,8 @@ from hf_ner.modeling.head_crf import ChainOptions, TagSet
 from hf_ner.modeling.model import NerModel
 from hf_ner.modeling.nesting import Observed
 from hf_ner.modeling.pipeline import NerPipeline
-from hf_ner.modeling.text import split_words
 from hf_ner.models.classes import MODELS
+from hf_ner.models.collator import DataCollatorForNer
 
 Check = Callable[[], str | None]  # raises an error, or passes with an optional remark
 
@@ -57,8 +57,8 @@ REPEATS = 20 if ON_GPU else 1
 TOLERANCES = {torch.float32: 5e-3, torch.bfloat16: 5e-2, torch.float16: 1e-2}
 LABELS = ["LOC", "ORG"]
 TEXTS = ["in new york", "acme"]
-SPANS = [(0, 1, 3, 0), (1, 0, 1, 1)]  # row, first word, end word, label
-INNER_SPAN = (0, 2, 3, 1)
+SPANS = [[(1, 3, 0)], [(0, 1, 1)]]  # for each text: first word, end word, label
+NESTED_SPANS = [[(1, 3, 0), (2, 3, 1)], [(0, 1, 1)]]
 
 
 class Problem(NamedTuple):
@@ -165,7 +165,7 @@ def new_model(head: str) -> NerModel:
         transformers.BertTokenizer(vocab={token: index for index, token in enumerate(tokens)}).save_pretrained(folder)
         transformers.BertModel(config).save_pretrained(folder)
         model = MODELS[head].from_encoder_pretrained(folder, labels=LABELS, dropout=0.0, word_dropout=0.0)
-    flat = Observed(dict.fromkeys(LABELS, 1), words=4, longest_entity=2)
+    flat = Observed([1] * len(LABELS), words=4, longest_entity=2)
     if "type_smoothing" in model.config.options():
         model.config.type_smoothing = 0  # Smoothed labels would keep the loss from reaching 0.
     model.observe(replace(flat, depth=2, overlap="nested") if model.config.nested else flat)
@@ -183,13 +183,11 @@ def placed(model: NerModel, device: str, backend: str) -> NerModel:
 
 def training_step(model: NerModel, dtype: torch.dtype, optimizer: torch.optim.Optimizer) -> tuple[float, Tensor]:
     """One step in mixed precision, as the trainer takes it. Returns the loss, and all gradients in one vector."""
-    subwords, windowing = model.text_encoding()
-    texts = [subwords(text, split_words(text)) for text in TEXTS]
-    lengths = torch.tensor([text.num_words for text in texts])
-    batch = windowing.stack([window for text in texts for window in windowing.cut(text)], pack=True) | {
-        "word_mask": torch.arange(int(lengths.max())) < lengths[:, None],
-        "spans": torch.tensor(sorted([*SPANS, INNER_SPAN]) if model.config.nested else SPANS),
-    }
+    examples = []
+    for text, spans in zip(TEXTS, NESTED_SPANS if model.config.nested else SPANS, strict=True):
+        encoding = model.tokenizer(text)
+        examples.append({**encoding, "word_ids": encoding.word_ids(), "labels": spans})
+    batch = DataCollatorForNer(model.tokenizer)(examples)
     device = model.device.type
     scaler = torch.amp.GradScaler(device, init_scale=256, enabled=dtype == torch.float16)
     optimizer.zero_grad()

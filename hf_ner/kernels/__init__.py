@@ -1,1 +1,1 @@
-"""Compiled back ends, which plug into `modeling` where hf-ner is installed."""
+"""What installed hf-ner adds to `modeling` for speed: back ends of the chain, CPU layers and threads."""
