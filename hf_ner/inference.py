@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from hf_ner.data.converting import ExampleOutput
 from hf_ner.data.example import Example
@@ -113,7 +113,7 @@ def predict(
     split: str | None = None,
     least_confident: int | None = None,
     columns: bool = False,
-    marginals: str | None = None,
+    marginals: Literal["best", "all"] | None = None,
     nbest: int | None = None,
     overwrite: bool = False,
     on_tagged: Callable[[str, list[Record]], None] | None = None,
@@ -283,7 +283,7 @@ def _write_columns(
     source: str | Iterable[Example],
     reading: ReadOptions,
     target: ExampleOutput,
-    marginals: str | None,
+    marginals: Literal["best", "all"] | None,
     nbest: int | None,
 ) -> None:
     from hf_ner.classic.crfpp import crf_test
