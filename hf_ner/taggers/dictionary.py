@@ -79,8 +79,9 @@ class Dictionary:
         starts, ends = {}, {}
         pieces: list[str] = []
         length = previous_end = 0
+        is_plain = text.isascii() and not self._ignore_case
         for start, end in words:
-            gap, word = text[previous_end:start], self._fold(text[start:end])
+            gap, word = text[previous_end:start], text[start:end] if is_plain else self._fold(text[start:end])
             if gap not in ("", " "):
                 gap = " " * any(map(str.isspace, gap))
             starts[length + len(gap)] = start

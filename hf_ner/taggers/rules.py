@@ -117,7 +117,7 @@ class Rules:
     def find(self, text: str, words: Sequence[Range] = (), widen: bool = True) -> list[Span]:
         """The entities of one text. Where it comes with `words`, they grow to whole words, unless `widen` is false."""
         matches = self._matches(text, words)
-        if widen:
+        if widen and words:
             # The best match inside a word gives it its type.
             matches = [(*_whole_words(words, start, end), labels) for start, end, labels in matches]
         return [Span(*entity, 1.0) for entity in _entities(self._settle(matches))]
@@ -141,7 +141,7 @@ class Rules:
         found: list[Match] = []
         if self._dictionary:
             own_words = split_words(text, skip_invisible=True)
-            found += self._dictionary.find(text, cut_words(own_words, chain.from_iterable(words)))
+            found += self._dictionary.find(text, cut_words(own_words, chain(*words)) if words else own_words)
         composed = text
         offsets: Sequence[int] = range(len(text) + 1)
         if self._patterns and not unicodedata.is_normalized("NFC", text):
@@ -266,7 +266,7 @@ class Pattern:
         if self._wide and not text.isascii():
             folded = self._wide.sub(lambda run: normalize(run[0]), folded)
         spans = self._search(folded, [(0, len(text))])
-        if self._multiline or not any(True for span in spans for _ in line_breaks(text, *span)):
+        if not spans or self._multiline or not any(True for span in spans for _ in line_breaks(text, *span)):
             return spans
         if self._group:  # What surrounds the group may be on another line.
             lines = [line for start, end in spans for line in pairwise([start, *line_breaks(text, start, end), end])]
@@ -285,7 +285,7 @@ class Pattern:
                 f"{self._place}: the {self.label} pattern took over {seconds:.0f} seconds on the text {text[:40]!r}. "
                 "Look for a repeat whose parts can match the same characters, such as (a|aa)+, and rewrite it."
             ) from None
-        return visible_parts(text, spans)
+        return spans and visible_parts(text, spans)
 
 
 def read_patterns(sources: PatternSources) -> list[Pattern]:
