@@ -61,24 +61,29 @@ def _constraints(parts: Sequence[tuple[str, str]], scheme: str | None) -> Constr
 
 
 class Lattice:
-    """`unary` is (B, L, K). `steps` is (K, K), or (B, L, K, K) for the step into each position; both [from, to]."""
+    """`emissions` are (B, L, K). `transitions` are (K, K), or (B, L, K, K) into each position; both [from, to]."""
 
     def __init__(
-        self, unary: Tensor, steps: Tensor, mask: Tensor, start: Tensor | None = None, legal: Constraints | None = None
+        self,
+        emissions: Tensor,
+        transitions: Tensor,
+        mask: Tensor,
+        start: Tensor | None = None,
+        legal: Constraints | None = None,
     ) -> None:
-        self.mask, self.size, self.paired = mask, unary.shape[2], steps.dim() == 4
-        end = unary.new_zeros(self.size)
+        self.mask, self.size, self.paired = mask, emissions.shape[2], transitions.dim() == 4
+        end = emissions.new_zeros(self.size)
         start = end if start is None else start
         if legal is not None:
             only = Chain.from_constraints(legal, "cpu")
-            start, steps, end = start + only.start, steps + only.transitions, only.end
+            start, transitions, end = start + only.start, transitions + only.transitions, only.end
         if self.paired:
             # The pair (previous, tag) is the state previous * K + tag. The first word's previous tag is 0.
-            steps = torch.cat([torch.zeros_like(steps[:, :1]), steps[:, 1:]], dim=1)
-            unary = (steps + unary[:, :, None]).flatten(2)
+            transitions = torch.cat([torch.zeros_like(transitions[:, :1]), transitions[:, 1:]], dim=1)
+            emissions = (transitions + emissions[:, :, None]).flatten(2)
             start = torch.cat([start, start.new_full((self.size**2 - self.size,), -torch.inf)])
-            steps, end = _steps_between_pairs(self.size), end.repeat(self.size)
-        self.chain, self.emissions = Chain(start, steps, end), unary
+            transitions, end = _transitions_between_pairs(self.size), end.repeat(self.size)
+        self.chain, self.emissions = Chain(start, transitions, end), emissions
 
     def log_likelihood(self, tags: Tensor) -> Tensor:
         """(B,), differentiable."""
@@ -150,7 +155,7 @@ def previous_tags(tags: Tensor) -> Tensor:
 
 
 @lru_cache(maxsize=1)
-def _steps_between_pairs(size: int) -> Tensor:
+def _transitions_between_pairs(size: int) -> Tensor:
     states = torch.arange(size * size)
     return torch.where(states[:, None] % size == states // size, 0, -torch.inf)
 

@@ -50,6 +50,8 @@ class Weights(NamedTuple):
 
 
 class LinearModel(ClassicModel):
+    """Adds up the weights of the features that fire at each word. `transitions` are those of the bare `B`."""
+
     def __init__(
         self, config: ClassicConfig, extractor: Extractor, unigrams: Weights, bigrams: Weights, transitions: Floats
     ) -> None:
@@ -59,21 +61,23 @@ class LinearModel(ClassicModel):
 
     @staticmethod
     @abstractmethod
-    def loss(unary: Tensor, steps: Tensor, tags: Tensor) -> Tensor:
+    def loss(emissions: Tensor, transitions: Tensor, tags: Tensor) -> Tensor:
         """The negative log-likelihood of `tags` (B, L), summed. The scores are as a `Lattice` takes them."""
 
     @staticmethod
-    def normalised(unary: Tensor, steps: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        return unary, steps
+    def normalised(emissions: Tensor, transitions: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        return emissions, transitions
 
     def lattice(self, sentences: Sequence[Sentence]) -> Lattice:
         mask = mask_of([len(sentence.words) for sentence in sentences])
         unigrams, bigrams = self.extractor.ids(sentences, self.unigrams.ids, self.bigrams.ids)
-        steps = torch.from_numpy(self.transitions)
+        transitions = torch.from_numpy(self.transitions)
         if self.extractor.templates.bigrams:
-            steps = steps + self.bigrams.scores(bigrams, mask).unflatten(2, steps.shape)
-        unary, steps = self.normalised(self.unigrams.scores(unigrams, mask), steps, torch.from_numpy(mask))
-        return Lattice(unary, steps, torch.from_numpy(mask), legal=self.config.tag_set.constraints)
+            transitions = transitions + self.bigrams.scores(bigrams, mask).unflatten(2, transitions.shape)
+        emissions, transitions = self.normalised(
+            self.unigrams.scores(unigrams, mask), transitions, torch.from_numpy(mask)
+        )
+        return Lattice(emissions, transitions, torch.from_numpy(mask), legal=self.config.tag_set.constraints)
 
     @property
     def states(self) -> int:
@@ -84,12 +88,9 @@ class LinearModel(ClassicModel):
         return sentence
 
     def _strongest_features(self, count: int) -> dict[str, dict[str, float]]:
-        tags, unigrams, bigrams = (
-            self.config.tags,
-            self.unigrams.features.strings,
-            ["B", *self.bigrams.features.strings],
-        )
-        steps = np.concatenate([self.transitions, self.bigrams.values.reshape(-1, len(tags))])
+        tags, unigrams = self.config.tags, self.unigrams.features.strings
+        bigrams = ["B", *self.bigrams.features.strings]
+        transitions = np.concatenate([self.transitions, self.bigrams.values.reshape(-1, len(tags))])
 
         def name(row: int) -> str:
             feature, previous = divmod(row - len(unigrams), len(tags))
@@ -97,7 +98,7 @@ class LinearModel(ClassicModel):
 
         strongest = {}
         for index, tag in enumerate(tags):
-            weights = np.concatenate([self.unigrams.values[:, index], steps[:, index]])
+            weights = np.concatenate([self.unigrams.values[:, index], transitions[:, index]])
             best = np.argsort(-weights, kind="stable")[:count]
             strongest[tag] = {name(row): float(weights[row]) for row in best if weights[row] > 0}
         return strongest
@@ -124,11 +125,13 @@ class LinearModel(ClassicModel):
 
 
 class TemplateCrf(LinearModel):
+    """A linear-chain CRF, as CRF++ has it."""
+
     kind = "template-crf"
 
     @staticmethod
-    def loss(unary: Tensor, steps: Tensor, tags: Tensor) -> Tensor:
-        return -Lattice(unary, steps, tags != IGNORE).log_likelihood(tags).double().sum()
+    def loss(emissions: Tensor, transitions: Tensor, tags: Tensor) -> Tensor:
+        return -Lattice(emissions, transitions, tags != IGNORE).log_likelihood(tags).double().sum()
 
 
 class Memm(LinearModel):
@@ -137,24 +140,24 @@ class Memm(LinearModel):
     kind = "memm"
 
     @staticmethod
-    def loss(unary: Tensor, steps: Tensor, tags: Tensor) -> Tensor:
+    def loss(emissions: Tensor, transitions: Tensor, tags: Tensor) -> Tensor:
         previous = previous_tags(tags)
-        if steps.dim() == 2:
-            after = functional.embedding(previous, steps)  # (B, L, K)
+        if transitions.dim() == 2:
+            after = functional.embedding(previous, transitions)  # (B, L, K)
         else:
-            after = steps.take_along_dim(previous[:, :, None, None], dim=2)[:, :, 0]
-        logits = unary + functional.pad(after[:, 1:], (0, 0, 1, 0))
+            after = transitions.take_along_dim(previous[:, :, None, None], dim=2)[:, :, 0]
+        logits = emissions + functional.pad(after[:, 1:], (0, 0, 1, 0))
         return functional.cross_entropy(logits.flatten(0, 1), tags.flatten(), reduction="none").double().sum()
 
     @staticmethod
-    def normalised(unary: Tensor, steps: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    def normalised(emissions: Tensor, transitions: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """A word's normaliser depends on the tag before it alone, so it comes off that tag's emission."""
-        if steps.dim() == 2:
-            totals = (unary.double().softmax(2) @ steps.double().exp().T).log().float()
-            unary = unary.log_softmax(2)
+        if transitions.dim() == 2:
+            totals = (emissions.double().softmax(2) @ transitions.double().exp().T).log().float()
+            emissions = emissions.log_softmax(2)
         else:
-            totals = (unary[:, :, None] + steps).logsumexp(3)  # (B, L, K), by the previous tag
-        return unary - functional.pad((totals * mask[..., None])[:, 1:], (0, 0, 0, 1)), steps
+            totals = (emissions[:, :, None] + transitions).logsumexp(3)  # (B, L, K), by the previous tag
+        return emissions - functional.pad((totals * mask[..., None])[:, 1:], (0, 0, 0, 1)), transitions
 
 
 def check_tag_count(templates: Templates, tags: int) -> None:

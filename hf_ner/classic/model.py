@@ -187,6 +187,7 @@ class ClassicModel(ABC):
 
     def render_card(self, name: str, **run: Any) -> str:
         """`run` has what `cards.render_card` takes about the data and the scores."""
+        run = {"contents": {}, "scores": {}, **run}
         return render_card(
             Path(__file__).with_name("card.md.jinja"),
             name=name,
@@ -196,5 +197,5 @@ class ClassicModel(ABC):
             settings=self.config.training,
             packages=("scipy", "torch"),
             details={"columns": self.required_column},
-            **{"contents": {}, "scores": {}} | run,
+            **run,
         )

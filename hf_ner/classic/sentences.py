@@ -23,9 +23,10 @@ from hf_ner.taggers.dictionary import normalize_visible, respell
 # A column's number, where 0 is the word, or the name of a built-in column.
 Column = int | str
 
-_ENDS_A_SYLLABLE = regex.compile("[\u1160-\u11ff\uff9e\uff9f]")
-_IRREGULAR = regex.compile(rf"[\p{{M}}\p{{Cf}}]|{_ENDS_A_SYLLABLE.pattern}")
-_NO_WORD_ALONE = regex.compile(r"[\s\p{M}\p{Cf}\p{Cc}\u1160-\u11ff\uff9e\uff9f]")
+# The vowels and finals of decomposed Korean, and half-width Japanese voicing marks.
+_ENDS_A_SYLLABLE = regex.compile(r"[\u1160-\u11ff\uff9e\uff9f]")
+_JOINS_OR_VANISHES = regex.compile(rf"[\p{{M}}\p{{Cf}}{_ENDS_A_SYLLABLE.pattern}]", regex.V1)
+_NO_WORD_ALONE = regex.compile(rf"[\s\p{{Cc}}{_JOINS_OR_VANISHES.pattern}]", regex.V1)
 _HAN, _KANA = regex.compile(r"\p{Han}"), regex.compile(r"[\p{Hiragana}\p{Katakana}]")
 # Shared by short texts: finding and storing their characters one by one would take a third of the time of tagging.
 _EACH_CHARACTER = list(pairwise(range(4097)))
@@ -97,7 +98,7 @@ def _jieba() -> ModuleType:
 def _for_jieba(text: str, normalize_text: bool) -> tuple[str, Sequence[int]]:
     """The text that jieba is to read, and the place in `text` of each of its offsets."""
     spelled = normalize(text) if normalize_text else text
-    if normalize_text and (len(spelled) != len(text) or _IRREGULAR.search(text)):
+    if normalize_text and (len(spelled) != len(text) or _JOINS_OR_VANISHES.search(text)):
         return respell(text, normalize_visible)
     return spelled, range(len(text) + 1)
 

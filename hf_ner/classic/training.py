@@ -71,12 +71,15 @@ def train_classic(
     license: str | None = None,
     dataset_name: str | None = None,
 ) -> Trained:
-    """Trains a `"template-crf"`, an `"memm"` or an `"hmm"` on files, saves it with its card, and scores it."""
+    """What `hf_ner.train` runs for a `"template-crf"`, an `"memm"` or an `"hmm"`: it trains, saves and scores.
+
+    `name`, `language`, `license` and `dataset_name` are for the card.
+    """
     options, reading, folder = options or OPTIONS[kind](), reading or ReadOptions(), Path(output_dir)
     if isinstance(options, HmmOptions) and options.states:
         if train or not options.unlabelled:
             raise NerError("--states starts at random, so it needs --unlabelled and no --train.")
-    elif train is None:
+    elif not train:
         raise NerError("--train is required." + " To learn from raw text alone, give --states." * (kind == "hmm"))
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
         raise NerError(f"--model {kind} trains in one process. Run `hf-ner train` without a launcher.")
@@ -253,17 +256,15 @@ def _tag_examples(
 def _choose_words(examples: Sequence[Example], by_rows: bool) -> tuple[str, bool]:
     """The rule for raw text, and whether given words are kept."""
     sample = examples[:: -(-len(examples) // _SAMPLE_SIZE) or 1]
-    if given := [
-        unicodedata.normalize("NFC", example.text[start:end]) for example in sample for start, end in example.words
-    ]:
-        rule = rule_for_words(given)
+    if given := [example.text[start:end] for example in sample for start, end in example.words]:
+        rule = rule_for_words([unicodedata.normalize("NFC", word) for word in given])
         if rule == "characters" or by_rows:
             # A stray row of two characters is still one row.
             single = rule == "characters" and all(b - a == 1 for example in examples for a, b in example.words)
             return rule, by_rows and not single
     entities = sum(len(example.entities) for example in sample)
     for rule in WORD_RULES:
-        misfits = sum(_misfits(example.entities, split_words(example.text, rule, True)) for example in sample)
+        misfits = sum(_misfits(each.entities, split_words(each.text, rule, skip_invisible=True)) for each in sample)
         if misfits <= _STRAY_SHARE * entities:
             break
     if misfits and rule != "characters":

@@ -8,6 +8,7 @@ from transformers import pipeline
 import hf_ner
 from hf_ner import NerError
 from hf_ner.classic import model as classic_model
+from hf_ner.classic.saving import FORMAT_VERSION
 from tests.classic.samples import MARKED, MODELS, PAIRED, record, triples
 
 RECORDS = [record(marked) for marked in MARKED]
@@ -81,7 +82,8 @@ def test_a_released_model_predicts_what_it_did(folder):
 
 
 def test_every_model_has_a_fixture():
-    assert {folder.name for folder in FIXTURES} >= set(MODELS)
+    for version in range(1, FORMAT_VERSION + 1):
+        assert {folder.name for folder in FIXTURES if folder.parent.name == f"classic-{version}"} >= set(MODELS)
 
 
 @pytest.mark.parametrize(

@@ -192,6 +192,8 @@ def test_entities_keep_to_the_lines_of_a_list(given):
     assert tagged(rules, wrapped) == ["Ada\nBerg/PER"]
 
 
-@pytest.mark.parametrize("pattern", [r"BEGIN\n\w+\nEND", "(?s)BEGIN.*END", r"BEGIN[\s\S]*END"], ids=range(3))
+@pytest.mark.parametrize(
+    "pattern", [r"BEGIN\n\w+\nEND", "(?s)BEGIN.*END", r"BEGIN[\s\S]*END", r"B\w+([\s\n]\w+)+"], ids=range(4)
+)
 def test_a_pattern_that_asks_for_several_lines_gets_them(pattern):
     assert tagged(Rules(patterns={"KEY": pattern}), "BEGIN\nabc\nEND") == ["BEGIN\nabc\nEND/KEY"]
