@@ -1,6 +1,7 @@
 """A model that was exported to ONNX: the layout of its folder, and running it with ONNX Runtime."""
 
 import json
+import os
 import shutil
 from collections.abc import Mapping
 from importlib.util import find_spec
@@ -14,6 +15,7 @@ from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 from transformers.utils import cached_file
 
+from hf_ner.kernels.threads import keep_in_forks
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.model import Head
 from hf_ner.models.base import CheckedConfig, PretrainedNerModel
@@ -27,6 +29,9 @@ from hf_ner.taggers.stock import PredictOnlyModel, Source, StockModel
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession
+
+# Read as ONNX Runtime is imported. Its telemetry thread would keep a forked child from ever exiting.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 Exportable = PretrainedNerModel | StockModel
 
@@ -73,11 +78,12 @@ class Session:
         # A memory plan is made for each shape of input, and no two batches have the same.
         options.enable_mem_pattern = False
         try:
-            return onnxruntime.InferenceSession(
+            session = onnxruntime.InferenceSession(
                 self.path, options, providers=["CPUExecutionProvider"], disabled_optimizers=_SLOW_FUSIONS
             )
         except Exception as error:  # ONNX Runtime's errors have no base class of their own.
             raise NerError(f"ONNX Runtime cannot open {self.path}. Export the model again. {error}") from error
+        return keep_in_forks(session)
 
 
 class OnnxModel(PredictOnlyModel):
