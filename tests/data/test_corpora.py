@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from hf_ner.data.reading import read_examples
+from hf_ner.data.report import Report
 
 CORPORA = os.environ.get("HF_NER_CORPORA")
 
@@ -55,9 +56,13 @@ CORPORA = os.environ.get("HF_NER_CORPORA")
         ("formats/yedda", None, 100, 324),
     ],
 )
-def test_counts(name, split, examples, entities, caplog):
+def test_counts(name, split, examples, entities):
     if name.endswith("docbin"):
         pytest.importorskip("spacy")
-    counts = [len(example.entities) for example in read_examples(Path(CORPORA, name), split=split, verbatim=True)]
+    report = Report()
+    found = read_examples(Path(CORPORA, name), split=split, verbatim=True, report=report)
+    counts = [len(example.entities) for example in found]
     assert (len(counts), sum(counts)) == (examples, entities)
-    assert not name.startswith("formats/") or "does not match" not in caplog.text
+    if name.startswith("formats/"):  # One fragment in the CDR sample is a character off.
+        mismatches = report.problems["text_mismatch"].count if "text_mismatch" in report.problems else 0
+        assert mismatches == (name == "formats/bioc-xml")

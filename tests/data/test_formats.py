@@ -120,6 +120,7 @@ READ = {
     ),
     "boson, nested": ("{{org:{{loc:北京}}大学}}}}好\n", [("北京大学}}好", "北京大学/org", "北京/loc")]),
     "yedda, nested": ("[@ada] [@[$Oslo#LOC*] #1 FC#ORG*]\n", [("[@ada] Oslo #1 FC", "Oslo #1 FC/ORG", "Oslo/LOC")]),
+    "a part of speech called t": ("in|t|O\nOslo|ns|B-LOC\n", OSLO),
     "marks among columns": ("{{a:b}} O\n[@c#D*] O\nOslo B-LOC\n", [("{{a:b}} [@c#D*] Oslo", "Oslo/LOC")]),
     "rasa": (
         rows("nlu:", "- synonym: a", "  examples: |", "    - b", "- intent: go", "  examples:", "  - text: |")

@@ -193,7 +193,8 @@ def test_inclusive_ends_in_chinese_are_asked_about(copies, write, read):
 
 def test_ends_that_nothing_shows_are_asked_about(write, read):
     with pytest.raises(NerError, match="nothing to show"):
-        read(write(chinese([("我在北京工作", "北京")] * 5, 0)))
+        read(write(chinese([("我在北京工作", "北京")] * 2, 0)))
+    assert read(write(chinese([("我在北京工作", "北京")], 0))) == [("我在北京工作", "北京/X")]
 
 
 def test_the_types_listed_beside_an_empty_record_are_no_tags(write, read):

@@ -25,7 +25,7 @@ _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _COLUMN_SUFFIXES = (".conll", ".iob", ".iob2", ".bio", ".bmes", ".bioes")
 _MAGIC = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx"}
 _MARKS = {"boson": ("}}", markup.BOSON), "yedda": ("*]", markup.YEDDA)}
-_RASA = re.compile(r"nlu:\s*(#|$)")
+_RASA = re.compile(r"^nlu:(?:\s|#.*+)*+- ", re.MULTILINE)
 # Fewer lines that end in O or in a single letter could be prose: blood types, vitamins.
 _CONVINCING_ROWS = 8
 
@@ -99,7 +99,7 @@ def detect_stream_format(head: bytes, options: ReadOptions) -> str | None:
         return "json" if _starts_with_record(lines) else None
     if _column_dialect(lines) or _standoff_format(lines) or any(_marked_lines(lines, kind) for kind in _MARKS):
         return None
-    if any(map(markup.ENAMEX.search, lines)) or any(map(_RASA.match, lines)):
+    if any(map(markup.ENAMEX.search, lines)) or _RASA.search("\n".join(lines)):
         return None
     rows = [re.split(r"[ \t,;|/]", line) for line in lines]
     tagged = sum(any(cell == "O" or (len(cell) > 2 and split_tag(cell)) for cell in row[1:]) for row in rows)
@@ -165,7 +165,8 @@ def _standoff_format(lines: Sequence[str]) -> str | None:
     if start.startswith("<") and re.search(r"<collection[\s>]", start):
         return "bioc"
     titles = filter(None, map(standoff.PUBTATOR_TEXT.fullmatch, top[: MAX_TITLE_ROWS + 1]))
-    if any(match["section"] == "t" and (" " in match["text"] or match["id"].isdecimal()) for match in titles):
+    # In `今天|t|O`, the `t` is a part of speech.
+    if any(match["section"] == "t" and "|" not in match["text"] and not split_tag(match["text"]) for match in titles):
         return "pubtator"
     cells = [line.split("|||", 2)[1] for line in top if "|||" in line]
     return "chip" if 2 * len(cells) > len(top) and any(map(standoff.CHIP_ENTITY.fullmatch, cells)) else None
@@ -173,7 +174,7 @@ def _standoff_format(lines: Sequence[str]) -> str | None:
 
 def _markup_format(file: TextFile) -> str | None:
     """Marks can also be among the words of a column file, or in the texts of a table."""
-    if any(map(_RASA.match, file.head)):
+    if _RASA.search("\n".join(file.head)):
         return "rasa"
     kind = next((kind for kind in _MARKS if _marked_lines(file.head, kind)), None)
     # A GROBID document may have no entity at all.

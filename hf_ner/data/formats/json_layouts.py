@@ -57,7 +57,7 @@ def _wrapped(value: Mapping[str, Any]) -> list[Any] | None:
         {"intent": name} | item if isinstance(item, dict) else item
         for name, items in intents.items()
         if _has_list(intents, name, "data")
-        for item in items
+        for item in items or ()
     ]
     return utterances or None
 

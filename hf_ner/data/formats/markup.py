@@ -112,8 +112,8 @@ def read_rasa(file: TextFile, options: ReadOptions) -> Iterator[Record]:
             yield text.record(where, intent=intent)
 
 
-def _children(node: yaml.Node) -> dict[str, yaml.Node]:
-    return {key.value: value for key, value in node.value}
+def _children(node: yaml.Node | None) -> dict[str, yaml.Node]:
+    return {} if node is None else {key.value: value for key, value in node.value}
 
 
 def _rasa_examples(node: yaml.Node, name: str) -> Iterator[tuple[str, str]]:
@@ -153,7 +153,6 @@ class _EnamexParser(HTMLParser):
     An example is a sentence or paragraph element, or a line in a file that has none.
     """
 
-    CDATA_CONTENT_ELEMENTS = RCDATA_CONTENT_ELEMENTS = ()  # type: ignore[assignment]  # `<style>` is a tag like any other.
     ENTITIES = ("enamex", "timex", "numex")
     UNITS = ("s", "sentence", "p")
     DOCUMENTS = ("doc", "document")
@@ -169,6 +168,9 @@ class _EnamexParser(HTMLParser):
         self.in_unit = self.in_metadata = False
         self.documents = 0
         self.document_id: str | None = None
+
+    def set_cdata_mode(self, *args: Any, **kwargs: Any) -> None:
+        """Unlike in HTML, `<style>` and `<title>` may hold entities."""
 
     def where(self, lines_on: int = 0) -> str:
         return f"{self.name}:{self.getpos()[0] + lines_on}"

@@ -33,9 +33,8 @@ CONVENTIONS = {
 _SHIFTED = ("utf16", "lf", "crlf", "utf16+lf")
 _SCALED = (*_SHIFTED, "bytes")
 _ASTRAL = regex.compile(r"[\U00010000-\U0010ffff]")
-# Two characters of one script that has no spaces: nothing shows whether a word ends between them.
-_SCRIPTS = ("scx=Han", "sc=Hiragana", "scx=Katakana", "sc=Hangul", "sc=Thai", "sc=Lao", "sc=Khmer", "sc=Myanmar")
-_UNBROKEN = regex.compile("|".join(rf"[\p{{{script}}}--\p{{P}}]{{2}}" for script in _SCRIPTS), regex.V1)
+# An end is clear before a space or punctuation, and where a Japanese name meets its particle.
+_CLEAR_END = regex.compile(r"[^\p{L}\p{N}\p{M}]|$|(?<=[\p{sc=Han}\p{sc=Katakana}ー])\p{sc=Hiragana}")
 # A Korean name is often followed by a particle of one syllable, and only then by a space.
 _HANGUL = regex.compile(r"\p{sc=Hangul}")
 _CLOSING = regex.compile(r"[\p{Pe}\p{Pf}]")
@@ -176,12 +175,16 @@ class OffsetSurvey:
         if best.endswith("inclusive") and not self.with_empty_span:
             if 2 * self.fitting[default] < self.spans:
                 doubt = "entities that stop one character before the end of a word, as if their ends were inclusive"
-                self._ask(name, doubt, best, report, insist=self.records > 1)
+                self._doubt_ends(name, doubt, report)
             best = default
         if best == default:
-            self._check_hidden_ends(name, report)
+            if self._hides_its_ends():
+                doubt = "entities with no text of their own, and nothing to show that their ends are not inclusive"
+                self._doubt_ends(name, doubt, report)
         elif (self.with_empty_span if best.endswith("inclusive") else self.supporting[best]) < 2:
-            self._ask(name, f"one record fits {CONVENTIONS[best]} better, which is too little to go by", best, report)
+            raise self._question(
+                name, f"one record fits {CONVENTIONS[best]} better, which is too little to go by", best
+            )
         else:
             description = f"entities that fit only as {CONVENTIONS[best]}, so all are read that way (see --offsets)"
             report.count("guessed_offsets", description, name, gain)
@@ -196,26 +199,28 @@ class OffsetSurvey:
         text, start, end = offsets.text, parts[0][0], parts[-1][1]
         if _CLOSING.match(text, end) and _OPENING.search(text, start, end) and not _CLOSING.search(text, start, end):
             return "short"
-        if not _UNBROKEN.match(text, end - 1):
+        if _CLEAR_END.match(text, end):
             return "clear"
-        return "hidden" if _UNBROKEN.match(text, longer[-1][1] - 1) or _HANGUL.match(text, end) else "short"
+        if not STANDS_ALONE.search(text, end - 1, end + 1):
+            return "mid-word"
+        return "short" if _CLEAR_END.match(text, longer[-1][1]) and not _HANGUL.match(text, end) else "hidden"
 
-    def _check_hidden_ends(self, name: str, report: Report) -> None:
-        """Exclusive ends show themselves at punctuation, at a change of script or at the end of a text."""
+    def _hides_its_ends(self) -> bool:
+        """Exclusive ends show themselves at punctuation, at a space or at the end of a text."""
         ends = self.ends
-        doubtful = ends["hidden"] + ends["short"]
-        if ends["last"] or 2 * doubtful <= self.spans or ends["clear"] > max(ends["short"], self.spans / 10):
-            return
-        insist = self.spans >= _FEW_SPANS or (self.records > 1 and ends["short"] > 0)
-        doubt = "entities whose text is not given, with nothing to show whether their ends are inclusive"
-        if insist or ends["short"]:
-            self._ask(name, doubt, f"{self.default}-inclusive", report, insist)
+        if ends["last"] or 3 * (ends["hidden"] + ends["short"]) <= self.spans:
+            return False
+        return ends["clear"] <= max(ends["short"] + ends["mid-word"], self.spans / 10)
 
-    def _ask(self, name: str, doubt: str, other: str, report: Report, insist: bool = True) -> None:
-        cure = f"--offsets {other} or --offsets {self.default}"
-        if insist:
-            raise NerError(f"{name}: {doubt}. Say which is meant with {cure}.")
-        report.count("short_entities", f"{doubt} ({cure})", name, self.spans)
+    def _doubt_ends(self, name: str, doubt: str, report: Report) -> None:
+        """One short record is most likely an example that was typed by hand, in the form that we document."""
+        other = f"{self.default}-inclusive"
+        if self.records > 1 or self.spans >= _FEW_SPANS:
+            raise self._question(name, doubt, other)
+        report.count("short_entities", f"{doubt} (--offsets {other} reads them so)", name, self.spans)
+
+    def _question(self, name: str, doubt: str, other: str) -> NerError:
+        return NerError(f"{name}: {doubt}. Say which is meant with --offsets {other} or --offsets {self.default}.")
 
 
 def place_entity(

@@ -149,7 +149,8 @@ def _find_tag_key(file: TextFile, options: ReadOptions) -> str | None:
 def _tag_keys(values: dict[str, Counter[str]], chosen: str | None) -> list[str]:
     if chosen is not None and chosen.lower() != "misc":
         return [name for name in values if name.lower() == chosen.lower()]
-    named, others = [], []
+    named: list[str] = []
+    others: list[str] = []
     for name, counts in values.items():
         are_tags = 10 * sum(count for tag, count in counts.items() if split_tag(tag)) >= 9 * counts.total()
         if name.lower() in _TAG_ATTRIBUTES and "O" in counts:
