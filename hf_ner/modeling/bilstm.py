@@ -1,13 +1,13 @@
 """A small encoder that needs no pretraining: a BiLSTM over words, their spelling and, in Chinese, pairs of them."""
 
+import hashlib
 import unicodedata
 from typing import Any
 
 import regex
 import torch
 from torch import Tensor, nn
-from transformers import PreTrainedConfig, PreTrainedModel
-from transformers import initialization as init
+from transformers import PretrainedConfig, PreTrainedModel
 from transformers.modeling_outputs import BaseModelOutput
 
 from .configuration import OWN_ENCODERS
@@ -40,19 +40,29 @@ def entries(before: str, word: str) -> list[str]:
     return [plain_form(word), f"shape {shape}", *(f"character {character}" for character in edges)]
 
 
+def hash_entry(entry: str, salt: str) -> str:
+    """What stands for `entry` in the vocabulary of a model that was pushed to the Hub."""
+    return hashlib.sha256(f"{salt} {entry}".encode()).hexdigest()[:20]
+
+
 class SpellingEncoder(TextEncoder):
     """Reads a word as its own id, then its shape or bigram, then its characters."""
 
     batch_scale = 16
 
     def tokenize(self, before: str, word: str) -> list[int]:
-        find = self.tokenizer.backend_tokenizer.token_to_id
         form, hint, *characters = entries(before, word)
-        ids = [find(form) or UNKNOWN_ID, find(hint) or find(UNKNOWN_HINT)]
-        return (ids + [find(character) or find(UNKNOWN_CHARACTER) for character in characters])[: self.core]
+        ids = [self._find(form) or UNKNOWN_ID, self._find(hint) or self._find(UNKNOWN_HINT)]
+        ids += [self._find(character) or self._find(UNKNOWN_CHARACTER) for character in characters]
+        return ids[: self.core]
+
+    def _find(self, entry: str) -> int:
+        """The entry's id, or 0 if it has none."""
+        salt = self.config.encoder_config.hash_salt
+        return self.tokenizer.backend_tokenizer.token_to_id(hash_entry(entry, salt) if salt else entry) or 0
 
 
-class BiLstmConfig(PreTrainedConfig):
+class BiLstmConfig(PretrainedConfig):
     """Ids under `num_words` are words. `hidden_size` is that of both directions together."""
 
     model_type = "hf-ner-bilstm"
@@ -64,6 +74,7 @@ class BiLstmConfig(PreTrainedConfig):
     hidden_size: int = 256
     num_hidden_layers: int = 1
     dropout: float = 0.5
+    hash_salt: str | None = None  # if the vocabulary holds hashes
 
 
 class BiLstmModel(PreTrainedModel):
@@ -122,10 +133,10 @@ class BiLstmModel(PreTrainedModel):
 
     def _init_weights(self, module: nn.Module) -> None:
         if isinstance(module, nn.Embedding):
-            init.normal_(module.weight, std=self.config.embedding_size**-0.5)
+            nn.init.normal_(module.weight, std=self.config.embedding_size**-0.5)
         elif isinstance(module, nn.Linear | nn.LSTM):
             for weight in module.parameters():
-                (init.xavier_uniform_ if weight.ndim > 1 else init.zeros_)(weight)
+                (nn.init.xavier_uniform_ if weight.ndim > 1 else nn.init.zeros_)(weight)
 
 
 class BothWays(nn.Module):

@@ -1,8 +1,10 @@
 """The settings that every neural model has, whatever its head."""
 
+from dataclasses import Field
+from inspect import getmembers
 from typing import Any, ClassVar, Literal
 
-from transformers import AutoConfig, PreTrainedConfig
+from transformers import AutoConfig, PretrainedConfig
 
 from .errors import option
 from .spans import Schema
@@ -12,7 +14,7 @@ FORMAT_VERSION = 3
 OWN_ENCODERS: dict[str, Any] = {}
 
 
-class NerConfig(PreTrainedConfig):
+class NerConfig(PretrainedConfig):
     """The encoder, and how text becomes word vectors. `id2label` names the outputs; `labels=` builds it from types."""
 
     sub_configs: ClassVar = {"encoder_config": AutoConfig}
@@ -37,6 +39,13 @@ class NerConfig(PreTrainedConfig):
     word_rule: Literal["words", "shapes", "characters"] | None = option(None, "By default, as the data needs.")
     window_size: int | None = option(None, "Subwords per encoder pass. By default, 128 or 256.", within=(8, 1e6))
 
+    if not hasattr(PretrainedConfig, "__post_init__"):  # In older transformers, a config is not a dataclass.
+
+        def __init__(self, **kwargs: Any) -> None:
+            defaults = {name: value.default for name, value in getmembers(type(self)) if isinstance(value, Field)}
+            super().__init__(**defaults | kwargs)
+            self.__post_init__()
+
     def __post_init__(self, labels: Any = (), **kwargs: Any) -> None:
         if isinstance(self.encoder_config, dict):
             own = OWN_ENCODERS.get(self.encoder_config["model_type"])
@@ -46,7 +55,7 @@ class NerConfig(PreTrainedConfig):
         names = self.id2label or dict(enumerate(self.output_names(list(labels))))
         self.id2label: dict[int, str] = dict(sorted((int(index), name) for index, name in names.items()))
         self.label2id = {name: index for index, name in self.id2label.items()}
-        super().__post_init__(**kwargs)
+        getattr(super(), "__post_init__", dict)(**kwargs)
 
     def output_names(self, labels: list[str]) -> list[str]:
         return labels

@@ -105,7 +105,7 @@ def doubted_words(tags: Tensor, scores: Tensor, mask: Tensor, probability: float
     return word_spans(tags, 1 - scores, mask & (tags == 0) & (1 - scores >= probability), [None])
 
 
-@dataclass(kw_only=True, repr=False, eq=False)
+@dataclass(kw_only=True, init=False, repr=False, eq=False)
 class ChainOptions:
     tag_scheme: Literal["BIO", "BIOES"] = option("BIO", "The tags that the model uses inside, whatever the data's.")
     crf_backend: Literal["auto", "torch", "numba", "triton", "pytorch-crf"] = option("auto", "What runs the chain.")

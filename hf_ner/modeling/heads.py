@@ -30,12 +30,12 @@ _UNOBSERVED = Observed(longest_entity=32, depth=3, overlap="nested")
 _PIECE_WORDS, _MARGIN_WORDS = 20_000, 500
 
 
-@dataclass(kw_only=True, repr=False, eq=False)
+@dataclass(kw_only=True, init=False, repr=False, eq=False)
 class SizeOptions:
     head_size: int = option(256, "The width of the head's hidden vectors.", within=(1, 16_384))
 
 
-@dataclass(kw_only=True, repr=False, eq=False)
+@dataclass(kw_only=True, init=False, repr=False, eq=False)
 class ImbalanceOptions:
     """The options of the heads that can lean towards hard or rare examples."""
 

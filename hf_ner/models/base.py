@@ -5,6 +5,7 @@ import shutil
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from copy import deepcopy
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
@@ -34,6 +35,7 @@ from hf_ner.models.loading import (
 )
 from hf_ner.models.migration import migrate_config, migrate_weight_name
 from hf_ner.models.starting import copy_leading, load_starting_point, rename_bert_crf_weights, split_labels
+from hf_ner.models.vocabulary import hash_vocabulary
 from hf_ner.options import check_options, options_of
 from hf_ner.shipping.cards import CARD_NAME
 from hf_ner.shipping.hub import push_model
@@ -209,6 +211,18 @@ class PretrainedNerModel(NerModel):
     def push_to_hub(self, repo_id: str, **options: Any) -> str:
         """Uploads what `save_pretrained` writes, in one commit. A new repo is private unless `private=False`."""
         return push_model(self, repo_id, **options)
+
+    @property
+    def lists_words(self) -> bool:
+        """Whether the saved files hold the training words, or hashes of them."""
+        return self.config.is_bilstm
+
+    def hashed(self) -> Self:
+        """A copy that tags alike, and holds hashes in place of any training words. This is what is pushed."""
+        if not self.lists_words or self.config.encoder_config.hash_salt:
+            return self
+        hash_vocabulary(model := deepcopy(self))
+        return model
 
     def encode(
         self, input_ids: Any, attention_mask: Any, word_positions: Any, case_ids: Any, boundary_ids: Any, **inputs: Any

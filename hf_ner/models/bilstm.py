@@ -6,8 +6,6 @@ from typing import Any
 
 import torch
 from datasets import Dataset
-from tokenizers import Tokenizer, models, pre_tokenizers
-from transformers import PreTrainedTokenizerFast
 
 from hf_ner.data.dataset import as_ner_dataset, entity_labels
 from hf_ner.modeling.bilstm import (
@@ -25,6 +23,7 @@ from hf_ner.models.base import PretrainedNerModel, seeded
 from hf_ner.models.classes import BertCrfForTokenClassification
 from hf_ner.models.starting import check_names
 from hf_ner.models.vectors import read_vectors
+from hf_ner.models.vocabulary import SPECIAL_TOKENS, word_tokenizer
 from hf_ner.training.survey import choose_word_rule, examples_of
 
 Path = str | os.PathLike[str]
@@ -80,7 +79,7 @@ def bilstm_model(
     if len(sizes) > 1:
         raise NerError(f"vectors, bigram_vectors and embedding_size must agree in size, but have {sorted(sizes)}.")
 
-    word_names = list(dict.fromkeys(["[PAD]", "[UNK]", *words, *word_table]))
+    word_names = list(dict.fromkeys([*SPECIAL_TOKENS, *words, *word_table]))
     frequent = (name for name, count in others.items() if count >= _MIN_COUNT)
     names = dict.fromkeys([*word_names, UNKNOWN_HINT, UNKNOWN_CHARACTER, *frequent, *bigram_table])
     vocabulary = {name: index for index, name in enumerate(names)}
@@ -98,7 +97,7 @@ def bilstm_model(
     model.encoder.forgetting.copy_(torch.tensor([1 / (1 + max(words[name], 1)) for name in word_names]))
     if pretrained:
         _start_from(model.get_input_embeddings().weight, vocabulary, pretrained)
-    model.tokenizer = _tokenizer(vocabulary)
+    model.tokenizer = word_tokenizer(vocabulary)
     return model.train()
 
 
@@ -123,9 +122,3 @@ def _start_from(table: torch.Tensor, vocabulary: dict[str, int], pretrained: dic
     rows = torch.stack([torch.from_numpy(vector) for vector in pretrained.values()])
     # One factor for all keeps their geometry, at the length of the rows that start at random.
     table[[vocabulary[name] for name in pretrained]] = rows / rows.norm(dim=1).mean().clamp(min=1e-12)
-
-
-def _tokenizer(vocabulary: dict[str, int]) -> Any:
-    backend = Tokenizer(models.WordLevel(vocabulary, unk_token="[UNK]"))
-    backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    return PreTrainedTokenizerFast(tokenizer_object=backend, unk_token="[UNK]", pad_token="[PAD]")

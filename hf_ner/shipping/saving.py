@@ -110,10 +110,15 @@ def check_output_folder(
 
 
 def save_tokenizer(tokenizer: "PreTrainedTokenizerBase", folder: Path) -> None:
-    """Like `tokenizer.save_pretrained`, which would also record the local paths that the tokenizer was read from."""
+    """Like `tokenizer.save_pretrained`, but with no local paths, and in a form that transformers 4 reads too."""
     tokenizer.save_pretrained(folder)
     path = folder / "tokenizer_config.json"
-    _write_json(path, {key: value for key, value in _read_json(path).items() if not key.endswith(("_file", "_path"))})
+    settings = {key: value for key, value in _read_json(path).items() if not key.endswith(("_file", "_path"))}
+    if settings.get("tokenizer_class") == "TokenizersBackend":
+        settings["tokenizer_class"] = "PreTrainedTokenizerFast"
+    if isinstance(settings.get("extra_special_tokens"), list):
+        settings["additional_special_tokens"] = settings.pop("extra_special_tokens")
+    _write_json(path, settings)
 
 
 def own_files(directory: Path) -> set[str]:

@@ -7,6 +7,7 @@ from huggingface_hub import ModelCard
 
 import hf_ner
 from hf_ner import NerError
+from hf_ner.shipping.cards import is_edited
 from tests import tiny
 from tests.shipping.hub_server import READ_ONLY_TOKEN, TOKEN, Repo
 
@@ -161,3 +162,44 @@ def secrets(folder):
     path = folder / "secrets.jsonl"
     path.write_text(3 * (json.dumps(tiny.example("[Zebulon|PER] paid with 4111111111111111 in [北京|LOC]")) + "\n"))
     return path
+
+
+@pytest.mark.parametrize("kind", ["bilstm-crf", "template-crf", "hmm"])
+def test_training_words_go_up_as_hashes_and_to_a_public_repo_only_on_request(hub, cli, tmp_path, kind):
+    hub.repos["me/open"] = Repo(private=False)
+    train = ["train", "--model", kind, "--train", secrets(tmp_path), "--output_dir", tmp_path / "out", "--push_to_hub"]
+    train += ["--max_steps", 2] if kind == "bilstm-crf" else []
+    status, _, error = cli(*train, "--hub_model_id", "me/open")
+    assert status == 2 and "--allow_public_words" in error and not list(tmp_path.glob("out/*"))
+    assert cli(*train, "--hub_model_id", "me/private")[0] == 0
+    for flags in (["me/open"], ["me/new", "--public"]):
+        status, _, error = cli("push", tmp_path / "out", *flags)
+        assert status == 2 and "--allow_public_words" in error
+    assert not hub.repos["me/open"].files and "me/new" not in hub.repos
+    assert cli("push", tmp_path / "out", "me/open", "--allow_public_words")[0] == 0
+
+    assert any(b"zebulon" in file.read_bytes().lower() for file in (tmp_path / "out").glob("*.json"))
+    for name in ("me/private", "me/open"):
+        files = hub.repos[name].files
+        for word in ("zebulon", "4111111111111111", "paid"):
+            assert not [file for file in files if not file.endswith(".py") and word.encode() in files[file].lower()]
+        card = files["README.md"].decode()
+        assert "can test a guess" in card and " lists " not in card and not is_edited(card)
+        texts, options = ["Zebulon paid in 北京 and Oslo"], {"aggregation_strategy": "none", "ignore_labels": []}
+        assert hf_ner.load(name)(texts, **options) == hf_ner.load(tmp_path / "out")(texts, **options)
+
+
+def test_a_bilstm_of_an_earlier_release_is_pushed_hashed_and_out_of_order(hub):
+    ner = hf_ner.load(FIXTURES / "format-2/bilstm")
+    expected, vocabulary = ner(TEXTS), ner.tokenizer.get_vocab()
+    ner.push_to_hub("me/model")
+    pushed = hf_ner.load("me/model")
+    assert any(expected) and pushed(TEXTS) == expected == ner(TEXTS)
+    assert pushed.tokenizer.get_vocab().keys() & vocabulary.keys() == {"[PAD]", "[UNK]"}
+    first_sentence = [
+        pushed.model.text_encoder().tokenize(" ", word)[0] for word in ["we", "met", "in", "oslo", "and", "lima"]
+    ]
+    assert first_sentence != sorted(first_sentence)
+    pushed.push_to_hub("me/again")
+    assert hub.repos["me/again"].files["tokenizer.json"] == hub.repos["me/model"].files["tokenizer.json"]
+    assert hub.repos["me/again"].files["README.md"].count(b"## Training words") == 1

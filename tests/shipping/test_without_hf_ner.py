@@ -28,6 +28,8 @@ def test_every_head_runs_where_hf_ner_is_not_installed(hub, trained, cli, tmp_pa
     if older:
         monkeypatch.setenv("PYTHONPATH", older)
     expected = {trained(head): hf_ner.load(trained(head))(TEXTS) for head in tiny.HEADS}
+    hf_ner.load(Path(__file__).parents[1] / "fixtures/format-2/bilstm").push_to_hub("me/bilstm")
+    expected["me/bilstm"] = hf_ner.load("me/bilstm")(TEXTS)
     for head in ("crf", "span"):
         assert cli("push", trained(head), f"me/{head}")[0] == 0
         expected[f"me/{head}"] = expected[trained(head)]
@@ -43,5 +45,5 @@ def test_every_head_runs_where_hf_ner_is_not_installed(hub, trained, cli, tmp_pa
         assert all(same(found, entities) for found in answer[name]), name
     assert same(answer["task"], expected["me/span"])
     assert same(hf_ner.load(tmp_path / "again")(TEXTS), expected["me/span"])
-    assert "trust_remote_code=True" in answer["object"]
+    assert answer["object"] == [["oslo", "LOC"]]
     assert "trust_remote_code=True" in answer["untrusted"]

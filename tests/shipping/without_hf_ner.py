@@ -25,8 +25,9 @@ sys.modules |= dict.fromkeys(
     ]
 )
 
-from transformers import AutoModelForTokenClassification, pipeline  # noqa: E402
+from transformers import AutoModelForTokenClassification, logging, pipeline  # noqa: E402
 
+logging.set_verbosity_error()
 request = json.load(sys.stdin)
 texts, answer = request["texts"], {}
 for name in request["models"]:
@@ -34,14 +35,15 @@ for name in request["models"]:
     answer[name] = [pipeline("ner", model=name, trust_remote_code=True)(texts), model.predict(texts)]
 
 answer["task"] = pipeline("token-classification", model=name, trust_remote_code=True)(texts)
-for route, options in {
-    "object": {"model": model, "tokenizer": model.tokenizer},
-    "untrusted": {"model": name, "trust_remote_code": False},
-}.items():
-    try:
-        answer[route] = pipeline("ner", **options)(texts)
-    except ValueError as error:
-        answer[route] = str(error)
+try:
+    answer["untrusted"] = pipeline("ner", model=name, trust_remote_code=False)(texts)
+except ValueError as error:
+    answer["untrusted"] = str(error)
 model.save_pretrained(request["save_to"])
+model.tokenizer.save_pretrained(request["save_to"])
+# Given an object, transformers builds its stock pipeline, which takes the argmax of the logits.
+model = AutoModelForTokenClassification.from_pretrained("me/crf", trust_remote_code=True)
+stock = pipeline("ner", model=model, tokenizer=model.tokenizer, aggregation_strategy="first")
+answer["object"] = [(entity["word"], entity["entity_group"]) for entity in stock("we met in oslo")]
 exec(request["snippet"])
 print(json.dumps(answer))
