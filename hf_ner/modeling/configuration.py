@@ -4,9 +4,9 @@ from dataclasses import Field
 from inspect import getmembers
 from typing import Any, ClassVar, Literal
 
-from transformers import AutoConfig, PretrainedConfig
+from transformers import AutoConfig, PretrainedConfig, __version__
 
-from .errors import option
+from .errors import NerError, option
 from .spans import Schema
 
 FORMAT_VERSION = 3
@@ -45,6 +45,8 @@ class NerConfig(PretrainedConfig):
             defaults = {name: value.default for name, value in getmembers(type(self)) if isinstance(value, Field)}
             super().__init__(**defaults | kwargs)
             self.__post_init__()
+            if __version__.startswith("4.") and hasattr(self.encoder_config, "rope_parameters"):  # It ignores those.
+                raise NerError("This model's encoder has rotary positions, so it needs transformers 5.0 or later.")
 
     def __post_init__(self, labels: Any = (), **kwargs: Any) -> None:
         if isinstance(self.encoder_config, dict):

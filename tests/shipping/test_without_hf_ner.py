@@ -1,11 +1,13 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from transformers import AutoConfig, AutoModel
 
 import hf_ner
 from tests import tiny
@@ -47,3 +49,15 @@ def test_every_head_runs_where_hf_ner_is_not_installed(hub, trained, cli, tmp_pa
     assert same(hf_ner.load(tmp_path / "again")(TEXTS), expected["me/span"])
     assert answer["object"] == [["oslo", "LOC"]]
     assert "trust_remote_code=True" in answer["untrusted"]
+
+
+@pytest.mark.parametrize("older", [folder for folder in OLDER if "4." in Path(folder).name], ids=os.path.basename)
+def test_an_encoder_that_transformers_4_would_misread_is_refused(encoder, tmp_path, older):
+    sizes = {"vocab_size": 200, "hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "pad_token_id": 0}
+    folder = shutil.copytree(encoder, tmp_path / "encoder")
+    AutoModel.from_config(AutoConfig.for_model("modernbert", **sizes)).save_pretrained(folder)
+    hf_ner.BertCrfForTokenClassification.from_encoder_pretrained(folder, labels=["LOC"]).save_pretrained(tmp_path / "m")
+    program = "import transformers; transformers.AutoConfig.from_pretrained('m', trust_remote_code=True)"
+    env = os.environ | {"PYTHONPATH": older, "HF_HOME": str(tmp_path)}
+    result = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert "needs transformers 5.0 or later" in result.stderr
