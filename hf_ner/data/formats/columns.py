@@ -4,14 +4,15 @@ import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.spans import split_tag
-from hf_ner.modeling.text import join_words
+from hf_ner.modeling.text import MAX_TEXT_LENGTH, join_words
 
 from ..cleaning import check_text_length
-from ..example import Example, WordSpan, entities_at, spell_words
+from ..example import Example, Offsets, WordSpan, entities_at, spell_words
 from ..options import ReadOptions
 from ..report import Report
 from ..schemes import Tagging, is_typed, name_tags
@@ -64,33 +65,33 @@ def _example(sentence: _Sentence, grid: Grid, layout: Layout, tagging: Tagging |
         return f"{grid.name}:{sentence.lines[index]}"
 
     rows = sentence.rows
-    words = [layout.unwrap(row[layout.word]) for row in rows]
+    words = [row[layout.word] for row in rows]
+    words = list(map(layout.unwrap, words)) if layout.wrapping else words
     spans = []
     if tagging is not None:
         for column in layout.tags:
             spans += tagging.decode([row[column] for row in rows], where, report)
     if "" in words and (grid.spreadsheet or layout.header_line) and layout.space_word is None:
         _check_empty_words(words, spans, where, report)
-    kept: Sequence[int] = range(len(words))
-    if layout.space_word is not None:
-        kept = [index for index, word in enumerate(words) if word != layout.space_word]
-        spelled = [" " if word == layout.space_word else word or " " for word in words]
-        text, offsets = spell_words(spelled, [False] * len(words))
-    elif layout.spacing is not None:
-        spaces = ["NoSpaceAfter" not in row[layout.spacing] for row in rows]
-        text, offsets = spell_words([word or " " for word in words], spaces)
-    else:
-        text, offsets = join_words([word or " " for word in words])
-    example = Example(
-        text,
-        entities_at(offsets, spans),
-        tuple(offsets[index] for index in kept),
-        sentence.id,
-        sentence.document_id,
-        tuple(zip(*([rows[index][column] for index in kept] for column in layout.features), strict=True)),
-        origin=f"{grid.name}:{sentence.first_line}",
-    )
+    text, offsets = _spell(words, rows, layout)
+    entities = entities_at(offsets, spans)
+    if layout.space_word is not None:  # A space is not a word.
+        kept = [word != layout.space_word for word in words]
+        offsets, rows = list(compress(offsets, kept)), list(compress(rows, kept))
+    features = tuple(zip(*([row[column] for row in rows] for column in layout.features), strict=True))
+    origin = f"{grid.name}:{sentence.first_line}"
+    example = Example(text, entities, tuple(offsets), sentence.id, sentence.document_id, features, origin=origin)
     return example if sentence.note is None else restore_note(example, sentence.note)
+
+
+def _spell(words: Sequence[str], rows: Sequence[Sequence[str]], layout: Layout) -> tuple[str, Offsets]:
+    if "" in words or layout.space_word is not None:
+        words = [" " if word in ("", layout.space_word) else word for word in words]
+    if layout.space_word is not None:
+        return spell_words(words, [False] * len(words))
+    if layout.spacing is not None:
+        return spell_words(words, ["NoSpaceAfter" not in row[layout.spacing] for row in rows])
+    return join_words(words)
 
 
 def _check_empty_words(
@@ -123,6 +124,7 @@ def _tag_sequences(found: Iterator[_Sentence], grid: Grid, layout: Layout) -> It
 
 def _sentences(grid: Grid, layout: Layout) -> Iterator[_Sentence]:
     sentence, documents = _Sentence(), 0
+    numbered = (layout.sentence, layout.document, layout.index) != (None, None, None)
     for number, cells in grid.rows():
         if number <= layout.header_line:
             continue
@@ -136,7 +138,7 @@ def _sentences(grid: Grid, layout: Layout) -> Iterator[_Sentence]:
         if not cells:
             if layout.sentence is not None:  # The column alone says where a sentence ends.
                 continue
-        elif sentence.note is None and DOCUMENT_START in (cells[0], *cells[layout.word : layout.word + 1]):
+        elif sentence.note is None and DOCUMENT_START in cells and cells.index(DOCUMENT_START) in (0, layout.word):
             documents += 1
             document_id = str(documents)
         elif cells[0].startswith("#") and _is_comment(cells, layout, inside_sentence=bool(sentence.rows)):
@@ -154,7 +156,7 @@ def _sentences(grid: Grid, layout: Layout) -> Iterator[_Sentence]:
         else:
             if len(cells) != layout.width:
                 cells = _fit(cells, layout, grid, number)
-            if layout.sentence is not None or layout.document is not None or layout.index is not None:
+            if numbered:
                 following = _next_sentence(sentence, cells, layout)
                 if following is not sentence and sentence.rows:
                     yield sentence
@@ -164,7 +166,8 @@ def _sentences(grid: Grid, layout: Layout) -> Iterator[_Sentence]:
             sentence.rows.append(cells)
             sentence.lines.append(number)
             sentence.length += len(cells[layout.word]) or 1
-            check_text_length(sentence.length, grid.name)
+            if sentence.length > MAX_TEXT_LENGTH:
+                check_text_length(sentence.length, grid.name)
             continue
         if sentence.rows or sentence.note is not None:
             yield sentence

@@ -232,7 +232,7 @@ def _take_tokens(fields: _Fields, names: Sequence[str]) -> list[str] | None:
     for key, item in fields.find(names):
         if isinstance(item, list):
             tokens = [token.get("text") if isinstance(token, dict) else token for token in item]
-            if all(isinstance(token, str | int | float) for token in tokens):
+            if set(map(type, tokens)) <= {str, int, float, bool}:
                 del fields.remaining[key]
                 return list(map(str, tokens))
     return None

@@ -115,7 +115,7 @@ class OffsetMap:
         if unit == "utf16" and not text.isascii() and _ASTRAL.search(text):
             return [1 + (character > "\uffff") for character in text]
         if unit == "bytes" and not text.isascii():
-            return [len(character.encode(errors="surrogatepass")) for character in text]
+            return [1 if c < "\x80" else 2 if c < "\u0800" else 3 if c <= "\uffff" else 4 for c in text]
         if unit == "lf" and "\r\n" in text:
             return [int(not text.startswith("\r\n", index)) for index in range(len(text))]
         if unit == "crlf" and "\n" in text and "\r" not in text:
@@ -152,13 +152,15 @@ class OffsetSurvey:
         for convention in self.conventions:
             # In most texts, most conventions are plain character offsets under another name.
             plain = "characters" if offsets.counts_characters(convention) else convention
-            if plain not in counts:
+            if plain not in counts and plain.startswith("tokens") and not offsets.words:
+                counts[plain] = 0
+            elif plain not in counts:
                 counts[plain] = sum(offsets.fits(span, plain) for span in spans)
             self.fitting[convention] += counts[plain]
             if gain := counts[plain] - counts[self.default]:
                 self.supporting[convention] += gain > 0
                 self.spoiled[convention] += max(0, -gain)
-        if inclusive is None and not self.with_surface and not offsets.text.isascii():
+        if inclusive is None and not (self.with_surface or self.ends["last"] or offsets.text.isascii()):
             self.ends.update(self._end_of(span, offsets) for span in spans)
 
     def winner(self, name: str, report: Report) -> str:

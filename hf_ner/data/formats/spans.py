@@ -126,7 +126,8 @@ def _parts(item: dict[str, Any]) -> Sequence[Sequence[Any]]:
 
 
 def _pop(item: dict[str, Any], keys: Sequence[str]) -> Any:
-    return next((item.pop(key) for key in keys if key in item), None)
+    key = next(filter(item.__contains__, keys), None)
+    return None if key is None else item.pop(key)
 
 
 def _whole(number: Any) -> int:
