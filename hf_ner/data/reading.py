@@ -99,7 +99,7 @@ def read_file(file: TextFile, options: ReadOptions, report: Report) -> Iterator[
             container = description if kind == "spacy" else f"{description}, {file.encoding}"
             yield from records.read_records(lambda: read(file, options), file.name, container, options, report)
         case "json":
-            yield from json_files.read(file, options, report)
+            yield from json_files.read([file], options, report)
         case "inline":
             yield from inline.read(file, options, report)
         case "parquet":
@@ -162,6 +162,12 @@ def _read_sheets(file: TextFile, options: ReadOptions, report: Report) -> Iterat
 
 def _read_several(parts: Sequence[Part], options: ReadOptions, report: Report) -> Iterator[Example]:
     """An id that an earlier part has used gets the name of its own part before it, as does a document's number."""
+    files = [TextFile(part, options.encoding) for part in parts if isinstance(part, Path) and part.is_file()]
+    if len(files) == len(parts) and all(
+        file.suffix in ("", ".json") and json_files.holds_annotation(file) for file in files
+    ):
+        yield from json_files.read(files, options, report)  # The annotators of one task are in different files.
+        return
     names = [part.name for part in parts]
     if len(set(names)) < len(names):
         names = [f"{name}#{number}" for number, name in enumerate(names, 1)]

@@ -1,4 +1,5 @@
 import argparse
+import json
 
 import pytest
 
@@ -128,3 +129,11 @@ def test_flags_that_name_types_add_up():
     add_read_arguments(parser)
     args = parser.parse_args(["--complete_for", "PER,LOC", "--complete_for", "ORG"])
     assert read_options(args).complete_types == ("PER", "LOC", "ORG")
+
+
+def test_label_studio_storage_gives_one_example_a_task(write, read, tmp_path):
+    for number, (task, label, day) in enumerate([(1, "LOC", 2), (1, "ORG", 1), (2, "PER", 1)]):
+        result = [{"value": {"start": 0, "end": 4, "labels": [label]}}]
+        annotation = {"id": number, "result": result, "updated_at": f"2024-01-0{day}"}
+        write(json.dumps(annotation | {"task": {"id": task, "data": {"note": "Oslo"}}}), str(number))
+    assert read(tmp_path) == [("Oslo", "Oslo/LOC"), ("Oslo", "Oslo/PER")]

@@ -291,6 +291,7 @@ def test_what_convert_writes_reads_back(name, write, tmp_path):
     if name == "a.spacy":
         pytest.importorskip("spacy")
     texts = [*random_texts(0), Text(["=1", "in", "\r\n", "Oslo", "FC"], [(0, 1, "PER"), (3, 5, "ORG"), (3, 4, "LOC")])]
+    texts += [Text(["'=1", "Oslo"], [(0, 1, "PER"), (1, 2, "LOC")])]
     source = write(jsonl()(texts))
     convert(source, tmp_path / name, to=None if "." in name else name, layers=name == "a.conll")
     found = [(e.text, [(x.start, x.end, x.label) for x in e.entities]) for e in read_examples(tmp_path / name)]

@@ -2,18 +2,19 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
 from hf_ner.modeling.errors import NerError
 
 from ..example import Example
-from ..files import MAX_PIECE_LENGTH, TextFile
+from ..files import HEAD_LENGTH, MAX_PIECE_LENGTH, TextFile
 from ..options import ReadOptions
 from ..report import Report
 from . import records
 from .json_layouts import unwrap
+from .label_studio import is_annotation
 
 MAX_JSON_DEPTH = 100
 _DECODER = json.JSONDecoder(strict=False)  # People paste tabs into strings.
@@ -26,11 +27,21 @@ def opens_json(line: str) -> bool:
     return bool(_OPENING.match(line))
 
 
-def read(file: TextFile, options: ReadOptions, report: Report) -> Iterator[Example]:
+def read(files: Sequence[TextFile], options: ReadOptions, report: Report) -> Iterator[Example]:
     def values() -> Iterator[tuple[str, Any]]:
-        return read_values(file.lines(), file.name, options)
+        return (value for file in files for value in read_values(file.lines(), file.name, options))
 
-    return records.read(values, file.name, f"JSON, {file.encoding}", options, report)
+    return records.read(values, files[0].name, f"JSON, {files[0].encoding}", options, report)
+
+
+def holds_annotation(file: TextFile) -> bool:
+    """Whether this is one of the files that Label Studio writes to cloud storage, one for each annotation."""
+    with file.open_bytes() as stream:
+        head = stream.read(HEAD_LENGTH)
+    if not head.startswith(b"{") or b'"result"' not in head:
+        return False
+    _, value = next(_decode(file.lines(), file.name), ("", None))
+    return isinstance(value, dict) and is_annotation(value)
 
 
 def read_values(lines: Iterable[tuple[int, str]], name: str, options: ReadOptions) -> Iterator[tuple[str, Any]]:

@@ -16,7 +16,7 @@ _OWN_STRINGS = ("id", "annotation_id", "annotator", "created_at", "updated_at", 
 
 
 def is_export(value: Mapping[str, Any]) -> bool:
-    return _is_task(value) or _is_annotation(value) or _is_short(value)
+    return _is_task(value) or is_annotation(value) or _is_short(value)
 
 
 def flatten(
@@ -27,8 +27,10 @@ def flatten(
     labels: bool,
     left_out: Counter[str],
 ) -> dict[str, Any]:
-    if _is_annotation(value):  # Cloud storage gets a file for each annotation, with its task inside.
-        value = value["task"] | {"annotations": [value]}
+    if is_annotation(value):  # Cloud storage gets a file for each annotation, with its task inside.
+        about = {"annotation_id": value["id"], "annotator": value.get("created_username")} if "id" in value else {}
+        about |= {key: value[key] for key in ("updated_at", "ground_truth") if key in value}
+        value = value["task"] | {"annotations": [value], "data": value["task"]["data"] | about}
     is_task = _is_task(value)
     record = {**({"id": value["id"]} if "id" in value else {}), **(value["data"] if is_task else value)}
     texts = {key: item for key, item in record.items() if item and isinstance(item, str) and key not in _OWN_STRINGS}
@@ -113,7 +115,7 @@ def _is_task(value: Mapping[str, Any]) -> bool:
     return isinstance(value.get("data"), dict) and not isinstance(value.get("text"), str)
 
 
-def _is_annotation(value: Mapping[str, Any]) -> bool:
+def is_annotation(value: Mapping[str, Any]) -> bool:
     return "result" in value and isinstance(value.get("task"), dict) and _is_task(value["task"])
 
 

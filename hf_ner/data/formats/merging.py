@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, groupby
 from typing import Any
@@ -21,7 +22,7 @@ def has_entity_columns(names: Iterable[str]) -> bool:
     return {"start", "end", "label"} <= found and not found.isdisjoint(TEXT_KEYS) and "entities" not in found
 
 
-def merge_entity_rows(values: Iterable[Value]) -> Iterator[Value]:
+def merge_entity_rows(values: Iterable[Value], is_csv: bool) -> Iterator[Value]:
     """A table with a row for each entity, as a record for each text. Any other values pass unchanged."""
     values = iter(values)
     if (first := next(values, None)) is None:
@@ -30,13 +31,16 @@ def merge_entity_rows(values: Iterable[Value]) -> Iterator[Value]:
     if not (isinstance(columns, dict) and has_entity_columns(columns) and not isinstance(columns.get("label"), list)):
         yield from values
     elif {"text", "word", "score"} <= columns.keys():  # Ours keep the rows of a text together.
-        yield from (_text_record(list(rows), ours=True) for _, rows in groupby(values, _text_cells))
+        yield from (
+            _text_record(list(rows), {"offsets": "characters"})
+            for _, rows in groupby(map(_unguarded, values) if is_csv else values, _text_cells)
+        )
     else:
         texts: dict[str, list[Value]] = {}
         for value in values:
             cells = _text_cells(value)
             texts.setdefault(str([cells[key] for key in cells if normal_name(key) in TEXT_KEYS]), []).append(value)
-        yield from (_text_record(rows, ours=False) for rows in texts.values())
+        yield from (_text_record(rows, {}) for rows in texts.values())
 
 
 def _text_cells(value: Value) -> dict[str, Any]:
@@ -44,25 +48,29 @@ def _text_cells(value: Value) -> dict[str, Any]:
         return {key: cell for key, cell in value[1].items() if normal_name(key) not in _ENTITY_COLUMNS}
 
 
-def _text_record(rows: Sequence[Value], ours: bool) -> Value:
+def _unguarded(value: Value) -> Value:
+    """An apostrophe was the text's own if the entity is in its place with it."""
+    where, row = value
+    cells = {key: cell[1:] if isinstance(cell, str) and _GUARD.match(cell) else cell for key, cell in row.items()}
+    with suppress(TypeError, ValueError, LookupError):  # No entity, or a broken one, which is refused later.
+        span = slice(int(row["start"]), int(row["end"]))
+        if row["text"][span] == row["word"] and cells["text"][span] != cells["word"]:
+            cells |= {"text": row["text"], "word": row["word"]}
+    return where, cells
+
+
+def _text_record(rows: Sequence[Value], known: Mapping[str, str]) -> Value:
     """A row whose entity is empty stands for a text that has none."""
-
-    def unguarded(cells: Mapping[str, Any]) -> dict[str, Any]:
-        return {
-            key: cell[1:] if ours and isinstance(cell, str) and _GUARD.match(cell) else cell
-            for key, cell in cells.items()
-        }
-
     entities = []
     for where, row in rows:
         entity = {normal_name(key): cell for key, cell in row.items() if normal_name(key) in _ENTITY_COLUMNS}
-        entity = unguarded({key: cell for key, cell in entity.items() if cell not in (None, "")})
+        entity = {key: cell for key, cell in entity.items() if cell not in (None, "")}
         if isinstance(entity.get("fragments"), str):
             with expecting("fragments like [[0, 4], [9, 12]]", where):
                 entity["fragments"] = json.loads(entity["fragments"])
         entities += [entity] if entity else []
     shared = {key: cell for key, cell in _text_cells(rows[0]).items() if all(row.get(key) == cell for _, row in rows)}
-    return rows[0][0], unguarded(shared) | {"entities": entities} | ({"offsets": "characters"} if ours else {})
+    return rows[0][0], {**shared, "entities": entities, **known}
 
 
 def merge_tasks(records: Iterable[Record]) -> Iterator[Record]:
@@ -82,7 +90,7 @@ def merge_tasks(records: Iterable[Record]) -> Iterator[Record]:
         accepted = [row for row in rows if not row.is_rejected]
         yield from (row for row in rows if row.is_rejected)
         if isinstance(key, tuple) and accepted:
-            latest = max(reversed(accepted), key=lambda row: str(row.fields.get("updated_at", "")))
+            latest = max(reversed(accepted), key=_precedence)
             latest.left_out["several_annotations"] += len(accepted) - 1
             yield latest
         elif isinstance(key, str) and _are_suggestions(rows) and any(row.spans for row in accepted):
@@ -90,6 +98,10 @@ def merge_tasks(records: Iterable[Record]) -> Iterator[Record]:
             yield replace(accepted[0], spans=[span for row in accepted for span in row.spans or ()], complete_for=())
         else:
             yield from accepted
+
+
+def _precedence(annotation: Record) -> tuple[bool, str]:
+    return annotation.fields.get("ground_truth") is True, str(annotation.fields.get("updated_at", ""))
 
 
 def _are_suggestions(rows: Sequence[Record]) -> bool:

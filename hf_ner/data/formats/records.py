@@ -28,9 +28,11 @@ _LEFT_OUT = {
 }
 
 
-def read(values: Values, name: str, container: str, options: ReadOptions, report: Report) -> Iterator[Example]:
+def read(
+    values: Values, name: str, container: str, options: ReadOptions, report: Report, is_csv: bool = False
+) -> Iterator[Example]:
     def records() -> Iterator[Record]:
-        return merge_tasks(parse_record(value, where, options) for where, value in merge_entity_rows(values()))
+        return merge_tasks(parse_record(value, where, options) for where, value in merge_entity_rows(values(), is_csv))
 
     return read_records(records, name, container, options, report)
 

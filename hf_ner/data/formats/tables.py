@@ -35,7 +35,14 @@ def read(grid: Grid, options: ReadOptions, report: Report) -> Iterator[Example]:
     header = find_record_header(grid, options)
     if header is None:
         return columns.read(grid, options, report)
-    return records.read(lambda: read_values(grid, header, options), grid.name, grid.description, options, report)
+    return records.read(
+        lambda: read_values(grid, header, options),
+        grid.name,
+        grid.description,
+        options,
+        report,
+        grid.description != _SHEET,
+    )
 
 
 def find_record_header(grid: Grid, options: ReadOptions) -> Row | None:
