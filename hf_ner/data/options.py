@@ -65,7 +65,7 @@ class ReadOptions:
         return complete_types(self.partial, self.complete_for)
 
     def unmarked(self) -> Self:
-        """For the other files of a command, of whose labels `partial` and `complete_for` say nothing."""
+        """These options without `partial` and `complete_for`, for the files that those two are not about."""
         return replace(self, partial=False, complete_for=None)
 
     def __post_init__(self) -> None:

@@ -1,4 +1,4 @@
-"""The marks of partial labels, as records spell them: `partial`, `complete_for` and `unknown`."""
+"""The fields that make a record's labels partial: `partial`, `complete_for` and `unknown`."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -9,16 +9,16 @@ from hf_ner.modeling.errors import NerError
 from .example import Example
 from .report import Report
 
-MARK_KEYS = ("partial", "complete_for", "unknown")
+PARTIAL_KEYS = ("partial", "complete_for", "unknown")
 Types = tuple[str, ...]
 Ranges = tuple[tuple[int, int], ...]
 # A table's cells are text.
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 
 
-def read_marks(fields: Mapping[str, Any], where: str) -> tuple[Types | None, Ranges]:
+def read_partial_fields(fields: Mapping[str, Any], where: str) -> tuple[Types | None, Ranges]:
     """`complete_for` and `unknown` of a record. A null or an empty cell says nothing."""
-    given = {key: fields[key] for key in MARK_KEYS if fields.get(key) not in (None, "")}
+    given = {key: fields[key] for key in PARTIAL_KEYS if fields.get(key) not in (None, "")}
     try:
         complete_for = complete_types(given.get("partial", False), given.get("complete_for"))
         return complete_for, _ranges(given.get("unknown", []))
@@ -26,8 +26,8 @@ def read_marks(fields: Mapping[str, Any], where: str) -> tuple[Types | None, Ran
         raise NerError(f"{where}: {error} If the field means something else, rename it.") from None
 
 
-def mark_fields(example: Example) -> dict[str, Any]:
-    """The fields that `read_marks` reads back."""
+def partial_fields(example: Example) -> dict[str, Any]:
+    """The fields that `read_partial_fields` reads back."""
     fields: dict[str, Any] = {}
     if example.complete_for is not None:
         fields = {"complete_for": list(example.complete_for)} if example.complete_for else {"partial": True}
@@ -37,7 +37,7 @@ def mark_fields(example: Example) -> dict[str, Any]:
 
 
 def complete_types(partial: Any, complete_for: Any) -> Types | None:
-    """What the two settings come to together. To list the complete types is to say that the others are partial."""
+    """The types of which no entity is missing, or None for all. Listing some makes the others partial."""
     if (is_partial := _TRUTHS.get(str(partial).strip().lower())) is None:
         raise NerError(f'"partial" must be true or false, not {partial!r:.60}.')
     if complete_for is None:
@@ -49,8 +49,8 @@ def complete_types(partial: Any, complete_for: Any) -> Types | None:
     return tuple(dict.fromkeys(name.strip() for name in names))
 
 
-def mark_all(examples: Iterable[Example], complete_for: Types | None, report: Report) -> Iterator[Example]:
-    """Applies what was said of a whole file, if anything, and checks the names of all complete types at the end."""
+def apply_complete_for(examples: Iterable[Example], complete_for: Types | None, report: Report) -> Iterator[Example]:
+    """Gives every example the `complete_for` of the flags, if any, and at the end checks the types that were named."""
     labels: set[str] = set()
     named: dict[str, str] = {}
     for example in examples:

@@ -18,7 +18,7 @@ from .formats import arrow, brat, inline, json_files, records, tables
 from .formats.detect import RECORD_FORMATS, format_of
 from .formats.rows import find_separator, text_grid
 from .options import ReadOptions
-from .partial import mark_all
+from .partial import apply_complete_for
 from .report import Report, UnlabelledError
 from .splits import Part, Sources, find_parts
 
@@ -83,7 +83,7 @@ def read_parts(
 ) -> Iterator[Example]:
     found = _read_part(parts[0], options, report) if len(parts) == 1 else _read_several(parts, options, report)
     empty = True
-    for example in clean(mark_all(found, options.complete_types, report), report, verbatim):
+    for example in clean(apply_complete_for(found, options.complete_types, report), report, verbatim):
         empty = False
         yield example
     if empty:

@@ -112,7 +112,7 @@ def _continues(left: tuple[str, str], right: tuple[str, str]) -> bool:
 
 
 @dataclass(frozen=True)
-class Tagging:
+class TagDecoder:
     """Turns the tags of one file into spans. `survey` finds out how the file writes them."""
 
     scheme: Scheme
@@ -123,7 +123,7 @@ class Tagging:
     strict: bool = False
 
     @classmethod
-    def survey(cls, sequences: Iterable[Sequence[str]], name: str, scheme: str | None, strict: bool) -> "Tagging":
+    def survey(cls, sequences: Iterable[Sequence[str]], name: str, scheme: str | None, strict: bool) -> "TagDecoder":
         """Picks the scheme that the fewest pairs of neighbouring tags violate, unless `scheme` names it."""
         pairs: Counter[tuple[str, str]] = Counter()
         seen: set[str] = set()

@@ -19,7 +19,7 @@ from .formats.fields import TEXT_KEYS, TOKEN_KEYS, is_record, parse_record
 from .formats.records import to_example
 from .formats.rows import MAX_TITLE_ROWS, Grid, Row, csv_grid, find_column, normal_name, text_grid
 from .options import ReadOptions
-from .partial import mark_fields
+from .partial import partial_fields
 from .reading import DEFAULTS, open_file, read_file, spool
 from .report import Report
 from .splits import Part, Source, choose_split, find_splits, list_files
@@ -55,7 +55,7 @@ def read_texts(
     repairs = Report()  # The faults of labels that are not used are of no interest.
     for example in examples:
         if example.entities or example.is_partial:
-            fields = example.fields | mark_fields(example)  # They say nothing of new labels, but are the user's.
+            fields = example.fields | partial_fields(example)  # They say nothing of new labels, but are the user's.
             example = replace(example, entities=(), complete_for=None, unknown=(), fields=fields)
         yield repair_text(example, repairs)
     repairs.warn()

@@ -11,11 +11,11 @@ from xml.etree import ElementTree
 from hf_ner.modeling.errors import NerError
 
 from .example import Entity, Example
-from .partial import MARK_KEYS, mark_fields
+from .partial import PARTIAL_KEYS, partial_fields
 
 Record = dict[str, Any]
 
-_OWN_KEYS = ("text", "entities", "word_offsets", "word_features", *MARK_KEYS)
+_OWN_KEYS = ("text", "entities", "word_offsets", "word_features", *PARTIAL_KEYS)
 
 
 def to_record(example: Example) -> Record:
@@ -27,7 +27,7 @@ def to_record(example: Example) -> Record:
             del record[key]
     record["text"] = example.text
     record["entities"] = [_entity_record(entity, example.text) for entity in example.entities]
-    record |= mark_fields(example)
+    record |= partial_fields(example)
     record |= {f"input_{key}" if key in _OWN_KEYS else key: _plain(value) for key, value in example.fields.items()}
     if example.words:
         record["word_offsets"] = [list(word) for word in example.words]

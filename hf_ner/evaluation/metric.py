@@ -8,7 +8,7 @@ import evaluate
 
 from hf_ner.data.example import Entity
 from hf_ner.data.report import Report
-from hf_ner.data.schemes import SCHEMES, Tagging, split_tag
+from hf_ner.data.schemes import SCHEMES, TagDecoder, split_tag
 from hf_ner.evaluation.scores import Counts, EntityLike, as_entity
 from hf_ner.modeling.errors import NerError
 
@@ -90,4 +90,4 @@ def _decode(tags: Sequence[str]) -> list[Entity]:
         if not isinstance(tag, str) or split_tag(tag) is None:
             raise NerError(f"{tag!r} is not a tag. Give tags such as O, B-PER and I-PER.")
     # Unless it is strict, a tagging reads every scheme by the same rules.
-    return [Entity(*span) for span in Tagging(SCHEMES["iob2"]).decode(tags, str, Report())]
+    return [Entity(*span) for span in TagDecoder(SCHEMES["iob2"]).decode(tags, str, Report())]

@@ -24,7 +24,7 @@ from hf_ner.classic.training import fit_classic
 from hf_ner.data.example import Entity, Example
 from hf_ner.data.reading import read_examples
 from hf_ner.data.report import Report
-from hf_ner.data.schemes import SCHEMES, Tagging
+from hf_ner.data.schemes import SCHEMES, TagDecoder
 from hf_ner.data.tagging import predictions
 from hf_ner.evaluation.scores import tally
 
@@ -117,7 +117,7 @@ def main() -> None:
         def tag() -> list[list[str]]:
             return [tagger.tag(seg_features(text)) for text in texts]
 
-        found = ([Entity(*span) for span in Tagging(BMES).decode(tags, str, Report())] for tags in tag())
+        found = ([Entity(*span) for span in TagDecoder(BMES).decode(tags, str, Report())] for tags in tag())
         score = f1(zip(test, found, strict=True))
         entries = [Entry("python-crfsuite, `seg` template", score, training, megabytes(path), tag, [])]
         for number, (name, run) in enumerate(runs.items()):

@@ -15,7 +15,7 @@ from ..cleaning import check_text_length
 from ..example import Example, Offsets, WordSpan, entities_at, spell_words
 from ..options import ReadOptions
 from ..report import Report
-from ..schemes import Tagging, is_typed, name_tags
+from ..schemes import TagDecoder, is_typed, name_tags
 from .layout import DOCUMENT_START, EXTRA_ROW, NO_VALUE, Layout, find_layout, is_word_header
 from .notes import NOTE_MARK, restore_note
 from .rows import Grid
@@ -46,10 +46,10 @@ def read(grid: Grid, options: ReadOptions, report: Report) -> Iterator[Example]:
                     (row[column],) = name_tags([row[column]], options.tag_names, f"{grid.name}:{number}")
             yield sentence
 
-    tagging = Tagging.survey(_tag_sequences(sentences(), grid, layout), grid.name, options.scheme, options.strict)
-    report.recognise(grid.name, f"{grid.description}; {layout}; {tagging}")
+    decoder = TagDecoder.survey(_tag_sequences(sentences(), grid, layout), grid.name, options.scheme, options.strict)
+    report.recognise(grid.name, f"{grid.description}; {layout}; {decoder}")
     for sentence in sentences():
-        yield _example(sentence, grid, layout, tagging, report)
+        yield _example(sentence, grid, layout, decoder, report)
 
 
 def read_words(grid: Grid, options: ReadOptions, report: Report) -> Iterator[Example]:
@@ -60,7 +60,7 @@ def read_words(grid: Grid, options: ReadOptions, report: Report) -> Iterator[Exa
         yield _example(sentence, grid, layout, None, report)
 
 
-def _example(sentence: _Sentence, grid: Grid, layout: Layout, tagging: Tagging | None, report: Report) -> Example:
+def _example(sentence: _Sentence, grid: Grid, layout: Layout, decoder: TagDecoder | None, report: Report) -> Example:
     def where(index: int) -> str:
         return f"{grid.name}:{sentence.lines[index]}"
 
@@ -68,9 +68,9 @@ def _example(sentence: _Sentence, grid: Grid, layout: Layout, tagging: Tagging |
     words = [row[layout.word] for row in rows]
     words = list(map(layout.unwrap, words)) if layout.wrapping else words
     spans = []
-    if tagging is not None:
+    if decoder is not None:
         for column in layout.tags:
-            spans += tagging.decode([row[column] for row in rows], where, report)
+            spans += decoder.decode([row[column] for row in rows], where, report)
     if "" in words and (grid.spreadsheet or layout.header_line) and layout.space_word is None:
         _check_empty_words(words, spans, where, report)
     text, offsets = _spell(words, rows, layout)

@@ -13,7 +13,7 @@ from hf_ner.modeling.text import join_words
 from ..cleaning import check_text_length
 from ..example import Offsets, locate_words, words_fit
 from ..options import OFFSETS, ReadOptions
-from ..partial import MARK_KEYS, Ranges, Types, read_marks
+from ..partial import PARTIAL_KEYS, Ranges, Types, read_partial_fields
 from ..schemes import tags_in_cell
 from . import label_studio
 from .spans import RawSpan, holds_spans, read_spans
@@ -129,8 +129,8 @@ def parse_record(value: Any, where: str, options: ReadOptions, labels: bool = Tr
     record.fields, record.left_out = fields.remaining, left_out
     if record.fields.get("offsets") in OFFSETS:
         record.offsets = record.fields.pop("offsets")
-    if not record.fields.keys().isdisjoint(MARK_KEYS):
-        _take_marks(record, labels)
+    if not record.fields.keys().isdisjoint(PARTIAL_KEYS):
+        _take_partial_fields(record, labels)
     chosen = () if options.tag_column is None else (str(options.tag_column),)
     ranks = {key: _rank(key, item, record, bool(chosen)) for key, item in fields.find(chosen or _LABEL_KEYS)}
     keys = sorted((key for key in ranks if ranks[key]), key=ranks.__getitem__, reverse=True)
@@ -152,14 +152,14 @@ def parse_record(value: Any, where: str, options: ReadOptions, labels: bool = Tr
     return record
 
 
-def _take_marks(record: Record, labels: bool) -> None:
+def _take_partial_fields(record: Record, labels: bool) -> None:
     try:
-        record.complete_for, record.unknown = read_marks(record.fields, record.where)
+        record.complete_for, record.unknown = read_partial_fields(record.fields, record.where)
     except NerError:
         if labels:
             raise
         return  # Beside a text to tag, these are fields like any other.
-    for key in MARK_KEYS:
+    for key in PARTIAL_KEYS:
         record.fields.pop(key, None)
 
 

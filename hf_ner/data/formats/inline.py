@@ -18,7 +18,7 @@ from ..example import Example, example_from_words
 from ..files import TextFile
 from ..options import ReadOptions
 from ..report import Report
-from ..schemes import Tagging, WordSpan
+from ..schemes import TagDecoder, WordSpan
 
 _TOKEN = re.compile(r"[^ \t]+")
 _TAG = re.compile(r"[A-Za-z][\w.-]{0,50}")
@@ -46,14 +46,14 @@ def read(file: TextFile, options: ReadOptions, report: Report) -> Iterator[Examp
         report.recognise(file.name, f"inline parts of speech, {file.encoding}; {', '.join(_DAILY_NAMES)} as entities")
         yield from (_daily_example(line, f"{file.name}:{number}") for number, line in file.lines() if line.strip())
         return
-    tagging = Tagging.survey((tags for _, _, tags in _sentences(file)), file.name, options.scheme, options.strict)
-    chunked = not tagging.prefixed and options.scheme is None and _has_chunks(file)
-    report.recognise(file.name, f"inline word/tag, {file.encoding}; {'an entity a chunk' if chunked else tagging}")
+    decoder = TagDecoder.survey((tags for _, _, tags in _sentences(file)), file.name, options.scheme, options.strict)
+    chunked = not decoder.prefixed and options.scheme is None and _has_chunks(file)
+    report.recognise(file.name, f"inline word/tag, {file.encoding}; {'an entity a chunk' if chunked else decoder}")
     for where, words, tags in _sentences(file):
         if chunked:
             spans = [(index, index + 1, tag) for index, tag in enumerate(tags) if tag not in ("O", "o")]
         else:
-            spans = tagging.decode(tags, lambda index, where=where: f"{where}, word {index + 1}", report)  # type: ignore[misc]
+            spans = decoder.decode(tags, lambda index, where=where: f"{where}, word {index + 1}", report)  # type: ignore[misc]
         yield replace(example_from_words(words, spans), origin=where)
 
 

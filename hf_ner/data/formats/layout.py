@@ -12,7 +12,7 @@ from hf_ner.modeling.spans import UNTYPED, split_tag
 
 from ..options import ReadOptions
 from ..report import Report, UnlabelledError
-from ..schemes import OUTSIDE, PLACEHOLDERS, SCHEMES, Tagging, are_numbers, has_prefixes, is_typed
+from ..schemes import OUTSIDE, PLACEHOLDERS, SCHEMES, TagDecoder, are_numbers, has_prefixes, is_typed
 from .rows import MAX_TITLE_ROWS, Grid, Row, find_column, normal_name
 
 MAX_COLUMNS = 1_000
@@ -303,9 +303,9 @@ def _are_alternatives(left: Column, right: Column) -> bool:
     """Layers of nested entities hardly ever repeat an entity. Two taggings of the same words often do."""
 
     def spans(column: Column) -> set[tuple[int, int, str]]:
-        tagging = Tagging(SCHEMES["iob2"], prefixed=has_prefixes(Counter(column)))
-        tags = [tag if tag and (split_tag(tag) or not tagging.prefixed) else "O" for tag in column]
-        return set(tagging.decode(tags, str, Report()))
+        decoder = TagDecoder(SCHEMES["iob2"], prefixed=has_prefixes(Counter(column)))
+        tags = [tag if tag and (split_tag(tag) or not decoder.prefixed) else "O" for tag in column]
+        return set(decoder.decode(tags, str, Report()))
 
     first, second = spans(left), spans(right)
     return 4 * len(first & second) > min(len(first), len(second)) > 0

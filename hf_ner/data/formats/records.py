@@ -9,7 +9,7 @@ from hf_ner.modeling.errors import NerError
 from ..example import Entity, Example, entities_at
 from ..options import ReadOptions
 from ..report import Report, UnlabelledError
-from ..schemes import Tagging, are_numbers, name_tags
+from ..schemes import TagDecoder, are_numbers, name_tags
 from .fields import Record, parse_record
 from .merging import merge_entity_rows, merge_tasks
 from .offsets import CONVENTIONS, OffsetMap, OffsetSurvey, place_entity
@@ -57,17 +57,17 @@ def read_records(
             elif not unlabelled:
                 unlabelled.append(record)
 
-    tagging = Tagging.survey(tag_sequences(), name, options.scheme, options.strict)
+    decoder = TagDecoder.survey(tag_sequences(), name, options.scheme, options.strict)
     if unlabelled and not kinds:
         others = ", ".join([repr(key) for key in unlabelled[0].fields if key not in _ID_KEYS][:20])
         cure = f" If one of the fields {others} holds the labels, name it with --tag_column." if others else ""
         raise UnlabelledError(f"{unlabelled[0].where}: found no labels, as entities or as tags.{cure}")
     convention = options.offsets or survey.winner(name, report)
-    labels = {"spans": CONVENTIONS[convention], "tags": str(tagging)}
+    labels = {"spans": CONVENTIONS[convention], "tags": str(decoder)}
     report.recognise(name, "; ".join([container, *(label for kind, label in labels.items() if kind in kinds)]))
     for record in _accepted(records(), report):
         unit = record.offsets or convention
-        example = to_example(record, _entities(record, tagging, unit, options, report))
+        example = to_example(record, _entities(record, decoder, unit, options, report))
         if record.complete_for is not None or record.unknown:
             # Tags leave no offsets to tell the convention by.
             unit = "tokens" if record.only_tokens and record.tags is not None and not options.offsets else unit
@@ -104,10 +104,10 @@ def _accepted(records: Iterable[Record], report: Report) -> Iterator[Record]:
 
 
 def _entities(
-    record: Record, tagging: Tagging, convention: str, options: ReadOptions, report: Report
+    record: Record, decoder: TagDecoder, convention: str, options: ReadOptions, report: Report
 ) -> tuple[Entity, ...]:
     if record.tags is not None:
-        spans = tagging.decode(_tag_strings(record, options), lambda i: f"{record.where}, token {i + 1}", report)
+        spans = decoder.decode(_tag_strings(record, options), lambda i: f"{record.where}, token {i + 1}", report)
         return entities_at(record.words, spans)
     if record.spans is None and not record.unknown:
         report.count("no_labels", "records with no field for labels, read as having no entities", record.where)

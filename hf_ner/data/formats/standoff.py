@@ -14,7 +14,7 @@ from hf_ner.modeling.errors import NerError
 from ..example import ranges_where
 from ..files import TextFile
 from ..options import ReadOptions
-from ..partial import MARK_KEYS, read_marks
+from ..partial import PARTIAL_KEYS, read_partial_fields
 from .fields import Record, expecting
 from .offsets import OffsetMap
 from .spans import RawSpan, type_name
@@ -190,8 +190,8 @@ def _doc_record(doc: "Doc", group: str | None, where: str) -> Record:
         fields = json.loads(
             json.dumps({key: item for key, item in doc.user_data.items() if isinstance(key, str)}, default=str)
         )
-    record.complete_for, unknown = read_marks(fields, where)
-    record.fields = {key: item for key, item in fields.items() if key not in MARK_KEYS}
+    record.complete_for, unknown = read_partial_fields(fields, where)
+    record.fields = {key: item for key, item in fields.items() if key not in PARTIAL_KEYS}
     # spaCy tells a token outside any entity from one that nobody has looked at.
     record.unknown = unknown or ranges_where([group is None and token.ent_iob == 0 for token in tokens], words)
     return record

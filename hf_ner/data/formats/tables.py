@@ -14,7 +14,7 @@ from hf_ner.modeling.errors import NerError
 from ..example import Example
 from ..files import TextFile
 from ..options import ReadOptions
-from ..partial import MARK_KEYS
+from ..partial import PARTIAL_KEYS
 from ..report import Report
 from ..schemes import tags_in_cell
 from . import columns, label_studio, records
@@ -79,7 +79,7 @@ def _make_header(top: list[Row], options: ReadOptions, name: str) -> Row | None:
 def read_values(grid: Grid, header: Row, options: ReadOptions) -> Iterator[tuple[str, dict[str, Any]]]:
     header_line, names = header
     list_names = _LIST_NAMES | ({normal_name(options.tag_column)} if options.tag_column else set())
-    lists = [name for name in names if normal_name(name) in list_names or name in MARK_KEYS]
+    lists = [name for name in names if normal_name(name) in list_names or name in PARTIAL_KEYS]
     if label_studio.is_export(dict.fromkeys(names)):
         lists = [name for name in names if name and name not in (*TEXT_KEYS, options.text_column)]
     text_names = TEXT_KEYS if options.text_column is None else [normal_name(options.text_column)]
