@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from hf_ner.modeling.errors import NerError
     from hf_ner.modeling.pipeline import NerPipeline
     from hf_ner.modeling.spans import Document, Schema, Span, TagOptions
-    from hf_ner.modeling.text import letter_case
+    from hf_ner.modeling.subwords import letter_case
     from hf_ner.models.bilstm import bilstm_model
     from hf_ner.models.classes import (
         BertCrfForTokenClassification,
@@ -79,7 +79,7 @@ _MODULES = {
     "highlight": "evaluation.highlight",
     "import_crfpp": "classic.crfpp",
     "inspect": "data.inspection",
-    "letter_case": "modeling.text",
+    "letter_case": "modeling.subwords",
     "load": "taggers.loading",
     "load_ner_dataset": "data.dataset",
     "predict": "inference",

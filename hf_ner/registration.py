@@ -9,8 +9,8 @@ from transformers.pipelines import PIPELINE_REGISTRY
 from hf_ner.classic import MODEL_TYPES as CLASSIC_TYPES
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.pipeline import NerPipeline
-from hf_ner.models.base import is_ner_config
 from hf_ner.models.classes import MODELS
+from hf_ner.models.configuration import is_ner_config
 
 
 class PipelineForModel(TokenClassificationPipeline):

@@ -10,8 +10,9 @@ from torch import Tensor, nn
 from transformers import PretrainedConfig, PreTrainedModel
 from transformers.modeling_outputs import BaseModelOutput
 
-from .configuration import OWN_ENCODERS
-from .text import STANDS_ALONE, TextEncoder
+from .model import OWN_ENCODERS
+from .subwords import TextEncoder
+from .text import STANDS_ALONE
 
 PADDING_ID, UNKNOWN_ID = 0, 1
 # No word has a space in it, so these entries of the vocabulary cannot be taken for words.

@@ -10,9 +10,8 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from .chain import CRF, IGNORE, Chain, Constraints
-from .configuration import NerConfig
 from .errors import option
-from .model import Head, NerModel, Targets, spans_by_text
+from .model import Head, NerConfig, NerModel, Targets, spans_by_text
 from .spans import OUTSIDE, Span, TagOptions, split_tags
 
 IMPOSSIBLE = -1e4  # the lowest logit: a loss on the logits could not take -inf

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import count, pairwise, tee
+from itertools import groupby
 from typing import Any, ClassVar, Literal
 
 import torch
@@ -11,11 +11,10 @@ from torch.nn.functional import logsigmoid
 from torch.nn.utils.rnn import pad_sequence
 
 from .chain import IGNORE
-from .configuration import NerConfig
 from .errors import NerError, option
-from .model import Head, NerModel, range_means
+from .model import Head, NerConfig, NerModel, range_means
 from .nesting import Observed
-from .pipeline import NeuralTagger
+from .pipeline import NeuralTagger, buffers
 from .spans import Document, Overlap, Range, Schema, Span, TagOptions, outer_first
 
 ClassWeighting = Literal["none", "inverse", "effective"]
@@ -99,24 +98,29 @@ class WidthLimitedConfig(NestedConfig):
 class PiecewiseTagger(NeuralTagger):
     """For a head that keeps hundreds of numbers for each word: bounds the memory that a very long text takes."""
 
-    def tag(self, documents: Iterable[Document], options: TagOptions) -> Iterator[list[Span]]:
-        pieces, copies = tee(piece for document in documents for piece in self._pieces(document))
-        spans: list[Span] = []
-        for (document, _, own), found in zip(
-            copies, self.tag_words((piece[:2] for piece in pieces), options), strict=True
-        ):
-            spans += [span for span in found if span.start in own]
-            if own.stop == len(document.text):
-                yield spans
-                spans = []
-
-    def _pieces(self, document: Document) -> Iterator[tuple[Document, list[Range], range]]:
-        """Overlapping runs of words, each with the characters at which the entities that it reports may start."""
-        words, margin = self.text_encoder.split(document), max(_MARGIN_WORDS, widest_entity(self.model.config) or 0)
+    def tag_words(self, texts: Iterable[tuple[Document, list[Range]]], options: TagOptions) -> Iterator[list[Span]]:
+        margin = max(_MARGIN_WORDS, widest_entity(self.model.config) or 0)
         size = max(_PIECE_WORDS, 4 * margin)
-        edges = [0, *(start for start, _ in words[size::size]), len(document.text)]
-        for first, own in zip(count(0, size), pairwise(edges)):
-            yield document, words[max(first - margin, 0) : first + size + margin], range(*own)
+        for is_long, run in groupby(texts, lambda text: len(text[1]) > size):
+            if is_long:
+                yield from (list(self._tag_in_pieces(*text, size, margin, options)) for text in run)
+            else:
+                yield from super().tag_words(run, options)
+
+    def _tag_in_pieces(
+        self, document: Document, words: list[Range], size: int, margin: int, options: TagOptions
+    ) -> Iterator[Span]:
+        """Neighbouring pieces share the very same features for `margin` words on both sides of their seam."""
+        windows = self.text_encoder.cut(self.text_encoder.encode(document, words))
+        carried: list[Tensor] = []
+        start = end = 0  # the first word whose entities are still to come, and the first that has no features yet
+        for piece in buffers(windows, lambda window: window.end - window.start, size):
+            new = self.features(piece, options.batch_size)
+            features, end = torch.cat([*carried, new]), end + len(new)
+            stop = end if end == len(words) else end - margin
+            (spans,) = self.decode(features, [words[end - len(features) : end]], options)
+            yield from (span for span in spans if words[start][0] <= span.start <= words[stop - 1][0])
+            carried, start = [features[-2 * margin :].clone()], stop
 
 
 class SpanScoringHead(Head):

@@ -1,24 +1,93 @@
-"""Every neural model: an encoder, a pooling of subwords into words, and a head."""
+"""Every neural model: its config, and an encoder, a pooling of subwords into words, and a head."""
 
 import inspect
+import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Self
+from dataclasses import Field, dataclass
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding, embedding_bag, layer_norm, pad
-from transformers import AutoModel, AutoTokenizer, PreTrainedModel
+from transformers import AutoConfig, AutoModel, AutoTokenizer, PretrainedConfig, PreTrainedModel, __version__
 from transformers.modeling_outputs import TokenClassifierOutput
 from transformers.utils import can_return_tuple
 
 from .chain import IGNORE
-from .configuration import OWN_ENCODERS, NerConfig
+from .errors import NerError, option
 from .pipeline import NerPipeline, NeuralTagger
-from .spans import Span, TagOptions
-from .text import TextEncoder, token_kinds
+from .spans import Schema, Span, TagOptions
+from .subwords import TextEncoder, token_kinds
 
+FORMAT_VERSION = 3
+# By model type, the encoders that transformers does not have. Each adds itself.
+OWN_ENCODERS: dict[str, Any] = {}
 DOWNLOAD_OPTIONS = ("cache_dir", "force_download", "local_files_only", "revision", "subfolder", "token")
+
+if hasattr(os, "register_at_fork"):  # A forked child would wait for ever for its parent's threads.
+    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
+
+
+class NerConfig(PretrainedConfig):
+    """The encoder, and how text becomes word vectors. `id2label` names the outputs; `labels=` builds it from types."""
+
+    sub_configs: ClassVar = {"encoder_config": AutoConfig}
+    has_no_defaults_at_init: ClassVar = True
+    nested: ClassVar[bool] = False  # whether the head can learn entities that overlap
+    head_defaults: ClassVar[dict[str, Any]] = {"pooling": "first", "word_dropout": 0.0}
+
+    encoder_config: Any = None
+    format_version: int = FORMAT_VERSION
+    base_model: str | None = None
+    training_data: dict[str, Any] | None = None  # counts of what the training data showed
+    calibration: list[float] | None = None  # the slope and intercept of a line on the scores' log-odds
+    normalize_text: bool = True  # skip invisible characters, and read each word as `normalize` spells it
+
+    pooling: Literal["first", "mean", "last"] | None = option(None, "Which subwords make a word's vector.")
+    mixed_layers: int = option(1, "Learn a mix of this many of the encoder's last layers.", within=(1, 1000))
+    case_embedding: bool | None = option(None, "Tell the encoder letter case. By default, if its tokenizer loses it.")
+    boundary_embedding: bool | None = option(None, "Tell it where given words start. By default, as the data needs.")
+    document_context: bool | None = option(None, "Read each text with its neighbours of the same document_id.")
+    dropout: float = option(0.1, "Dropout on word vectors.", within=(0, 1))
+    word_dropout: float | None = option(None, "The share of subwords to mask: 0, or 0.1 for span.", within=(0, 0.5))
+    word_rule: Literal["words", "shapes", "characters"] | None = option(None, "By default, as the data needs.")
+    window_size: int | None = option(None, "Subwords per encoder pass. By default, 128 or 256.", within=(8, 1e6))
+
+    if not hasattr(PretrainedConfig, "__post_init__"):  # In older transformers, a config is not a dataclass.
+
+        def __init__(self, **kwargs: Any) -> None:
+            defaults = {
+                name: value.default for name, value in inspect.getmembers(type(self)) if isinstance(value, Field)
+            }
+            super().__init__(**defaults | kwargs)
+            self.__post_init__()
+            if __version__.startswith("4.") and hasattr(self.encoder_config, "rope_parameters"):  # It ignores those.
+                raise NerError("This model's encoder has rotary positions, so it needs transformers 5.0 or later.")
+
+    def __post_init__(self, labels: Any = (), **kwargs: Any) -> None:
+        if isinstance(self.encoder_config, dict):
+            own = OWN_ENCODERS.get(self.encoder_config["model_type"])
+            self.encoder_config = (own.config_class if own else AutoConfig.for_model)(**self.encoder_config)
+        for name, value in self.head_defaults.items():
+            setattr(self, name, value if getattr(self, name) is None else getattr(self, name))
+        names = self.id2label or dict(enumerate(self.output_names(list(labels))))
+        self.id2label: dict[int, str] = dict(sorted((int(index), name) for index, name in names.items()))
+        self.label2id = {name: index for index, name in self.id2label.items()}
+        getattr(super(), "__post_init__", dict)(**kwargs)
+
+    def output_names(self, labels: list[str]) -> list[str]:
+        return labels
+
+    @property
+    def labels(self) -> list[str]:
+        """The entity types."""
+        return list(self.id2label.values())
+
+    @property
+    def schema(self) -> Schema:
+        labels, seen = self.labels, self.training_data or {}
+        multiline = [labels[index] for index in seen.get("multiline", ())]
+        return Schema(labels, splits_words=seen.get("cuts_given_words", False), multiline=multiline)
 
 
 @dataclass
@@ -158,10 +227,8 @@ class NerModel(PreTrainedModel):
                 own = inputs["inputs_embeds"] if input_ids is None else self.get_input_embeddings()(input_ids)
                 if ids is None:  # Row 0 stands in. Trained alone, it would drift from the rows that the pipeline uses.
                     ids, padding = own.new_zeros(own.shape[:2], dtype=torch.long), 0
-                input_ids, inputs["inputs_embeds"] = (
-                    None,
-                    own + embedding(ids.to(vectors.device), vectors, padding).to(own),
-                )
+                inputs["inputs_embeds"] = own + embedding(ids.to(vectors.device), vectors, padding).to(own)
+                input_ids = None
         inputs |= {} if head.layer_mix is None else {"output_hidden_states": True}
         output = self.encoder(input_ids=input_ids, attention_mask=attention_mask, return_dict=True, **inputs)
         states = output.last_hidden_state.float()  # (rows, length, hidden)
@@ -216,13 +283,17 @@ class NerModel(PreTrainedModel):
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
-        """The model comes with its tokenizer."""
-        loaded = super().from_pretrained(pretrained_model_name_or_path, *args, **kwargs)
+        """The model comes with its tokenizer, and fetches no compiled kernels from the Hub unless asked to."""
+        loaded = super().from_pretrained(pretrained_model_name_or_path, *args, **{"use_kernels": False} | kwargs)
         model = loaded[0] if isinstance(loaded, tuple) else loaded
         download = {name: kwargs[name] for name in kwargs.keys() & DOWNLOAD_OPTIONS}
         config = model.config.encoder_config
         model.tokenizer = AutoTokenizer.from_pretrained(pretrained_model_name_or_path, config=config, **download)
         return loaded
+
+    def save_pretrained(self, save_directory: Any, *args: Any, **kwargs: Any) -> None:
+        self.tokenizer.save_pretrained(save_directory)
+        super().save_pretrained(save_directory, *args, **kwargs)
 
 
 def pool_words(states: Tensor, word_positions: Tensor, pooling: str) -> Tensor:

@@ -15,7 +15,8 @@ from transformers import Pipeline
 
 from .errors import NerError
 from .spans import OUTSIDE, Document, Range, Schema, Span, TagOptions, outer_first
-from .text import Window, join_texts, join_words, line_breaks, overlapping, visible_parts
+from .subwords import Window, join_texts
+from .text import join_words, line_breaks, overlapping, visible_parts
 
 T = TypeVar("T")
 
@@ -57,6 +58,9 @@ class NerPipeline(Pipeline):
             self.tagger = model.tagger(half_precision)
         else:  # `Pipeline.__init__` is for placing a torch module on a device.
             self.tagger, self.model, self.task, self.device = model, getattr(model, "model", None), "ner", "cpu"
+
+    def __repr__(self) -> str:
+        return f"NerPipeline({type(self.tagger).__name__}, device={self.device})"
 
     def __call__(self, inputs: Any, *, document_ids: Iterable[Any] | None = None, **options: Any) -> Any:
         """A string gives a list of entities, a list gives a list of those, and a generator gives a generator."""
@@ -120,19 +124,24 @@ class NerPipeline(Pipeline):
 
 def tidy(document: Document, spans: Sequence[Span], schema: Schema) -> list[Span]:
     """Entities in order, on whole given words, within one line of a list and with visible edges; then near misses."""
-    text, words, entities = document.text, () if schema.splits_words else document.words, []
-    misses = {span[:2]: span for span in sorted(spans, key=lambda span: span.score) if span.label is None}
+    text, words = document.text, () if schema.splits_words else document.words
     found = [span for span in spans if span.label is not None]
-    for span in found:
-        start, end = span[:2]
-        misses.pop((start, end), None)
-        first, stop = overlapping(words, start, end)
-        if first < stop:
-            start, end = min(start, words[first][0]), max(end, words[stop - 1][1])
-        lines = pairwise([start, *(() if span.label in schema.multiline else line_breaks(text, start, end)), end])
-        entities += [Span(*part, *span[2:]) for part in visible_parts(text, list(lines))]
+    entities = [part for span in found for part in _parts(span, text, words, span.label in schema.multiline)]
     entities = sorted(entities if entities == found else schema.resolve(entities), key=outer_first)
-    return entities + [misses[place] for place in sorted(misses)]
+    if len(found) == len(spans):
+        return entities
+    misses = {span[:2]: span for span in sorted(spans, key=lambda span: span.score)}
+    return entities + [misses[place] for place in sorted(misses.keys() - {span[:2] for span in found})]
+
+
+def _parts(span: Span, text: str, words: Sequence[Range], is_multiline: bool) -> list[Span]:
+    start, end = span[:2]
+    if words and (touched := words[slice(*overlapping(words, start, end))]):
+        start, end = min(start, touched[0][0]), max(end, touched[-1][1])
+    if (start, end) == span[:2] and (own := text[start:end]).isprintable() and own and own == own.strip():
+        return [span]  # as nearly all are
+    lines = pairwise([start, *(() if is_multiline else line_breaks(text, start, end)), end])
+    return [Span(*part, *span[2:]) for part in visible_parts(text, list(lines))]
 
 
 def _by_given_word(document: Document, spans: list[Span]) -> list[Span]:
@@ -166,34 +175,33 @@ class NeuralTagger:
         return self.tag_words(((document, self.text_encoder.split(document)) for document in documents), options)
 
     def tag_words(self, texts: Iterable[tuple[Document, list[Range]]], options: TagOptions) -> Iterator[list[Span]]:
-        """As `tag`, for documents with the model's words in each."""
-        encoder, in_context = self.text_encoder, self.model.config.document_context
-        together = passages(
-            texts, lambda text: text[0].document_id if in_context else None, lambda text: len(text[1]) + 1
-        )
-        for buffer in buffers(together, lambda passage: sum(len(words) + 1 for _, words in passage), BUFFER_WORDS):
+        """As `tag`, for documents that come with the model's words."""
+        encoder, together = self.text_encoder, self.model.config.document_context
+        runs = passages(texts, lambda text: text[0].document_id if together else None, lambda text: len(text[1]) + 1)
+        for buffer in buffers(runs, lambda passage: sum(len(words) + 1 for _, words in passage), BUFFER_WORDS):
             joined = (join_texts([encoder.encode(*text) for text in passage]) for passage in buffer)
             windows = [window for text in joined for window in encoder.cut(text)]
-            all_words = [words for passage in buffer for _, words in passage]
-            found = self._decode(windows, list(map(len, all_words)), options) if windows else {}
-            for index, words in enumerate(all_words):
-                yield [Span(words[start][0], words[end - 1][1], *rest) for start, end, *rest in found.get(index, ())]
+            features = self.features(windows, options.batch_size) if windows else torch.empty(0)
+            yield from self.decode(features, [words for passage in buffer for _, words in passage], options)
 
     @torch.no_grad()
-    def _decode(self, windows: list[Window], lengths: list[int], options: TagOptions) -> dict[int, list[Span]]:
-        """By its index, the spans of each text that has any words. The windows cover texts of these `lengths`."""
-        features, head, found = self._features(windows, options.batch_size).split(lengths), self.model.classifier, {}
-        slope, intercept = line = (not options.per_word and self.model.config.calibration) or (1, 0)
+    def decode(self, features: Tensor, texts: Sequence[list[Range]], options: TagOptions) -> list[list[Span]]:
+        """The spans, in characters, of some texts given as words. `features` has all their words, end to end."""
+        head, lengths, found = self.model.classifier, list(map(len, texts)), {}
+        slope, intercept = (not options.per_word and self.model.config.calibration) or (1, 0)
+        calibrated, by_text = partial(calibrate, slope, intercept), features.split(lengths)
         if options.min_score:  # Callers speak of calibrated scores, and heads of their own.
-            options = options._replace(min_score=calibrate(options.min_score, (1 / slope, -intercept / slope)))
+            options = options._replace(min_score=calibrate(1 / slope, -intercept / slope, options.min_score))
         for batch in batches_by_length(lengths, 8192):
-            padded = pad_sequence([features[index] for index in batch], batch_first=True)
+            padded = pad_sequence([by_text[index] for index in batch], batch_first=True)
             mask = torch.arange(padded.shape[1]) < torch.tensor([lengths[index] for index in batch])[:, None]
             for index, spans in zip(batch, head.decode(padded, mask.to(padded.device), options), strict=True):
-                found[index] = [head.rescore(s, partial(calibrate, line=line)) if s.label else s for s in spans]
-        return found
+                placed = (Span(texts[index][start][0], texts[index][end - 1][1], *rest) for start, end, *rest in spans)
+                found[index] = [head.rescore(span, calibrated) if span.label else span for span in placed]
+        return [found.get(index, []) for index in range(len(texts))]
 
-    def _features(self, windows: list[Window], batch_size: int | None) -> Tensor:
+    @torch.no_grad()
+    def features(self, windows: list[Window], batch_size: int | None) -> Tensor:
         """(words, size). Running out of memory halves the budget, and overflowing fp16 ends its use, both for good."""
         while True:
             try:
@@ -212,18 +220,16 @@ class NeuralTagger:
         model, outputs = self.model.eval() if self.model.training else self.model, {}
         for batch in batches_by_length(list(map(self.text_encoder.length, windows)), self.budget, batch_size):
             inputs = self.text_encoder.stack(chosen := [windows[index] for index in batch])
-            words, _ = model.encode(
-                **{name: torch.from_numpy(array).to(model.device) for name, array in inputs.items()}
-            )
+            words, _ = model.encode(**{name: torch.as_tensor(inputs[name], device=model.device) for name in inputs})
             outputs.update(zip(batch, words.split([window.end - window.start for window in chosen]), strict=True))
         return torch.cat([outputs[index] for index in range(len(windows))])
 
 
-def calibrate(score: float, line: Sequence[float]) -> float:
-    """`score` after a `line` of slope and intercept on its log-odds. A float32 cannot come nearer to 1 than 1e-7."""
+def calibrate(slope: float, intercept: float, score: float) -> float:
+    """`score` after a line on its log-odds. A float32 probability cannot come nearer to 1 than 1e-7."""
     near = min(max(score, 1e-7), 1 - 1e-7)
-    odds = line[0] * math.log(near / (1 - near)) + line[1]
-    return score if tuple(line) == (1, 0) else 1 / (1 + math.exp(min(-odds, 700)))
+    odds = slope * math.log(near / (1 - near)) + intercept
+    return score if (slope, intercept) == (1, 0) else 1 / (1 + math.exp(min(-odds, 700)))
 
 
 def buffers(items: Iterable[T], size: Callable[[T], int], limit: int) -> Iterator[list[T]]:

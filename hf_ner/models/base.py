@@ -1,4 +1,4 @@
-"""What hf-ner adds to every config and model of `modeling`, and a saved model does without."""
+"""What hf-ner adds to every model of `modeling`: building it on an encoder, loading it whole, and saving it."""
 
 import os
 import shutil
@@ -12,19 +12,17 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from transformers import PreTrainedModel
 from transformers.dynamic_module_utils import get_relative_import_files, get_relative_imports
 
 from hf_ner.kernels.cpu_layers import fast_cpu_layers
 from hf_ner.modeling import bilstm
 from hf_ner.modeling.chain import CRF
-from hf_ner.modeling.configuration import NerConfig
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.head_crf import FlatConfig
-from hf_ner.modeling.heads import ThresholdedConfig, widest_entity
 from hf_ner.modeling.model import NerModel
 from hf_ner.modeling.nesting import Observed
-from hf_ner.modeling.spans import OUTSIDE
-from hf_ner.modeling.text import TextEncoder
+from hf_ner.modeling.subwords import TextEncoder
+from hf_ner.models.configuration import CheckedConfig
 from hf_ner.models.loading import (
     MODEL_TYPE_PREFIX,
     download_options,
@@ -33,17 +31,15 @@ from hf_ner.models.loading import (
     quietly,
     read_config,
 )
-from hf_ner.models.migration import migrate_config, migrate_weight_name
+from hf_ner.models.migration import migrate_weight_name
 from hf_ner.models.starting import copy_leading, load_starting_point, rename_bert_crf_weights, split_labels
 from hf_ner.models.vocabulary import hash_vocabulary
-from hf_ner.options import check_options, options_of
 from hf_ner.shipping.cards import CARD_NAME
 from hf_ner.shipping.hub import push_model
 from hf_ner.shipping.saving import save_tokenizer, writing_model
 
 DEFAULT_ENCODER = "FacebookAI/xlm-roberta-base"
 DEFAULT_WINDOW_SIZE = 256
-MAX_LABELS = 10_000
 
 # The tags, and the learned score of going from one to the next: None where that is forbidden.
 TransitionTable = tuple[list[str], list[list[float | None]]]
@@ -54,68 +50,6 @@ _CASE_DROPOUT, _BOUNDARY_DROPOUT = 0.1, 0.3
 _SMALLEST_FAST_PASS = 1_000_000
 
 
-class CheckedConfig(NerConfig):
-    """Checks its settings, and reads older formats."""
-
-    def __post_init__(self, **kwargs: Any) -> None:  # type: ignore[override]
-        # The pipeline is installed, so nothing calls for `trust_remote_code`; and each save lists its own files.
-        super().__post_init__(**{key: kwargs[key] for key in kwargs.keys() - {"custom_pipelines", "files"}})
-        if len(self.labels) > MAX_LABELS:
-            raise NerError(f"{len(self.labels):,} entity types are over the limit of {MAX_LABELS:,}.")
-        if isinstance(self, FlatConfig):
-            if OUTSIDE not in self.label2id:
-                raise NerError(f"id2label must list tags such as O, B-PER and I-PER, but it has no {OUTSIDE}.")
-            self.tag_scheme = "BIOES" if any(role in "ES" for role, _ in self.tags) else self.tag_scheme
-        check_options(self)
-        if self.encoder_config is None:
-            return
-        if (self.case_embedding or self.boundary_embedding) and self.is_bilstm:
-            raise NerError("case_embedding and boundary_embedding apply only to pretrained encoders.")
-        if self.mixed_layers > 1 and self.mixed_layers > (layers := self.encoder_config.num_hidden_layers):
-            raise NerError(f"mixed_layers is {self.mixed_layers}, but the encoder has only {layers} layers.")
-
-    @property
-    def is_bilstm(self) -> bool:
-        return self.encoder_config.model_type == bilstm.BiLstmConfig.model_type
-
-    @property
-    def thresholded(self) -> bool:
-        return isinstance(self, ThresholdedConfig)
-
-    @property
-    def observed(self) -> Observed:
-        return Observed.of(self)
-
-    @property
-    def label_counts(self) -> dict[str, int]:
-        """How many training entities each type had, of those that had any."""
-        return {label: count for label, count in zip(self.labels, self.observed.label_counts, strict=False) if count}
-
-    @property
-    def max_width(self) -> int | None:
-        return widest_entity(self)
-
-    @classmethod
-    def options(cls) -> dict[str, Any]:
-        """The fields that users set, by name."""
-        return options_of(cls)
-
-    @classmethod
-    def from_dict(cls, config_dict: dict[str, Any], **kwargs: Any) -> Any:
-        config = migrate_config(config_dict, kwargs.get("name_or_path", "This model"))
-        if (renamed := kwargs.pop("id2label", None)) is not None:
-            config["id2label"] = renamed
-        kwargs.pop("label2id", None)
-        return super().from_dict(config, **kwargs)
-
-    def to_diff_dict(self) -> dict[str, Any]:
-        saved = super().to_diff_dict()
-        saved.pop("crf_backend", None)  # It depends on the machine, not on the model.
-        entry = {"impl": "pipeline.NerPipeline", "pt": ["AutoModelForTokenClassification"]}
-        # `pipeline` looks a task up here before it resolves the alias.
-        return saved | {"custom_pipelines": {"ner": entry, "token-classification": entry}}
-
-
 class PretrainedNerModel(NerModel):
     """The base of the public models. A model carries its `tokenizer` and its `card`."""
 
@@ -124,6 +58,8 @@ class PretrainedNerModel(NerModel):
         self.card: str | None = None
         # The types that the head can find already, which further training must not let it forget.
         self.learned_labels = list(config.label_counts)
+        # The trained model that this one took its types from, if not its head.
+        self.earlier_model: str | None = None
         # `encode` calls the embedding table from outside, so FSDP must not shard it as a unit of its own.
         self._no_split_modules: set[str] = {name for name in self._no_split_modules if "Embeddings" not in name}
         self.register_load_state_dict_pre_hook(_migrate_state_dict)
@@ -183,6 +119,12 @@ class PretrainedNerModel(NerModel):
         options = {key: kwargs[key] for key in kwargs.keys() - {"id2label", "label2id", "num_labels", "config"}}
         options.pop("ignore_mismatched_sizes", None)
         labels = [id2label[index] for index in sorted(id2label, key=int)]
+        if isinstance(config := kwargs.get("config"), cls.config_class):  # such as that of a PEFT adapter's model
+            start = load_starting_point(name, cls.config_class, labels, options, adds_types=False)
+            config.encoder_config = start.encoder.config
+            model = cls(config, start.encoder)
+            model.tokenizer = start.tokenizer
+            return model.to(start.encoder.device).eval()
         # Like a stock head, this one is drawn from the global generator, which `set_seed` governs.
         return cls._start(name, labels, options, int(torch.randint(2**31, ())), adds_types=False).eval()
 
@@ -201,7 +143,7 @@ class PretrainedNerModel(NerModel):
         with writing_model(save_directory) as staging, quietly():
             self._save_code(staging)
             # Some encoders' weights would otherwise go back to older names, which checkpoints are not loaded by.
-            super().save_pretrained(staging, **{"save_original_format": False} | kwargs)
+            PreTrainedModel.save_pretrained(self, staging, **{"save_original_format": False} | kwargs)
             save_tokenizer(self.tokenizer, staging)
             if self.card is not None:
                 (staging / CARD_NAME).write_text(self.card, encoding="utf-8", newline="\n")
@@ -282,6 +224,7 @@ class PretrainedNerModel(NerModel):
             model = cls(start.config, start.encoder)
         copy_leading(start.weights, model.classifier.to(model.encoder.device))
         model.tokenizer, model.learned_labels = start.tokenizer, start.learned_labels
+        model.earlier_model = str(name) if adds_types and start.has_lost_head else None
         return model.train()
 
     def _gains_from_fast_layers(self, mask: Tensor) -> bool:
@@ -317,11 +260,6 @@ def transition_table(head: Any) -> TransitionTable | None:
         return None
     rows = crf.chain().transitions.tolist()
     return head.tags.names, [[None if score == -torch.inf else score for score in row] for row in rows]
-
-
-def is_ner_config(config: Any) -> bool:
-    """A saved model's code loads as a separate copy of `modeling`, so `isinstance` would not do."""
-    return config.model_type.startswith(MODEL_TYPE_PREFIX)
 
 
 @contextmanager

@@ -1,7 +1,8 @@
 """The public model classes, one for each head."""
 
 from hf_ner.modeling import head_crf, head_hierarchical, head_layered, head_pointer, head_softmax, head_span
-from hf_ner.models.base import CheckedConfig, PretrainedNerModel
+from hf_ner.models.base import PretrainedNerModel
+from hf_ner.models.configuration import CheckedConfig
 
 
 class BertCrfConfig(CheckedConfig, head_crf.BertCrfConfig): ...

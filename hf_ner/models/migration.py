@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from hf_ner.modeling.configuration import FORMAT_VERSION
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.head_crf import TagSet
+from hf_ner.modeling.model import FORMAT_VERSION
 from hf_ner.modeling.spans import split_tags
 
 # Old names of weights, as `from_pretrained` takes them for its `key_mapping`. The first that matches counts.

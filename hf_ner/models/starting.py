@@ -29,6 +29,7 @@ class StartingPoint(NamedTuple):
     tokenizer: Any
     weights: Mapping[str, Tensor]  # the trained weights of the head
     learned_labels: list[str]
+    has_lost_head: bool  # whether the checkpoint finds entities, with a head that does not carry over
 
 
 class _Source(NamedTuple):
@@ -84,7 +85,8 @@ def load_starting_point(
         | settings,
     )
     has_head = len(source.weights) > len(_input_weights(source.weights))
-    return StartingPoint(config, source.encoder, source.tokenizer, source.weights, source.types if has_head else [])
+    learned, has_lost_head = source.types if has_head else [], bool(source.types) and not has_head
+    return StartingPoint(config, source.encoder, source.tokenizer, source.weights, learned, has_lost_head)
 
 
 def split_labels(labels: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -171,11 +173,10 @@ def _other_model(
     tags = tags if is_tagger and OUTSIDE in tags else []
     model, _ = load_weights((AutoModelForTokenClassification if tags else AutoModel).from_pretrained, name, **loading)
     between = {key.split(".")[0] for key, _ in model.named_parameters()} - {model.base_model_prefix, "classifier"}
+    types, weights = split_labels(tags)[0], {}
     if tags and between:
         logger.warning("%s has a layer (%s) that our heads lack, so only its encoder carries over.", name, min(between))
-        tags = []
-    types, weights = split_labels(tags)[0], {}
-    if tags:
+    elif tags:
         types = order if set(order) == set(types) else types
         rows = tag_rows(TagSet(types, scheme), tags)
         weights = {f"output.{key}": value[rows] for key, value in model.classifier.state_dict().items()}

@@ -14,7 +14,7 @@ from hf_ner.data.tagging import predictions
 from hf_ner.evaluation.scores import Counts, tally
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.pipeline import NerPipeline
-from hf_ner.models.base import CheckedConfig
+from hf_ner.models.configuration import CheckedConfig
 from hf_ner.models.loading import read_config
 from hf_ner.shipping.cards import CARD_NAME, as_text, seal
 from hf_ner.shipping.saving import CONFIG_NAME, EXPORT_TYPE, check_output_folder, writing_model

@@ -16,7 +16,7 @@ from onnx_ir.passes.common import NameFixPass, RemoveUnusedNodesPass
 from torch import Tensor, nn
 
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.text import EncodedText, Window
+from hf_ner.modeling.subwords import EncodedText, Window
 from hf_ner.taggers.onnx import GRAPH_DATA_NAME, GRAPH_NAME, Exportable, Session
 
 _INPUT_NAMES = ("input_ids", "attention_mask", "word_positions", "case_ids", "boundary_ids")

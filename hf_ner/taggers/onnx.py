@@ -18,8 +18,9 @@ from transformers.utils import cached_file
 from hf_ner.kernels.threads import keep_in_forks
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.model import Head
-from hf_ner.models.base import CheckedConfig, PretrainedNerModel
+from hf_ner.models.base import PretrainedNerModel
 from hf_ner.models.classes import MODELS
+from hf_ner.models.configuration import CheckedConfig
 from hf_ner.models.loading import load_tokenizer, read_config
 from hf_ner.models.migration import migrate_config, migrate_weight_name
 from hf_ner.shipping.cards import CARD_NAME

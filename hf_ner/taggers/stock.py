@@ -28,8 +28,9 @@ from hf_ner.modeling.head_crf import FlatConfig, TagSet, best_tags, doubted_word
 from hf_ner.modeling.model import Head, pool_words, spans_by_text
 from hf_ner.modeling.pipeline import NeuralTagger
 from hf_ner.modeling.spans import OUTSIDE, Document, Span, TagOptions, split_tags
-from hf_ner.modeling.text import TextEncoder
-from hf_ner.models.base import DEFAULT_WINDOW_SIZE, CheckedConfig, TransitionTable, transition_table
+from hf_ner.modeling.subwords import TextEncoder
+from hf_ner.models.base import DEFAULT_WINDOW_SIZE, TransitionTable, transition_table
+from hf_ner.models.configuration import CheckedConfig
 from hf_ner.models.loading import download_options, load_tokenizer, load_weights, longest_window, read_config
 
 Source = str | os.PathLike[str]

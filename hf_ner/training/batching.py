@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Sampler
 
 from hf_ner.modeling.chain import IGNORE
-from hf_ner.modeling.text import TextEncoder, Window
+from hf_ner.modeling.subwords import TextEncoder, Window
 from hf_ner.training.rows import records, text_of_row
 
 # Rows are sorted within pools of this many steps, so that batches differ from epoch to epoch.

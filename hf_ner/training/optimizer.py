@@ -11,7 +11,7 @@ import torch
 from datasets import Dataset
 from torch import Tensor, nn
 
-from hf_ner.modeling.text import TextEncoder
+from hf_ner.modeling.subwords import TextEncoder
 
 _LAYER_NUMBER = re.compile(r"\.(\d+)\.")
 

@@ -15,7 +15,8 @@ from hf_ner.data.example import Example, cut_words
 from hf_ner.data.flattening import flattened
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.spans import Document, Range, outer_first
-from hf_ner.modeling.text import EncodedText, TextEncoder, join_texts, overlapping
+from hf_ner.modeling.subwords import EncodedText, TextEncoder, join_texts
+from hf_ner.modeling.text import overlapping
 
 WordSpan = tuple[int, int, int]
 

@@ -7,7 +7,7 @@ python scripts/benchmarks/optional_inputs.py                            # traine
 import argparse
 import tempfile
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any
 
 import torch
@@ -17,7 +17,8 @@ from stock_peer import as_columns, stock_trainer
 
 from hf_ner.data.reading import read_examples
 from hf_ner.modeling.pipeline import NerPipeline
-from hf_ner.modeling.text import join_words, letter_case
+from hf_ner.modeling.subwords import letter_case
+from hf_ner.modeling.text import join_words
 from hf_ner.models.classes import BertCrfForTokenClassification
 
 Sentence = tuple[list[str], list[str]]
@@ -78,7 +79,7 @@ def main(folder: str | None) -> None:
             trainer.save_model()
             model = BertCrfForTokenClassification.from_pretrained(output_dir)
     documents = [
-        tuple(sum(column, []) for column in zip(*map(tokens_and_tags, group), strict=True))
+        tuple(list(chain(*column)) for column in zip(*map(tokens_and_tags, group), strict=True))
         for _, group in groupby(examples, lambda example: example.document_id)
     ]
     rows = {

@@ -87,7 +87,7 @@ def pickle_weights(folder):
     [
         (lambda folder: edit_config(folder, format_version=99), "format version 99"),
         (lambda folder: edit_config(folder, model_type="hf-ner-future"), "Upgrade hf-ner"),
-        (lambda folder: edit_config(folder, id2label={0: "O", 1: "B-LOC"}), "classifier.output.bias"),
+        (lambda folder: edit_config(folder, id2label={0: "O", 1: "B-LOC"}), "classifier.crf.transitions"),
         (drop_weight, "classifier.crf.transitions"),
         (truncate, "cut short"),
         (pickle_weights, "model.safetensors"),
@@ -187,7 +187,7 @@ def test_a_home_made_model_with_more_layers_is_refused(encoder):
     [
         "import hf_ner, transformers",
         "import transformers, hf_ner",
-        "import hf_ner.modeling.configuration, transformers",
+        "import hf_ner.modeling.model, transformers",
     ],
 )
 def test_importing_registers_in_any_order(trained, imports):

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import hf_ner
-from hf_ner.modeling.configuration import FORMAT_VERSION
+from hf_ner.modeling.model import FORMAT_VERSION
 from tests import tiny
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

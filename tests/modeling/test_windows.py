@@ -4,7 +4,7 @@ import torch
 
 from hf_ner import BertCrfForTokenClassification
 from hf_ner.modeling.spans import Document
-from hf_ner.modeling.text import EncodedText, TextEncoder
+from hf_ner.modeling.subwords import EncodedText, TextEncoder
 from hf_ner.training.batching import Collator
 
 
