@@ -18,9 +18,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from hf_ner.shipping.hub import advising_retry
-    from hf_ner.taggers.loading import load
+    from hf_ner.taggers.loading import load_model
 
-    model = load(args.model, device="cpu").model
+    model = load_model(args.model)
     given = {name: getattr(args, name) for name in ("revision", "overwrite_card", "allow_public_words")}
     options = {"private": not args.public} | {name: value for name, value in given.items() if value}
     with advising_retry(args.model, args.repo, **options):

@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from hf_ner.classic import is_classic
 from hf_ner.data.example import Entity, Example
@@ -18,8 +18,8 @@ from hf_ner.models.configuration import CheckedConfig
 from hf_ner.models.loading import read_config
 from hf_ner.shipping.cards import CARD_NAME, as_text, seal
 from hf_ner.shipping.saving import CONFIG_NAME, EXPORT_TYPE, check_output_folder, writing_model
-from hf_ner.taggers.loading import load
-from hf_ner.taggers.onnx import require, save_beside_graph
+from hf_ner.taggers.loading import load, load_model
+from hf_ner.taggers.onnx import Exportable, require, save_beside_graph
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -85,19 +85,19 @@ def export_onnx(
     _check_folder(Path(out), overwrite)
     examples = None if validation is None else _examples(validation)
 
-    ner = load(model, device="cpu", dtype="float32")
-    before = None if examples is None else _baseline(ner, examples, max_f1_loss)
+    original = cast(Exportable, load_model(model, dtype="float32"))
+    before = None if examples is None else _baseline(original, examples, max_f1_loss)
     logger.info("Tracing the model, and checking the graph against it.")
-    graph, precision = trace(ner.model), "int8" if int8 else "fp32"
+    graph, precision = trace(original), "int8" if int8 else "fp32"
     with writing_model(out) as folder:
         save_graph(graph, folder)
-        check_graph(ner.model, folder)
+        check_graph(original, folder)
         if int8:
             quantize(graph)
             save_graph(graph, folder)
-        save_beside_graph(ner.model, folder, precision)
+        save_beside_graph(original, folder, precision)
         comparison = None if before is None else _compare(before, load(folder), max_f1_loss)
-        card = _card(ner.model.config, precision, comparison)
+        card = _card(original.config, precision, comparison)
         (folder / CARD_NAME).write_text(card, encoding="utf-8", newline="\n")
     return comparison
 
@@ -123,14 +123,14 @@ def _examples(validation: "Sources | Dataset | list[Example]") -> list[Example]:
     return list(examples_of(as_ner_dataset(items))) if items else []
 
 
-def _baseline(ner: NerPipeline, examples: Sequence[Example], max_f1_loss: float) -> Tagged:
+def _baseline(original: Exportable, examples: Sequence[Example], max_f1_loss: float) -> Tagged:
     logger.info("Tagging %s validation texts with the original.", f"{len(examples):,}")
-    tagged = list(predictions(ner, examples))
+    tagged = list(predictions(NerPipeline(original, device="cpu"), examples))
     # Any export would pass, even one that finds nothing.
     if (points := 100 * tally(tagged).agreement) <= max_f1_loss:
         raise NerError(
             f"The original scores {points:.2f} on the validation data and may lose {max_f1_loss:g}, so comparing "
-            f"would prove nothing. Give text with entities that it finds, of the types {_types(ner.model.config)}."
+            f"would prove nothing. Give text with entities that it finds, of the types {_types(original.config)}."
         )
     return tagged
 

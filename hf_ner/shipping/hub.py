@@ -16,7 +16,7 @@ from huggingface_hub.utils import validate_repo_id
 from hf_ner.modeling.errors import NerError
 from hf_ner.shipping import cards
 from hf_ner.shipping.cards import CARD_NAME
-from hf_ner.shipping.saving import CONFIG_NAME, model_files
+from hf_ner.shipping.saving import CONFIG_NAME, TOKENIZER_PATCHES, model_files
 
 logger = logging.getLogger(__name__)
 
@@ -67,12 +67,9 @@ def check_push(
     must_be_private = lists_words and not allow_public_words
     if must_be_private and private is False:
         raise _public_words_refusal(f"{repo_id} would be public")
-    if language or license:
-        metadata = ModelCardData(language=cards.language_codes(language), license=license)
-        with _asking_hub("The Hub does not accept --language (ISO 639 codes) or --license (an id such as apache-2.0)"):
-            ModelCard(f"---\n{metadata.to_yaml()}\n---\n").validate()
     api = HfApi(token=token)
     with _asking_hub(f"Could not create or open {repo_id} on the Hub. Check your login and network"):
+        _check_metadata(language, license)
         repo_id = api.create_repo(repo_id, private=private is not False, exist_ok=True).repo_id
         is_exposed = must_be_private and api.model_info(repo_id).private is False
     if is_exposed:
@@ -147,7 +144,8 @@ def push_model(
                 files[CARD_NAME] = cards.with_licence_of(earlier, card).encode()
             else:
                 logger.warning("The card of %s has been edited, so it stays. --overwrite_card replaces it.", repo_id)
-            stale = sorted(model_files(present, read) - files.keys())
+            patches = TOKENIZER_PATCHES.intersection(present) if "tokenizer_config.json" in files else set()
+            stale = sorted((model_files(present, read) | patches) - files.keys())
             # upload_folder would split a refused commit into several, and leave a model that does not load.
             return api.create_commit(
                 repo_id,
@@ -176,8 +174,22 @@ def advising_retry(folder: str | os.PathLike[str], repo_id: str, **options: obje
 def _asking_hub(failure: str) -> Iterator[None]:
     try:
         yield
+    except NerError:
+        raise
     except Exception as error:  # The client lets its HTTP library's own errors through.
         raise HubError(f"{failure}: {error}") from error
+
+
+def _check_metadata(language: str | None, license: str | None) -> None:
+    if not (language or license):
+        return
+    metadata = ModelCardData(language=cards.language_codes(language), license=license)
+    try:
+        ModelCard(f"---\n{metadata.to_yaml()}\n---\n").validate()
+    except ValueError as error:
+        raise NerError(
+            f"The Hub takes ISO 639 codes as --language, and an id such as apache-2.0 as --license. It says: {error}"
+        ) from error
 
 
 def _is_ref(revision: str | None) -> bool:

@@ -207,8 +207,9 @@ class _Int8Rewriter:
         return self._new_nodes[-1].outputs[0]
 
     def _constant(self, array: ArrayLike | None) -> ir.Value:
-        tensor = ir.tensor(np.asarray(array, order="C"), name=f"int8_{len(self.graph.initializers)}")
-        value = ir.val(tensor.name, tensor.dtype, np.shape(array), const_value=tensor)
+        values = np.asarray(array, order="C")
+        tensor = ir.tensor(values, name=f"int8_{len(self.graph.initializers)}")
+        value = ir.val(tensor.name, tensor.dtype, values.shape, const_value=tensor)
         self.graph.register_initializer(value)
         return value
 

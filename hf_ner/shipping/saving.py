@@ -31,7 +31,7 @@ _INDEX_NAMES = ("model.safetensors.index.json", "pytorch_model.bin.index.json")
 _OTHER_WEIGHTS_NAMES = {"pytorch_model.bin", "tf_model.h5", "flax_model.msgpack"}
 _TOKENIZER_NAMES = {"tokenizer.json", "tokenizer_config.json"}
 # transformers applies these to whichever tokenizer lies beside them.
-_TOKENIZER_PATCHES = {"special_tokens_map.json", "added_tokens.json"}
+TOKENIZER_PATCHES = {"special_tokens_map.json", "added_tokens.json"}
 _VOCABULARY_NAMES = {"vocab.txt", "vocab.json", "merges.txt", "sentencepiece.bpe.model", "spiece.model", "spm.model"}
 _NEURAL_NAMES = {_WEIGHTS_NAME, *_TOKENIZER_NAMES}
 _OTHER_NAMES = {
@@ -113,12 +113,7 @@ def save_tokenizer(tokenizer: "PreTrainedTokenizerBase", folder: Path) -> None:
     """Like `tokenizer.save_pretrained`, but with no local paths, and in a form that transformers 4 reads too."""
     tokenizer.save_pretrained(folder)
     path = folder / "tokenizer_config.json"
-    settings = {key: value for key, value in _read_json(path).items() if not key.endswith(("_file", "_path"))}
-    if settings.get("tokenizer_class") == "TokenizersBackend":
-        settings["tokenizer_class"] = "PreTrainedTokenizerFast"
-    if isinstance(settings.get("extra_special_tokens"), list):
-        settings["additional_special_tokens"] = settings.pop("extra_special_tokens")
-    _write_json(path, settings)
+    _write_json(path, _tokenizer_settings(path))
 
 
 def own_files(directory: Path) -> set[str]:
@@ -144,7 +139,7 @@ def model_files(names: Collection[str], read: Callable[[str], bytes]) -> set[str
         code = {name for name in names if re.fullmatch(r"\w+\.py", name) and read(name).startswith(_CODE_MARK)}
         shards = set() if _WEIGHTS_NAME in names else _shards(_INDEX_NAMES[:1], names, read)
         files = _OTHER_NAMES.get(model_type, _NEURAL_NAMES) | code | shards
-    files |= {CONFIG_NAME} | (_TOKENIZER_PATCHES if "tokenizer_config.json" in files else set())
+    files |= {CONFIG_NAME} | (TOKENIZER_PATCHES if "tokenizer_config.json" in files else set())
     return files.intersection(names) - {CARD_NAME}
 
 
@@ -182,12 +177,21 @@ def _refuse_strangers(directory: Path, names: set[str], own: set[str]) -> None:
             f"Saving a model in {directory} would replace {directory / replaced[0]}, which hf-ner did not write. "
             "Move that file, or give the model a folder of its own."
         )
-    preferred = _TOKENIZER_PATCHES if "tokenizer.json" in names else set()
+    preferred = TOKENIZER_PATCHES if "tokenizer.json" in names else set()
     if mixed := sorted(strangers & (preferred | {_WEIGHTS_NAME} if _INDEX_NAMES[0] in names else preferred)):
         raise NerError(
             f"{directory / mixed[0]}, which hf-ner did not write, would be loaded as part of a model saved there. "
             "Move that file, or give the model a folder of its own."
         )
+
+
+def _tokenizer_settings(path: Path) -> dict[str, Any]:
+    settings = {key: value for key, value in _read_json(path).items() if not key.endswith(("_file", "_path"))}
+    if settings.get("tokenizer_class") == "TokenizersBackend":
+        settings["tokenizer_class"] = "PreTrainedTokenizerFast"
+    if isinstance(settings.get("extra_special_tokens"), list):
+        settings["additional_special_tokens"] = settings.pop("extra_special_tokens")
+    return settings
 
 
 def _shared_tokenizer(staging: Path, directory: Path, own: set[str]) -> set[str]:
@@ -251,6 +255,8 @@ def _names(folder: Path) -> set[str]:
 
 
 def _same(new: Path, present: Path) -> bool:
+    if new.name == "tokenizer_config.json" and (settings := _read_json(new)):
+        return settings == _tokenizer_settings(present)
     return new.name != CARD_NAME and filecmp.cmp(new, present, shallow=False)
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from transformers import CONFIG_MAPPING, AutoModelForTokenClassification
@@ -15,6 +15,10 @@ from hf_ner.models.loading import MODEL_TYPE_PREFIX, download_options, read_conf
 from hf_ner.shipping.saving import EXPORT_TYPE
 from hf_ner.taggers.onnx import OnnxModel
 from hf_ner.taggers.stock import StockModel
+
+if TYPE_CHECKING:
+    from hf_ner.classic.model import ClassicModel
+    from hf_ner.models.base import PretrainedNerModel
 
 
 def load(
@@ -41,27 +45,32 @@ def load(
         device_map: As in `from_pretrained`, in place of `device`.
         options: Those of `NerPipeline`, such as `min_score`, and of the download, such as `revision`.
     """
-    download = download_options(options)
-    options = {key: value for key, value in options.items() if key not in (*DOWNLOAD_OPTIONS, "trust_remote_code")}
-    weights = {key: value for key, value in {"dtype": dtype, "device_map": device_map}.items() if value is not None}
     if device is not None and device_map is not None:
         raise NerError("Give either device or device_map, not both.")
-    saved = read_config(name, **download)
-    model_type = saved["model_type"]
-    if weights and (is_classic(saved) or model_type == EXPORT_TYPE):
-        raise NerError(f"{name} is a classic model or an ONNX export, which takes no {min(weights)}.")
-    if is_classic(saved):
-        return NerPipeline(load_classic(name, **download), **options)
-    if model_type == EXPORT_TYPE:
+    weights = {key: value for key, value in {"dtype": dtype, "device_map": device_map}.items() if value is not None}
+    model = load_model(name, download_options(options), **weights)
+    options = {key: value for key, value in options.items() if key not in (*DOWNLOAD_OPTIONS, "trust_remote_code")}
+    if isinstance(model, OnnxModel):
         if device is not None and str(device).split(":")[0] not in ("cpu", "-1"):
             raise NerError(f"{name} is an ONNX export, which runs on the CPU. On {device}, use the original model.")
-        return NerPipeline(OnnxModel.from_pretrained(name, **download), device="cpu", **options)
-    if not model_type.startswith(MODEL_TYPE_PREFIX):
-        model = StockModel.from_pretrained(name, **weights, **download)
-    elif model_type in CONFIG_MAPPING:
-        model = AutoModelForTokenClassification.from_pretrained(name, trust_remote_code=False, **weights, **download)
-    else:
-        raise NerError(f"{name} is a kind of model, {model_type}, that this version does not know. Upgrade hf-ner.")
-    if device_map is not None and getattr(model, "hf_device_map", None) is None:
+        device = "cpu"
+    elif isinstance(model, torch.nn.Module) and device_map is not None and not getattr(model, "hf_device_map", None):
         device = model.device  # A map with one device leaves no record, and the pipeline would move the model.
     return NerPipeline(model, device=device, **options)
+
+
+def load_model(
+    name: str | os.PathLike[str], download: Mapping[str, Any] = {}, **weights: object
+) -> "PretrainedNerModel | StockModel | OnnxModel | ClassicModel":
+    """The model alone. `weights` may give a neural model's `dtype` and `device_map`."""
+    saved = read_config(name, **download)
+    model_type = saved["model_type"]
+    if is_classic(saved) or model_type == EXPORT_TYPE:
+        if weights:
+            raise NerError(f"{name} is a classic model or an ONNX export, which takes no {min(weights)}.")
+        return load_classic(name, **download) if is_classic(saved) else OnnxModel.from_pretrained(name, **download)
+    if not model_type.startswith(MODEL_TYPE_PREFIX):
+        return StockModel.from_pretrained(name, **weights, **download)
+    if model_type not in CONFIG_MAPPING:
+        raise NerError(f"{name} is a kind of model, {model_type}, that this version does not know. Upgrade hf-ner.")
+    return AutoModelForTokenClassification.from_pretrained(name, trust_remote_code=False, **weights, **download)

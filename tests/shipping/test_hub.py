@@ -113,7 +113,9 @@ RELEASED = {"config.json": b'{"model_type": "hf-ner-crf"}', "chain_sums.py": b"#
 
 
 @pytest.mark.parametrize(
-    "earlier", [STOCK, RELEASED, "classic-1/memm", "onnx-1/crf"], ids=["stock", "0.2.0", None, None]
+    "earlier",
+    [STOCK, RELEASED, {"added_tokens.json": b"{}"}, "classic-1/memm", "onnx-1/crf"],
+    ids=["stock", "0.2.0", "tokenizer", None, None],
 )
 def test_the_commit_removes_an_earlier_models_files_and_no_others(hub, trained, cli, earlier):
     if isinstance(earlier, str):

@@ -4,9 +4,10 @@ import shutil
 from pathlib import Path
 
 import pytest
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, ByT5Tokenizer, DataCollatorForTokenClassification, Trainer, TrainingArguments
 
-from hf_ner import NerError
+import hf_ner
+from hf_ner import BertCrfForTokenClassification, NerError
 from hf_ner.shipping.cards import is_edited, seal
 from hf_ner.shipping.saving import check_output_folder, save_tokenizer, writing_model
 
@@ -100,6 +101,33 @@ def test_the_same_tokenizer_saved_just_before_is_not_in_the_way(encoder, tmp_pat
     ours.add_tokens(["tromsø"])
     with pytest.raises(NerError, match=r"tokenizer\.json, which hf-ner did not write"):
         check_output_folder(tmp_path, tokenizer=ours)
+
+
+def test_nor_is_one_that_has_no_tokenizer_json(tmp_path):
+    (tokenizer := ByT5Tokenizer()).save_pretrained(tmp_path)
+    with writing_model(tmp_path) as staging:
+        write(staging, {"config.json": '{"model_type": "hf-ner-crf"}'})
+        save_tokenizer(tokenizer, staging)
+    assert ByT5Tokenizer.from_pretrained(tmp_path).get_vocab() == tokenizer.get_vocab()
+
+
+def test_the_stock_trainer_saves_checkpoints_and_the_model_twice(encoder, tmp_path):
+    tokenizer = AutoTokenizer.from_pretrained(encoder)
+    model = BertCrfForTokenClassification.from_pretrained(encoder, id2label={0: "O", 1: "B-LOC", 2: "I-LOC"})
+    rows = [dict(tokenizer("in oslo"), labels=[-100, 0, 1, -100])]
+    write(tmp_path, {"rng_state_1.pth": "mine"})
+    tokenizer.save_pretrained(tmp_path)
+    for _ in range(2):
+        args = TrainingArguments(tmp_path, max_steps=1, save_steps=1, use_cpu=True, disable_tqdm=True)
+        collator = DataCollatorForTokenClassification(tokenizer)
+        trainer = Trainer(model, args, collator, rows, processing_class=tokenizer)
+        trainer.train()
+        trainer.save_model()
+    for folder in (tmp_path, tmp_path / "checkpoint-1"):
+        options = {"aggregation_strategy": "none", "ignore_labels": []}
+        assert hf_ner.load(folder)("in Oslo", **options) == model.predict("in Oslo", **options)
+        assert (folder / "training_args.bin").exists()
+    assert (tmp_path / "rng_state_1.pth").read_text() == "mine"
 
 
 def failing_move(monkeypatch, number, fail):

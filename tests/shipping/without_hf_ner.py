@@ -40,7 +40,6 @@ try:
 except ValueError as error:
     answer["untrusted"] = str(error)
 model.save_pretrained(request["save_to"])
-model.tokenizer.save_pretrained(request["save_to"])
 # Given an object, transformers builds its stock pipeline, which takes the argmax of the logits.
 model = AutoModelForTokenClassification.from_pretrained("me/crf", trust_remote_code=True)
 stock = pipeline("ner", model=model, tokenizer=model.tokenizer, aggregation_strategy="first")
