@@ -111,7 +111,9 @@ def read_file(file: TextFile, options: ReadOptions, report: Report) -> Iterator[
             grid = text_grid(file, find_separator(file.head, separators) if separators else None)
             yield from tables.read(grid, options, report)
         case "brat":
-            raise NerError(f"{file.name} is not brat data, which is pairs of .txt and .ann files.")
+            raise NerError(
+                f"{file.name}: brat data is pairs of files, NAME.txt and NAME.ann. Name one, or their folder."
+            )
         case "text":
             raise NerError(f"{file.name}: plain text has no labels. --format text is for `predict`.")
 

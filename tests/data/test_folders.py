@@ -30,6 +30,12 @@ def test_brat_offsets_land_on_the_entity(text, annotations, write, read):
     assert read(path.parent) == read(path) == [(text.removeprefix("\ufeff"), "New York/LOC")]
 
 
+def test_a_space_after_the_text_of_an_entity_does_not_lengthen_it(write):
+    write("in Oslo now", "doc.txt")
+    (example,) = read_examples(write("T1\tLOC 3 7\tOslo \n", "doc.ann"), verbatim=True)
+    assert [(entity.start, entity.end) for entity in example.entities] == [(3, 7)]
+
+
 def test_discontinuous_entities_are_counted_or_kept(write, read, caplog):
     write("North and South Pole", "doc.txt")
     path = write("T1\tLOC 0 5;16 20\tNorth Pole\nT2\tLOC 10 20\tSouth Pole\n", "doc.ann")

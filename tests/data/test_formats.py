@@ -183,6 +183,8 @@ def test_flags_that_messages_advise_read_rightly(content, options, expected, wri
         (conll2012("a *", "b *)"), "data:2: .* closes no entity"),
         (conll2012("[WORD] (GPE)"), "skeleton"),
         (TWO_LAYERS, r"columns 4 \(a\), 5 \(b\).* --tag_column"),
+        (GENTLE.replace("New", ""), "data:2: expected a WebAnno row"),
+        ("T1\tLOC 0 4\tOslo\n", "NAME.txt and NAME.ann"),
         (GENTLE + "1-4\t12-13\n", "data:4: expected a WebAnno row"),
         (rows("TOKEN→NE-COARSE-LIT", "in→_", "Oslo→_"), "masked"),
         (rows("1|t|in Oslo", "2→3→7→Oslo→LOC"), "data:2: .* does not belong"),

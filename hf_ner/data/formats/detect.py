@@ -164,6 +164,8 @@ def _standoff_format(lines: Sequence[str]) -> str | None:
     start = "".join(top)[:5000].lstrip()
     if start.startswith("<") and re.search(r"<collection[\s>]", start):
         return "bioc"
+    if top and re.match(r"T\d+\t\S+ \d+ \d+[;\t]", top[0]):
+        return "brat"
     titles = filter(None, map(standoff.PUBTATOR_TEXT.fullmatch, top[: MAX_TITLE_ROWS + 1]))
     # In `今天|t|O`, the `t` is a part of speech.
     if any(match["section"] == "t" and "|" not in match["text"] and not split_tag(match["text"]) for match in titles):

@@ -83,7 +83,7 @@ class OffsetMap:
             starts_alike = found[0][0].isspace() == span.surface[:1].isspace()
             if padded:
                 return starts_alike or convention == "characters"
-            return starts_alike and found[-1][-1].isspace() == span.surface[-1:].isspace()
+            return starts_alike and (span.surface[-1:].isspace() or not found[-1][-1].isspace())
         if convention.startswith("tokens"):
             return True
         if self.only_tokens or not all(map(self._is_boundary, sum(parts, ()))):

@@ -257,6 +257,8 @@ def _webanno_sentence(block: Block, column: int | None, name: str) -> _Sentence:
             if (row := WEBANNO_ROW.match(line)) is None:
                 raise ValueError("no token number and offsets")
             cells, start, end = [cell.strip(" ") for cell in line.split("\t")], int(row["start"]), int(row["end"])
+            if not cells[2] and start < end:
+                raise ValueError("no token")
             if not row["sub"]:
                 sentence.tokens.append(cells[2] if len(_utf16(cells[2])) == 2 * (end - start) else _unescape(cells[2]))
                 sentence.extents.append((start, end))
