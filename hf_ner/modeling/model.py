@@ -292,8 +292,12 @@ class NerModel(PreTrainedModel):
         return loaded
 
     def save_pretrained(self, save_directory: Any, *args: Any, **kwargs: Any) -> None:
-        self.tokenizer.save_pretrained(save_directory)
         super().save_pretrained(save_directory, *args, **kwargs)
+        self.tokenizer.save_pretrained(save_directory)
+
+    def push_to_hub(self, repo_id: str, **kwargs: Any) -> str:
+        """Unlike transformers' default, a new repo is private."""
+        return super().push_to_hub(repo_id, **{"private": True} | kwargs)
 
 
 def pool_words(states: Tensor, word_positions: Tensor, pooling: str) -> Tensor:

@@ -47,6 +47,7 @@ def test_every_head_runs_where_hf_ner_is_not_installed(hub, trained, cli, tmp_pa
         assert all(same(found, entities) for found in answer[name]), name
     assert same(answer["task"], expected["me/span"])
     assert same(hf_ner.load(tmp_path / "again")(TEXTS), expected["me/span"])
+    assert hub.repos["me/again"].private
     assert answer["object"] == [["oslo", "LOC"]]
     assert "trust_remote_code=True" in answer["untrusted"]
 

@@ -44,5 +44,6 @@ model.save_pretrained(request["save_to"])
 model = AutoModelForTokenClassification.from_pretrained("me/crf", trust_remote_code=True)
 stock = pipeline("ner", model=model, tokenizer=model.tokenizer, aggregation_strategy="first")
 answer["object"] = [(entity["word"], entity["entity_group"]) for entity in stock("we met in oslo")]
+model.push_to_hub("me/again")
 exec(request["snippet"])
 print(json.dumps(answer))
