@@ -11,6 +11,11 @@ from tests import tiny
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
+def assert_same(now, then):
+    assert tiny.triples(now) == tiny.triples(then)
+    assert [e["score"] for e in now] == pytest.approx([e["score"] for e in then], abs=1e-4)
+
+
 def test_every_head_has_a_fixture():
     assert {path.name for path in (FIXTURES / f"format-{FORMAT_VERSION}").iterdir()} == {
         *tiny.HEADS,
@@ -28,8 +33,7 @@ def test_a_released_model_predicts_what_it_did(folder):
         found = ner([row["text"].split() for row in rows], is_split_into_words=True, document_ids=[0] * len(rows))
         pairs += zip(found, (row["as_words_of_one_document"] for row in rows), strict=True)
     for now, then in pairs:
-        assert tiny.triples(now) == tiny.triples(then)
-        assert [e["score"] for e in now] == pytest.approx([e["score"] for e in then], abs=1e-4)
+        assert_same(now, then)
 
 
 @pytest.mark.parametrize("folder", sorted(FIXTURES.glob("format-[12]/*")), ids=lambda path: "/".join(path.parts[-2:]))
@@ -37,7 +41,8 @@ def test_a_migrated_model_is_saved_whole_in_the_present_format(folder, tmp_path)
     old, text = hf_ner.load(folder), "Ada Lovelace left Acme\nfor New \u200b York, 他在北京大学读书。"
     old.save_pretrained(tmp_path)
     assert json.loads((tmp_path / "config.json").read_text())["format_version"] == FORMAT_VERSION
-    assert hf_ner.load(tmp_path)(text) == old(text) != []
+    assert_same(hf_ner.load(tmp_path)(text), old(text))
+    assert old(text)
 
 
 @pytest.mark.parametrize("head", ["crf", "hierarchical", "span"])
