@@ -128,6 +128,8 @@ class FlatConfig(ChainOptions, NerConfig):
 class FlatHead(Head):
     """Scores each word's tags, and decodes along a `chain` that allows only legal sequences of them."""
 
+    crf: CRF
+
     def __init__(self, config: Any) -> None:
         super().__init__(config)
         self.tags, self.label_table = TagSet(config.labels, config.tag_scheme), tag_table(config.tags, config.labels)

@@ -47,6 +47,7 @@ class NerPipeline(Pipeline):
     """
 
     _load_processor = _load_image_processor = _load_video_processor = _load_feature_extractor = _load_tokenizer = False
+    model: Any
 
     def __init__(self, model: Any, tokenizer: Any = None, half_precision: bool | None = None, **kwargs: Any) -> None:
         self.options = self._sanitize_parameters(**{name: kwargs[name] for name in kwargs.keys() - _PLACING})[2]
@@ -55,7 +56,7 @@ class NerPipeline(Pipeline):
             if isinstance(kwargs.get("device"), torch.device | str):
                 model.to(kwargs["device"])  # In a distributed run, `Pipeline` leaves a model where it is.
             super().__init__(model, model.tokenizer, task=kwargs.get("task", "ner"), device=kwargs.get("device"))
-            self.tagger = model.tagger(half_precision)
+            self.tagger = self.model.tagger(half_precision)
         else:  # `Pipeline.__init__` is for placing a torch module on a device.
             self.tagger, self.model, self.task, self.device = model, getattr(model, "model", None), "ner", "cpu"
 
@@ -141,7 +142,7 @@ def _parts(span: Span, text: str, words: Sequence[Range], is_multiline: bool) ->
     if (start, end) == span[:2] and (own := text[start:end]).isprintable() and own and own == own.strip():
         return [span]  # as nearly all are
     lines = pairwise([start, *(() if is_multiline else line_breaks(text, start, end)), end])
-    return [Span(*part, *span[2:]) for part in visible_parts(text, list(lines))]
+    return [span._replace(start=start, end=end) for start, end in visible_parts(text, list(lines))]
 
 
 def _by_given_word(document: Document, spans: list[Span]) -> list[Span]:
@@ -217,7 +218,8 @@ class NeuralTagger:
                 self.budget //= 2
 
     def _encode(self, windows: list[Window], batch_size: int | None) -> Tensor:
-        model, outputs = self.model.eval() if self.model.training else self.model, {}
+        model = self.model.eval() if self.model.training else self.model
+        outputs: dict[int, Tensor] = {}
         for batch in batches_by_length(list(map(self.text_encoder.length, windows)), self.budget, batch_size):
             inputs = self.text_encoder.stack(chosen := [windows[index] for index in batch])
             words, _ = model.encode(**{name: torch.as_tensor(inputs[name], device=model.device) for name in inputs})

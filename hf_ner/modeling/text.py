@@ -25,8 +25,9 @@ WORD_RULES = {
     rule: regex.compile(rf"{_LETTER}(?:{inner}){{0,{MAX_WORD_LENGTH - 1}}}|{_CHARACTER}", regex.V1)
     for rule, inner in {"words": WORD_PART, "shapes": rf"(?!{_SHAPE_CHANGE}){WORD_PART}"}.items()
 } | {"characters": regex.compile(_CHARACTER, regex.V1)}
-# Latin-1 and general punctuation are left out: Han shares the middle dot, for one, with Catalan.
-_TAKES_NO_SPACE = regex.compile(rf"[[{_UNSPACED}\u3000-\u303f\uff00-\uff9f]--[\x00-\u036f\u2000-\u206f]]", regex.V1)
+# Latin-1 and general punctuation are named because Han shares the middle dot, for one, with Catalan.
+_SPACED = r"\x00-\u036f\u2000-\u206f０-９Ａ-Ｚａ-ｚ"
+_TAKES_NO_SPACE = regex.compile(rf"[[{_UNSPACED}\u3000-\u303f\uff00-\uff9f]--[{_SPACED}]]", regex.V1)
 _INVISIBLE = regex.compile(r"[\p{Cf}\p{Cc}--\s]", regex.V1)
 _VISIBLE_PART = regex.compile(r"[^\s\p{Cf}\p{Cc}](?:.*[^\s\p{Cf}\p{Cc}])?", regex.DOTALL)
 _LINE_END = regex.compile(r"\r\n|[\n\r\v\f\x85\u2028\u2029]")
@@ -58,16 +59,16 @@ def join_words(words: Sequence[str], delimiter: str | None = None) -> tuple[str,
     if delimiter is None and all(len(word) == 1 for word in words) and any(map(_TAKES_NO_SPACE.match, words)):
         delimiter = ""  # `1 9 6 3 年` reads `1963年`
     parts, offsets, end = [], [], 0
-    for left, word in pairwise([None, *words]):
-        gap = "" if left is None else delimiter
-        if gap is None:
-            gap = " " if (edges := left[-1:] + word[:1]).isascii() or not _TAKES_NO_SPACE.search(edges) else ""
+    for left, word in pairwise(["", *words]):
+        is_spaced = (edges := left[-1:] + word[:1]).isascii() or not _TAKES_NO_SPACE.search(edges)
+        gap = "" if not parts else " " * is_spaced if delimiter is None else delimiter
         parts.append(gap + word)
-        offsets.append((end + len(gap), end := end + len(gap) + len(word)))
+        end += len(parts[-1])
+        offsets.append((end - len(word), end))
     return "".join(parts), offsets
 
 
-def overlapping(words: Sequence[Range], start: int, end: int) -> Range:
+def overlapping(words: Sequence[Sequence[Any]], start: int, end: int) -> Range:
     """The first of the words that overlap the characters `start` to `end`, and the one after the last."""
     return bisect_right(words, start, key=itemgetter(1)), bisect_left(words, end, key=itemgetter(0))
 

@@ -97,7 +97,7 @@ class PretrainedNerModel(NerModel):
         """
         tags = list(tags)
         scheme = "BIOES" if any(tag[:2] in ("E-", "L-") for tag in tags) else "BIO"
-        options = {"tag_scheme": scheme, "case_embedding": False, "word_rule": "words"} | options
+        options = {"tag_scheme": scheme, "case_embedding": False, "word_rule": "words", **options}
         model = cls.from_encoder_pretrained(encoder, labels=split_labels(tags)[0], **options)
         model.load_state_dict(rename_bert_crf_weights(state_dict, tags, model))
         return model.eval()
@@ -237,7 +237,7 @@ class PretrainedNerModel(NerModel):
 
     def _save_code(self, folder: Path) -> None:
         """Copies the head's module of `modeling`, and those that it needs."""
-        plain = next(cls for cls in type(self).__mro__ if "head_class" in vars(cls))
+        plain: Any = next(cls for cls in type(self).__mro__ if "head_class" in vars(cls))
         entry = Path(sys.modules[plain.__module__].__file__ or "")
         roots = [entry, *([Path(bilstm.__file__)] if self.config.is_bilstm else [])]
         files = {Path(file) for root in roots for file in (root, *get_relative_import_files(root))}
@@ -245,8 +245,8 @@ class PretrainedNerModel(NerModel):
             shutil.copyfile(file, folder / file.name)
         # From a folder, transformers before 5.12 copies only the files that this one imports itself.
         unnamed = sorted({file.stem for file in files} - {entry.stem, *get_relative_imports(entry)})
-        with (folder / entry.name).open("a", encoding="utf-8", newline="\n") as file:
-            file.writelines(
+        with (folder / entry.name).open("a", encoding="utf-8", newline="\n") as code:
+            code.writelines(
                 f"from .{name} import __name__ as _  # so that transformers copies it\n" for name in unnamed
             )
         classes = {"AutoConfig": plain.config_class, "AutoModelForTokenClassification": plain}

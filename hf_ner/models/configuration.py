@@ -19,7 +19,7 @@ MAX_LABELS = 10_000
 class CheckedConfig(NerConfig):
     """The base of the public models' configs."""
 
-    def __post_init__(self, **kwargs: Any) -> None:  # type: ignore[override]
+    def __post_init__(self, **kwargs: Any) -> None:
         # The pipeline is installed, so nothing calls for `trust_remote_code`; and each save lists its own files.
         super().__post_init__(**{key: kwargs[key] for key in kwargs.keys() - {"custom_pipelines", "files"}})
         if len(self.labels) > MAX_LABELS:
