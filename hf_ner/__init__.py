@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from hf_ner.taggers.protocol import Tagger
     from hf_ner.taggers.rules import Rules
     from hf_ner.training.arguments import NerTrainingArguments
+    from hf_ner.training.batching import RowCollator
     from hf_ner.training.runs import distill, train
     from hf_ner.training.trainer import NerTrainer
 
@@ -63,6 +64,7 @@ _MODULES = {
     "NerPipeline": "modeling.pipeline",
     "NerTrainer": "training.trainer",
     "NerTrainingArguments": "training.arguments",
+    "RowCollator": "training.batching",
     "Rules": "taggers.rules",
     "Schema": "modeling.spans",
     "Span": "modeling.spans",

@@ -15,6 +15,7 @@ def register_with_transformers() -> None:
     for name in ("transformers", *_MODULES):
         register_post_import_hook(_register_when_ready, name)
     register_post_import_hook(_register_chain_backends, "hf_ner.modeling.chain")
+    register_post_import_hook("hf_ner.training.adapters:register_default_targets", "peft.utils.constants")
 
 
 def _register_when_ready(imported: ModuleType) -> None:

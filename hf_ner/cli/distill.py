@@ -18,7 +18,7 @@ of is left unknown. Run the same command again to resume a run that was cut shor
   --balanced_share SHARE   for self-training: keep up to this share of the entities instead, the surest of each type,
                            in the proportions of the labelled data; try 0.7
   --gold_share SHARE       repeat the labelled data, up to 20 times, until it is this share of the whole (0.2)
-  --keep_labels FILE       also save the teacher's labels here, as JSONL
+  --keep_labels FILE       also save the teacher's labels here; --overwrite lets it replace any file but an input
   --help_all               list every setting of train
 """
 

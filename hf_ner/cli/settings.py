@@ -6,12 +6,12 @@ import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import MISSING, Field, field, fields, make_dataclass
-from functools import partial
 from typing import Any, get_args, get_origin
 
 from transformers import HfArgumentParser
 from transformers.hf_argparser import string_to_bool
 
+from hf_ner.cli.flags import Parser
 from hf_ner.cli.reading import READ_FLAGS
 from hf_ner.data.options import ReadOptions
 from hf_ner.data.yaml_files import read_yaml_mapping
@@ -21,14 +21,7 @@ from hf_ner.training import settings as groups
 from hf_ner.training.arguments import NerTrainingArguments
 
 
-class _Once(argparse.Action):
-    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: Any = None) -> None:
-        if getattr(namespace, self.dest) is not None:
-            raise argparse.ArgumentError(self, "is given twice")
-        setattr(namespace, self.dest, self.const if self.nargs == 0 else values)
-
-
-class SettingsParser(HfArgumentParser):
+class SettingsParser(HfArgumentParser, Parser):
     """Has a flag for each field of a run's dataclasses, and returns the settings that were given.
 
     The run then builds the dataclasses that its model needs. `first` is a command's own dataclass.
@@ -49,12 +42,6 @@ class SettingsParser(HfArgumentParser):
         self.register("type", float, _checked(float, "a number"))
         self.register("type", string_to_bool, _checked(_truth, "true or false"))
         self.set_defaults(**dict.fromkeys(self.types))
-
-    def add_argument_group(self, *args: Any, **kwargs: Any) -> Any:
-        group = super().add_argument_group(*args, **kwargs)
-        group.register("action", None, _Once)
-        group.register("action", "store_false", partial(_Once, nargs=0, const=False))
-        return group
 
     def settings(self, words: Sequence[str]) -> dict[str, Any]:
         """`words` is what followed the command: perhaps a YAML file, then flags."""
@@ -82,7 +69,7 @@ class SettingsParser(HfArgumentParser):
         try:
             parsed, rest = self.parse_known_args(words)
         except argparse.ArgumentError as error:
-            problem = "needs a value" if error.message.startswith("expected") else error.message
+            problem = "needs a value" if error.message.startswith("expected") else error.message.rstrip(".")
             raise NerError(f"{place or str(error.argument_name).split('/')[0]} {problem}.") from None
         if rest and rest[0].startswith("-"):
             flag = rest[0].split("=")[0]
@@ -100,6 +87,7 @@ def _sections(first: Iterable[type]) -> dict[str, Iterable[Field[Any]]]:
         "Neural models": [each for name in MODELS for each in models.pop(name)],
         "The BiLSTM encoder": fields(groups.BiLstmSettings),
         "Augmentation": fields(groups.AugmentationSettings),
+        "LoRA": fields(groups.LoraSettings),
         "Training neural models": fields(NerTrainingArguments),
         "Classic models": [each for own in models.values() for each in own],
     }
@@ -115,7 +103,7 @@ def _as_flag(setting: Field[Any]) -> tuple[str, Any, Any]:
     metadata = {"help": help.replace("%", "%%"), "aliases": ["-o"] if setting.name == "output_dir" else []}
     kind: Any = str
     if list in types:
-        kind, metadata["action"] = list[str], "extend"
+        kind = list[str]
     elif types >= {bool, str}:
         kind, metadata["nargs"], metadata["const"] = _truth_or_text, "?", True
     elif str not in types:

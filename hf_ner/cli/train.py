@@ -31,6 +31,7 @@ Run the same command again to resume a run that was cut short.
   --partial                words with no label may be entities too; --complete_for TYPES says of which that is not so
   --replace_mentions P     augment few examples with other mentions of the same type
   --flatten outer|inner    train a flat model on nested data
+  --use_peft               train only a LoRA adapter and the head; see --lora_r and the rest in --help_all
   --learning_rate RATE     by default, from the encoder's width
   --num_train_epochs N     by default, from the size of the data
   --overwrite_output_dir   replace the model in output_dir

@@ -2,8 +2,9 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 from datasets import Dataset
@@ -69,6 +70,17 @@ class Augmenter:
             # A letter such as ß becomes two, which would move every offset.
             example = replace(example, text=changed) if len(changed) == len(example.text) else example
         return example
+
+    def variants(self, dataset: Dataset) -> Iterator[Example]:
+        """Examples that between them have every word that changing `dataset` can bring in."""
+        names = (Example(name) for names in self.names.values() for name in names)
+        mentions = (mention for mentions in self.mentions.values() for mention in mentions)
+        for example in chain(names, mentions, examples_of(dataset) if self.vary_case else ()):
+            texts = {example.text, *(change(example.text) for change in _CASES if self.vary_case)}
+            # A letter such as ß becomes two, and the entities' offsets then no longer hold.
+            yield from (
+                replace(example, text=text) if len(text) == len(example.text) else Example(text) for text in texts
+            )
 
     def _draw(self, label: str, random: np.random.Generator) -> Example:
         """A dictionary gives half of the mentions of its types, however long it is."""

@@ -5,11 +5,10 @@ import json
 import logging
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
 
 from datasets import Dataset, DatasetDict, concatenate_datasets
 from tqdm.auto import tqdm
@@ -17,10 +16,15 @@ from tqdm.auto import tqdm
 from hf_ner.data.dataset import entity_labels, load_ner_dataset
 from hf_ner.data.example import Example
 from hf_ner.data.writing import to_record
-from hf_ner.labelling.pseudo_labels import Quota, pseudo_label
+from hf_ner.labelling.pseudo_labels import Quota, complete_only_for, pseudo_label
 from hf_ner.modeling.errors import NerError
+from hf_ner.modeling.pipeline import NerPipeline
+from hf_ner.taggers.loading import load
+from hf_ner.taggers.protocol import Tagger
 
 logger = logging.getLogger(__name__)
+
+TeacherSource = str | os.PathLike[str] | NerPipeline | Tagger
 
 # Gold examples that came round more often than this in an epoch would only be learned by heart.
 _MAX_REPEATS = 20
@@ -30,16 +34,11 @@ _QUOTA_SAMPLE = 2000
 
 @dataclass(frozen=True)
 class Teacher:
-    """A model's folder or Hub name. `load` opens it, which a run that has all its labels never asks for."""
+    """Labels raw text. A name is opened only if some text is left to label."""
 
-    name: str
-    load: Callable[[str], Any]
+    source: TeacherSource
     confidence: float
     quota: Quota | None = None
-
-    def __post_init__(self) -> None:
-        if not 0.5 <= self.confidence < 1:
-            raise NerError(f"confidence must be at least 0.5 and below 1, not {self.confidence}.")
 
     def label(self, texts: Iterable[Example], folder: Path) -> Path:
         """Streams the labelled `texts` to a file in `folder`, going on from where an earlier call was cut short."""
@@ -51,7 +50,7 @@ class Teacher:
         if (first := next(left, None)) is not None:
             if done:
                 logger.info("Going on after the %d texts that the teacher has labelled already.", done)
-            ner = self.load(self.name)
+            ner = self._pipeline()
             least_scores = self.quota.least_scores(ner, sample) if self.quota else None
             labelled = pseudo_label(ner, chain([first], left), self.confidence, least_scores=least_scores)
             with path.open("a", encoding="utf-8", newline="\n") as file:
@@ -62,10 +61,16 @@ class Teacher:
         _report(path, self.confidence)
         return path
 
+    def _pipeline(self) -> NerPipeline:
+        if isinstance(self.source, str | os.PathLike):
+            return load(self.source)
+        return self.source if isinstance(self.source, NerPipeline) else NerPipeline(self.source)
+
     def _fingerprint(self) -> str:
-        files = sorted(file for file in Path(self.name).glob("*") if file.is_file())
+        name = os.fspath(self.source) if isinstance(self.source, str | os.PathLike) else None
+        files = sorted(file for file in Path(name).glob("*") if file.is_file()) if name else []
         versions = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-        marks = [self.name, self.confidence, repr(self.quota), versions]
+        marks = [name, self.confidence, repr(self.quota), versions]
         return hashlib.sha256(json.dumps(marks).encode()).hexdigest()[:16]
 
 
@@ -90,7 +95,7 @@ def mix(labelled: Path, gold: Mapping[str, Dataset], gold_share: float) -> Datas
             "labelled data is taken to say nothing of them.",
             ", ".join(extra),
         )
-        gold = {name: _complete_only_for(split, own_types) for name, split in gold.items()}
+        gold = {name: complete_only_for(split, own_types) for name, split in gold.items()}
     if "train" in gold:
         wanted = gold_share / (1 - gold_share) * len(taught)
         repeats = min(max(1, round(wanted / len(gold["train"]))), _MAX_REPEATS)
@@ -125,14 +130,6 @@ def _keep_done(path: Path, texts: Iterator[Example]) -> tuple[int, Iterator[Exam
             done, size = done + 1, size + len(line)
     os.truncate(path, size)
     return done, texts
-
-
-def _complete_only_for(split: Dataset, types: list[str]) -> Dataset:
-    return split.map(
-        lambda row: {"complete_for": types if row["complete_for"] is None else row["complete_for"]},
-        features=split.features,
-        keep_in_memory=True,
-    )
 
 
 def _key(text: str) -> int:

@@ -4,16 +4,19 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+
+from datasets import Dataset
 
 from hf_ner.data.example import Example, in_order
 from hf_ner.data.tagging import predictions
+from hf_ner.modeling.pipeline import NerPipeline
+from hf_ner.modeling.spans import Schema
 
 DEFAULT_CONFIDENCE = 0.8
 
 
 def pseudo_label(
-    ner: Any,
+    ner: NerPipeline,
     examples: Iterable[Example],
     confidence: float = DEFAULT_CONFIDENCE,
     types: Collection[str] | None = None,
@@ -24,7 +27,8 @@ def pseudo_label(
     A place is unknown unless the model has `confidence` either in an entity there, or in there being none. An entity of
     a type in `least_scores` needs that score instead.
     """
-    types = leaf_types(ner.model.config, ner.model.config.labels if types is None else types)
+    schema = ner.tagger.schema
+    types = leaf_types(schema, schema.labels if types is None else types)
     for example, found in predictions(ner, examples, near_misses=1 - confidence):
         taken = {place for entity in example.entities for place in range(entity.start, entity.end)}
         entities, unknown = list(example.entities), list(example.unknown)
@@ -54,7 +58,7 @@ class Quota:
     share: float
     label_counts: Mapping[str, int]
 
-    def least_scores(self, ner: Any, sample: Iterable[Example]) -> dict[str, float]:
+    def least_scores(self, ner: NerPipeline, sample: Iterable[Example]) -> dict[str, float]:
         """For each type that has a quota, the score at which `sample` fills it."""
         scores = defaultdict(list)
         for _, found in predictions(ner, sample):
@@ -68,6 +72,18 @@ class Quota:
         }
 
 
-def leaf_types(config: Any, labels: Iterable[str]) -> set[str]:
+def complete_only_for(dataset: Dataset, types: Iterable[str]) -> Dataset:
+    """`dataset`, with the examples that were complete for all types now complete only for `types`."""
+    names = sorted(types)
+    return dataset.map(
+        lambda given: {"complete_for": [names if own is None else own for own in given]},
+        input_columns="complete_for",
+        batched=True,
+        features=dataset.features,
+        keep_in_memory=True,
+    )
+
+
+def leaf_types(schema: Schema, labels: Iterable[str]) -> set[str]:
     """Labels that are complete for a parent type would be so for all that is under it."""
-    return set(labels) - set(config.schema.parents.values())
+    return set(labels) - set(schema.parents.values())

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from datasets import Dataset
 
-from hf_ner.data.dataset import as_ner_dataset, entity_labels
+from hf_ner.data.dataset import as_ner_dataset, entity_labels, examples_of
+from hf_ner.data.survey import choose_word_rule
 from hf_ner.modeling.bilstm import (
     UNKNOWN_CHARACTER,
     UNKNOWN_HINT,
@@ -24,7 +25,6 @@ from hf_ner.models.classes import BertCrfForTokenClassification
 from hf_ner.models.starting import check_names
 from hf_ner.models.vectors import read_vectors
 from hf_ner.models.vocabulary import SPECIAL_TOKENS, word_tokenizer
-from hf_ner.training.survey import choose_word_rule, examples_of
 
 Path = str | os.PathLike[str]
 

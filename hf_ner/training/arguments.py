@@ -11,7 +11,7 @@ from transformers import TrainingArguments
 from transformers.integrations import get_reporting_integration_callbacks
 
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.model import NerModel
+from hf_ner.models.base import PretrainedNerModel
 from hf_ner.options import option
 from hf_ner.shipping.hub import check_push
 from hf_ner.training.batching import can_pack
@@ -20,7 +20,7 @@ ENTITY_METRICS = ("precision", "recall", "f1", "macro_f1", "agreement")
 # These would silently do nothing, except the last, which would make resuming inexact.
 _UNSUPPORTED = ("label_smoothing_factor", "prediction_loss_only", "batch_eval_metrics", "save_only_model")
 _CHOICES = {"flatten": ("outer", "inner"), "train_sampling_strategy": ("group_by_length", "random", "sequential")}
-_WIDTH_OF_BASE, _RATE_FOR_BASE, _HIGHEST_RATE = 768, 5e-5, 1e-3
+_WIDTH_OF_BASE, _HIGHEST_RATE = 768, 1e-3
 # An encoder of up to this many layers has too few to spare the lower ones.
 _SHALLOW = 6
 
@@ -28,6 +28,7 @@ _SHALLOW = 6
 class _Recipe(NamedTuple):
     """Defaults for a kind of encoder. The number of epochs aims at `steps`, within the bounds of `epochs`."""
 
+    base_rate: float  # which a pretrained encoder of another width than 768 scales
     batch_size: int
     weight_decay: float
     head_lr_multiplier: float
@@ -37,9 +38,10 @@ class _Recipe(NamedTuple):
     epochs: tuple[int, int]
 
 
-_PRETRAINED = _Recipe(16, 0.01, 10.0, 100.0, patience=5, steps=2000, epochs=(3, 20))
-_BILSTM = _Recipe(32, 0.05, 1.0, 5.0, patience=10, steps=8000, epochs=(5, 40))
-_RATE_FOR_BILSTM = 4e-3
+_PRETRAINED = _Recipe(5e-5, 16, 0.01, 10.0, 100.0, patience=5, steps=2000, epochs=(3, 20))
+# An adapter learns at ten times the rate, and the head at the same rate as without one.
+_ADAPTER = _PRETRAINED._replace(base_rate=5e-4, head_lr_multiplier=1.0, transition_lr_multiplier=10.0)
+_BILSTM = _Recipe(4e-3, 32, 0.05, 1.0, 5.0, patience=10, steps=8000, epochs=(5, 40))
 
 
 @dataclass
@@ -119,17 +121,17 @@ class NerTrainingArguments(TrainingArguments):
         # Found out here, a misspelt or missing logger costs no time.
         get_reporting_integration_callbacks(self.report_to)
 
-    def fill_in_defaults(self, model: NerModel, rows: int) -> None:
+    def fill_in_defaults(self, model: PretrainedNerModel, rows: int, has_adapter: bool) -> None:
         """Chooses the settings that were left open, for `model` and a training set of so many rows."""
         encoder = model.config.encoder_config
-        recipe = _BILSTM if model.config.is_bilstm else _PRETRAINED
+        recipe = _BILSTM if model.config.is_bilstm else _ADAPTER if has_adapter else _PRETRAINED
         # Narrow encoders need higher rates: 2e-4 for MiniLM, 5e-5 for a base model, 2.8e-5 for a large one.
-        rate = min(_RATE_FOR_BASE * (_WIDTH_OF_BASE / encoder.hidden_size) ** 2, _HIGHEST_RATE)
+        rate = min(recipe.base_rate * (_WIDTH_OF_BASE / encoder.hidden_size) ** 2, _HIGHEST_RATE)
         batch_size = self.per_device_train_batch_size or recipe.batch_size
         steps_per_epoch = max(rows / (batch_size * self.gradient_accumulation_steps * self.world_size), 1)
         fewest, most = recipe.epochs
         defaults = {
-            "learning_rate": _RATE_FOR_BILSTM if model.config.is_bilstm else rate,
+            "learning_rate": recipe.base_rate if model.config.is_bilstm else rate,
             "layerwise_lr_decay": 0.9 if encoder.num_hidden_layers > _SHALLOW else 1.0,
             "head_lr_multiplier": recipe.head_lr_multiplier,
             "transition_lr_multiplier": recipe.transition_lr_multiplier,

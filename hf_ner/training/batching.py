@@ -1,18 +1,20 @@
 """Which rows train together, and how they become tensors."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Sampler
+from transformers import PreTrainedModel
 
 from hf_ner.modeling.chain import IGNORE
-from hf_ner.modeling.subwords import TextEncoder, Window
-from hf_ner.training.rows import records, text_of_row
+from hf_ner.modeling.subwords import Window
+from hf_ner.models.base import PretrainedNerModel
+from hf_ner.models.loading import first_position
+from hf_ner.training.rows import Row
 
 # Rows are sorted within pools of this many steps, so that batches differ from epoch to epoch.
 _STEPS_PER_POOL = 50
@@ -45,35 +47,42 @@ class SimilarLengthSampler(Sampler[int]):
         return map(int, np.concatenate([steps.ravel(), rest]))
 
 
-@dataclass(frozen=True)
-class Collator:
-    encoder: TextEncoder
-    first_position: int | None  # the encoder's, if short windows may share a row
-    missing: Tensor  # (kinds, labels), as `Gaps` has it
-    refresh: Callable[[dict[str, Any]], dict[str, Any]] | None = None
+class RowCollator:
+    """Batches the rows that `NerTrainer` makes of labelled text. It is the default; wrap it to change the batches.
 
-    def __call__(self, rows: Sequence[dict[str, Any]]) -> dict[str, Tensor]:
-        rows = list(map(self.refresh, rows)) if self.refresh else rows
-        windows = [window for row in rows for window in self.encoder.cut(text_of_row(row), row["start"], row["end"])]
-        lengths: list[int] = []
-        spans: list[list[list[int]]] = []
-        gaps = []
-        for row in rows:
-            spans += [[] for _ in row["text_lengths"]]
-            for text, *span in records(row["spans"], 4):
-                spans[len(lengths) + text].append(span)
-            gaps += [(len(lengths) + text, *gap) for text, *gap in records(row["gaps"], 4)]
-            lengths += row["text_lengths"]
-        batch = {name: torch.from_numpy(array) for name, array in self.stack(windows).items()}
+    ```python
+    collator = RowCollator(model)
+
+    def ignoring_case(rows):
+        batch = collator(rows)
+        return batch | {"case_ids": batch["case_ids"] * 0}
+
+    NerTrainer(model, args, train_dataset=data["train"], data_collator=ignoring_case)
+    ```
+
+    Args:
+        model: The one that is trained. A batch has the arguments of its `forward`.
+    """
+
+    def __init__(self, model: PretrainedNerModel) -> None:
+        self.encoder = model.text_encoder()
+        self.first_position = first_position(model.encoder) if can_pack(model.encoder) else None
+
+    def __call__(self, rows: Sequence[Row]) -> dict[str, Tensor]:
+        windows = [window for row in rows for window in row.windows]
+        lengths = [length for row in rows for length in row.lengths]
+        labels = [torch.tensor(spans or [[IGNORE] * 3]) for row in rows for spans in row.spans]
+        batch = {name: torch.from_numpy(array) for name, array in self._stack(windows).items()}
         batch["word_positions"] = pad_sequence(list(batch["word_positions"].split(lengths)), True, -1)
-        batch["labels"] = pad_sequence([torch.tensor(own or [[IGNORE] * 3]) for own in spans], True, IGNORE)
-        if gaps:
-            batch["missing"] = torch.full((len(lengths), max(lengths), self.missing.shape[1]), -torch.inf)
-            for text, start, end, kind in gaps:
-                batch["missing"][text, start:end] = self.missing[kind]
+        batch["labels"] = pad_sequence(labels, True, IGNORE)
+        for first_text, row in zip(accumulate((len(row.lengths) for row in rows), initial=0), rows, strict=False):
+            for text, start, end, chances in row.missing:
+                if "missing" not in batch:
+                    batch["missing"] = torch.full((len(lengths), max(lengths), len(chances)), -torch.inf)
+                batch["missing"][first_text + text, start:end] = chances
         return batch
 
-    def stack(self, windows: Sequence[Window]) -> dict[str, np.ndarray]:
+    def _stack(self, windows: Sequence[Window]) -> dict[str, np.ndarray]:
         """Where the encoder allows it, short windows share a row instead of being padded."""
         lengths = list(map(self.encoder.length, windows))
         places = _pack(lengths)
@@ -88,7 +97,16 @@ class Collator:
         return batch | {"window_ids": window_ids, "position_ids": position_ids}
 
 
-def can_pack(encoder: Any) -> bool:
+def count_words(batch: Mapping[str, Tensor]) -> int:
+    """How many words a batch's loss is summed over."""
+    if "word_positions" in batch:
+        return int((batch["word_positions"][..., 0] >= 0).sum())
+    if batch["labels"].ndim == 2:
+        return int((batch["labels"] != IGNORE).sum())
+    return int((batch["word_ids"].amax(1) + 1).sum())
+
+
+def can_pack(encoder: PreTrainedModel) -> bool:
     """Whether windows can share a row and still get exactly the vectors that they would get alone."""
     config = encoder.config
     return config.model_type in _PACKABLE and config._attn_implementation in ("eager", "sdpa")

@@ -39,11 +39,10 @@ def keep_best_or_stop(
 
 
 class Schedule(TrainerCallback):
-    """Tells the sampler and the augmenter the epoch, and keeps checkpoints exact."""
+    """Tells the sampler and the rows the epoch, and keeps checkpoints exact."""
 
     def __init__(self) -> None:
-        self.sampler: Any = None
-        self.augmenter: Any = None
+        self.told_the_epoch: list[Any] = []
         self.save_is_due = False
 
     def on_train_begin(
@@ -56,9 +55,8 @@ class Schedule(TrainerCallback):
     def on_epoch_begin(
         self, args: NerTrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:
-        for listener in (self.sampler, self.augmenter):
-            if listener is not None:
-                listener.epoch = int(state.epoch or 0)
+        for listener in self.told_the_epoch:
+            listener.epoch = int(state.epoch or 0)
 
     def on_step_end(
         self, args: NerTrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any

@@ -13,9 +13,14 @@ from safetensors import SafetensorError
 from transformers import PreTrainedModel, TrainerState
 from transformers.trainer import TRAINER_STATE_NAME
 
+from hf_ner.data.atomic import atomic_path
 from hf_ner.evaluation.scores import HISTORY_NAME
+from hf_ner.modeling.bilstm import BiLstmConfig
 from hf_ner.modeling.errors import NerError
-from hf_ner.shipping.saving import STAGING_PREFIX, check_output_folder, own_files
+from hf_ner.models.base import PretrainedNerModel
+from hf_ner.models.migration import migrate_config
+from hf_ner.shipping.saving import CONFIG_NAME, STAGING_PREFIX, check_output_folder, own_files
+from hf_ner.training.adapters import ADAPTER_FOLDER, has_adapter
 
 MANIFEST_NAME = "run.json"
 HOW_TO_RESUME = "Run the same command again to resume from the last checkpoint."
@@ -23,6 +28,10 @@ HOW_TO_RESUME = "Run the same command again to resume from the last checkpoint."
 _STAGING_NAME = f"{STAGING_PREFIX}checkpoint"
 _TRASH_PREFIX = f"{STAGING_PREFIX}old-"
 _NOT_FLAGS = ("train data", "validation data", "encoder", "model", "augmentation", "world_size", "mixed_precision")
+_ADAPTER_SETTINGS = {
+    "peft_type", "r", "lora_alpha", "lora_dropout", "target_modules", "target_parameters", "modules_to_save",
+    "use_rslora", "use_dora", "layers_to_transform", "rank_pattern", "alpha_pattern", "bias",
+}  # fmt: skip
 
 
 class Checkpoints:
@@ -101,9 +110,13 @@ class Checkpoints:
         # Up to 0.2.0, a run recorded its own flags, but not a precision that the launcher had set.
         flagged = (name for name in ("bf16", "fp16") if manifest["run"].get(name))
         recorded = {"mixed_precision": next(flagged, self.run["mixed_precision"])} | manifest["run"]
+        config = _config(checkpoint)
+        if not config.get("normalize_text", True) and config["encoder_config"]["model_type"] == BiLstmConfig.model_type:
+            recorded["encoder"] = self.run["encoder"]  # The same data gave such a BiLSTM another vocabulary.
         # A setting that the checkpoint's version of hf-ner did not have was off.
         then = {name: recorded.get(name, value and type(value)()) for name, value in self.run.items()}
-        return {name: value for name, value in then.items() if value != self.run[name]}
+        changes = {name: value for name, value in then.items() if value != self.run[name]}
+        return changes | ({"adapter": None} if "adapter" in recorded.keys() - self.run.keys() else {})
 
     def _refusal(self, checkpoint: Path) -> NerError:
         changes = self._changes(checkpoint)
@@ -123,10 +136,11 @@ class Checkpoints:
         )
 
 
-def check_output_dir(folder: Path, model_type: str = "", **options: Any) -> None:
+def check_output_dir(folder: Path, model_type: str = "", adapter: bool = False, **options: Any) -> None:
     """Refuses a folder in which a run would replace something that hf-ner did not write.
 
-    It also finishes a clean-up that was killed. The arguments are those of `check_output_folder`.
+    It also finishes a clean-up that was killed. `adapter` says that the run saves one, and the other arguments are
+    those of `check_output_folder`.
     """
     _empty_trash(folder)
     check_output_folder(folder, model_type, **options)
@@ -135,6 +149,8 @@ def check_output_dir(folder: Path, model_type: str = "", **options: Any) -> None
     foreign = [path for path in checkpoints if not (model_type or _manifest(path))]
     if (folder / HISTORY_NAME).exists() and not (own_files(folder) or any(map(_manifest, checkpoints))):
         foreign.append(folder / HISTORY_NAME)
+    if adapter and (folder / ADAPTER_FOLDER).exists() and not _manifest(folder / ADAPTER_FOLDER):
+        foreign.append(folder / ADAPTER_FOLDER)
     if foreign:
         raise NerError(
             f"Training could replace {foreign[0]}, which hf-ner did not write. Move it, or choose another --output_dir."
@@ -146,7 +162,14 @@ def describe_model(model: PreTrainedModel) -> dict[str, Any]:
     config = model.config
     # A few rows of one matrix tell encoders apart, wherever their files are kept.
     sample = model.get_input_embeddings().weight[:256].detach().float().cpu().numpy()
-    description = {"labels": config.labels, "model": config.model_type, "encoder": hashlib.sha256(sample).hexdigest()}
+    description: dict[str, Any] = {
+        "labels": config.labels,
+        "model": config.model_type,
+        "encoder": hashlib.sha256(sample).hexdigest(),
+    }
+    if has_adapter(model):
+        settings = model.active_peft_config.to_dict()
+        description["adapter"] = {name: _in_order(settings[name]) for name in _ADAPTER_SETTINGS & settings.keys()}
     return description | {name: getattr(config, name) for name in config.options() if name != "crf_backend"}
 
 
@@ -159,6 +182,35 @@ def checkpoints_in(folder: Path) -> list[Path]:
 
 def state_of(checkpoint: Path) -> TrainerState:
     return TrainerState.load_from_json(checkpoint / TRAINER_STATE_NAME)
+
+
+def read_text_as_before(model: PretrainedNerModel, checkpoint: Path) -> bool:
+    """A run that 0.2.0 or before began goes on without normalizing its text. Returns whether that changed `model`."""
+    if not model.config.normalize_text or _config(checkpoint).get("normalize_text", True):
+        return False
+    model.config.normalize_text = False
+    if model.config.is_bilstm:
+        saved = type(model).from_pretrained(checkpoint).to(model.device)
+        model.encoder, model.tokenizer = saved.encoder, saved.tokenizer
+        model.config.encoder_config = saved.config.encoder_config
+    return True
+
+
+@contextmanager
+def writing_adapter(folder: Path) -> Iterator[Path]:
+    """An empty folder, which then takes the place of the adapter that an earlier run left in `folder`."""
+    target = folder / ADAPTER_FOLDER
+    if target.exists() and not _manifest(target):
+        raise NerError(f"Saving would replace {target}, which hf-ner did not write. Move it, or choose another folder.")
+    with atomic_path(target) as draft:
+        yield draft
+        write_manifest(draft, {})
+
+
+def remove_adapter(folder: Path) -> None:
+    """That of an earlier run would not fit the new model."""
+    if _manifest(folder / ADAPTER_FOLDER):
+        shutil.rmtree(folder / ADAPTER_FOLDER)
 
 
 def point_at_best(state: TrainerState, output_dir: str) -> None:
@@ -186,6 +238,16 @@ def reporting_write_errors(folder: Path) -> Iterator[None]:
 def _empty_trash(folder: Path) -> None:
     for path in folder.glob(f"{_TRASH_PREFIX}checkpoint-*"):
         shutil.rmtree(path, ignore_errors=True)
+
+
+def _config(checkpoint: Path) -> dict[str, Any]:
+    """An adapter's checkpoint has none."""
+    path = checkpoint / CONFIG_NAME
+    return migrate_config(json.loads(path.read_bytes())) if _is_whole(checkpoint) and path.exists() else {}
+
+
+def _in_order(value: Any) -> Any:
+    return sorted(value) if isinstance(value, set) else value
 
 
 def _step_of(checkpoint: Path) -> int:

@@ -8,17 +8,20 @@ from typing import Any
 
 import numpy as np
 import torch
-from datasets import Dataset
 from torch import Tensor, nn
+from torch.optim import Optimizer
+from transformers import PreTrainedModel
 
-from hf_ner.modeling.subwords import TextEncoder
+from hf_ner.training.arguments import NerTrainingArguments
 
 _LAYER_NUMBER = re.compile(r"\.(\d+)\.")
 
 
-def parameter_groups(model: nn.Module, args: Any) -> list[dict[str, Any]]:
+def parameter_groups(model: nn.Module, args: NerTrainingArguments) -> list[dict[str, Any]]:
     """Optimizer groups. The one at `learning_rate` itself comes first, since logs show the first group's rate."""
     named = [(name, parameter) for name, parameter in model.named_parameters() if parameter.requires_grad]
+    # A checkpoint has the optimizer's state by position, and these weights have always come first in it.
+    named.sort(key=lambda item: not item[0].endswith(("case_vectors", "boundary_vectors", "layer_mix")))
     layers = max((_layer(name) or 0 for name, _ in named if _in_encoder(name)), default=0) + 1
     groups = defaultdict(list)
     for name, parameter in named:
@@ -54,10 +57,11 @@ class PartlyTrainedEmbedding(nn.Module):
         self.register_buffer("row_of", torch.full((len(self.table),), -1, device=self.table.device), persistent=False)
         self.row_of[self.ids] = torch.arange(len(ids), device=self.table.device)
         self.rows = nn.Parameter(self.table[self.ids])
+        self.padding_row = ids.tolist().index(full.padding_idx) if full.padding_idx in ids.tolist() else None
 
     def forward(self, input_ids: Tensor) -> Tensor:
         rows = self.row_of[input_ids]
-        trained = nn.functional.embedding(rows.clamp(min=0), self.rows)
+        trained = nn.functional.embedding(rows.clamp(min=0), self.rows, self.padding_row)
         return torch.where(rows[..., None] >= 0, trained, self.table[input_ids])
 
     def merged(self) -> Tensor:
@@ -66,28 +70,40 @@ class PartlyTrainedEmbedding(nn.Module):
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         destination[f"{prefix}weight"] = self.merged()
 
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: NerTrainingArguments) -> None:
         with torch.no_grad():
             self.rows.copy_(self.table.copy_(state_dict[f"{prefix}weight"])[self.ids])
 
 
 @contextmanager
-def training_used_rows(model: Any, rows: Dataset, encoder: TextEncoder) -> Iterator[None]:
-    full = model.encoder.get_input_embeddings()
+def training_only_rows(encoder: PreTrainedModel, ids: np.ndarray | None) -> Iterator[nn.Parameter | None]:
+    """Within the block, only the rows `ids` of the embedding table train, or with None all. Gives their parameter."""
+    full = encoder.get_input_embeddings()
     if type(full) is not nn.Embedding or not full.weight.requires_grad:
-        yield
-        return
-    used = np.zeros(full.num_embeddings, bool)
-    used[[*encoder.prefix, *encoder.suffix]] = True
-    for chunk in rows.data["subwords"].chunks:
-        used[chunk.flatten().to_numpy()[::3]] = True
-    partial = PartlyTrainedEmbedding(full, torch.from_numpy(np.flatnonzero(used)))
-    model.encoder.set_input_embeddings(partial)
-    try:
-        yield
-    finally:
-        full.weight.data = partial.merged()
-        model.encoder.set_input_embeddings(full)
+        yield None
+    elif ids is None:
+        yield full.weight
+    else:
+        encoder.set_input_embeddings(partly := PartlyTrainedEmbedding(full, torch.from_numpy(ids)))
+        try:
+            yield partly.rows
+        finally:
+            full.weight.data = partly.merged()
+            encoder.set_input_embeddings(full)
+
+
+def accept_fewer_rows(optimizer: Optimizer, table: nn.Parameter, rows: np.ndarray) -> None:
+    """Lets `optimizer` load a state of 0.2.0 or before, which trained only these `rows` of `table`."""
+    index = [id(weight) for group in optimizer.param_groups for weight in group["params"]].index(id(table))
+
+    def widen(_: Optimizer, saved: dict[str, Any]) -> None:
+        state = saved["state"].get(index, {})
+        for name, moment in state.items():
+            if torch.is_tensor(moment) and moment.shape[:1] == rows.shape:
+                state[name] = moment.new_zeros(len(table), *moment.shape[1:])
+                state[name][rows] = moment
+
+    optimizer.register_load_state_dict_pre_hook(widen)
 
 
 def _in_encoder(name: str) -> bool:

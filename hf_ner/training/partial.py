@@ -1,15 +1,20 @@
-"""How likely a label is to be missing, in each kind of partly labelled text."""
+"""Training on partial labels: how likely a label is to be missing, and keeping the types that the data lacks."""
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import NamedTuple, Self
 
 import torch
+from datasets import Dataset
 from torch import Tensor
 
+from hf_ner.data.example import Example
+from hf_ner.data.survey import CompleteFor, DatasetStats
+from hf_ner.labelling.pseudo_labels import leaf_types, pseudo_label
+from hf_ner.modeling.pipeline import NerPipeline
+from hf_ner.modeling.spans import Schema
 from hf_ner.modeling.tree import path_to
-from hf_ner.training.survey import Contents, Kind
+from hf_ner.models.base import PretrainedNerModel
 
 logger = logging.getLogger(__name__)
 
@@ -20,39 +25,84 @@ _HIGHEST_SHARE = 0.95
 _FEWEST_ENTITIES = 10
 
 
-@dataclass(frozen=True)
-class Gaps:
-    """`missing[kinds[complete_for], label]` is the log-probability that an entity has been left unlabelled.
+class LabelledShares(NamedTuple):
+    """For each value of `complete_for` that leaves some type open, the share of each type's entities with a label."""
 
-    The last row is that of the ranges where nothing is known.
-    """
-
-    kinds: dict[Kind, int]
-    missing: Tensor  # (kinds + 1, labels)
+    shares: dict[CompleteFor, dict[str, float]]
+    types: Sequence[str]
 
     @classmethod
-    def of(cls, config: Any, train: Contents, others: Sequence[Contents], labelled_share: float | None) -> Self:
-        parents = config.schema.parents
-        paths = {label: set(path_to(label, parents)) for label in config.labels}
-        table = {}
-        for kind in train.sizes:
-            if kind is None or not (open_labels := [label for label, path in paths.items() if path.isdisjoint(kind)]):
+    def estimate(cls, schema: Schema, data: DatasetStats, others: Sequence[DatasetStats], share: float | None) -> Self:
+        """Compares each type's rate in the partial texts of `data` with that in complete ones. `share` overrides."""
+        shares = {}
+        for complete_for, counts in data.counts.items():
+            if complete_for is None:
                 continue
-            shares = dict.fromkeys(paths, 1.0) | dict.fromkeys(open_labels, 0.0)
-            for label in filter(train.counts[kind].get, open_labels):
-                rate = train.counts[kind][label] / train.sizes[kind]
-                full_rate = _full_rate(label, [train, *others])
+            open_types = [name for name in schema.labels if set(path_to(name, schema.parents)).isdisjoint(complete_for)]
+            if open_types:
+                shares[complete_for] = dict.fromkeys(open_types, 0.0)
+            for name in filter(counts.get, open_types):
+                rate, full_rate = counts[name] / data.characters[complete_for], _full_rate(name, [data, *others])
                 estimate = min(rate / full_rate, _HIGHEST_SHARE) if full_rate else _ASSUMED_SHARE
-                shares[label] = estimate if labelled_share is None else labelled_share
-            table[kind] = list(shares.values())
-            if taken := [f"{label} {shares[label]:.0%}" for label in open_labels if shares[label]]:
+                shares[complete_for][name] = estimate if share is None else share
+        return cls(shares, schema.labels)
+
+    @property
+    def rows(self) -> dict[CompleteFor, int]:
+        return {complete_for: row for row, complete_for in enumerate(self.shares)}
+
+    def missing(self) -> Tensor:
+        """(rows + 1, types): the log-probability that an entity has no label. In the last row, nothing is known."""
+        labelled = [[shares.get(name, 1.0) for name in self.types] for shares in self.shares.values()]
+        return torch.log1p(-torch.tensor([*labelled, [0.0] * len(self.types)]))
+
+    def report(self) -> None:
+        for shares in self.shares.values():
+            if taken := [f"{name} {share:.0%}" for name, share in shares.items() if share]:
                 logger.info("Taking partly labelled text to have these shares of its labels: %s.", ", ".join(taken))
-        labelled = torch.tensor([*table.values(), [0.0] * len(paths)])
-        return cls({kind: index for index, kind in enumerate(table)}, torch.log1p(-labelled))
 
 
-def _full_rate(label: str, splits: Sequence[Contents]) -> float | None:
+def with_learned_types(
+    model: PretrainedNerModel, dataset: Dataset, stats: DatasetStats, device: torch.device
+) -> Dataset:
+    """`dataset`, with the model's own labels for the types that it has learned and that some texts say nothing of.
+
+    Left unknown, those types would get no gradient, and fade as the encoder changes. That goes for the model's
+    doubtful decisions too, so it stands by all of them.
+    """
+    learned = leaf_types(model.config.schema, model.learned_labels)
+    # Text that is complete for no type is there to teach the types that it has labels for.
+    unlabelled = {
+        complete_for: types
+        for complete_for, counts in stats.counts.items()
+        if complete_for is not None and (types := learned.difference(complete_for or counts))
+    }
+    if not unlabelled:
+        return dataset
+    names = ", ".join(sorted(set().union(*unlabelled.values())))
+    logger.info("The model labels %s itself where the data does not, so as not to forget them.", names)
+    ner = NerPipeline(model, device=device)
+
+    def complete(batch: dict[str, list[object]]) -> dict[str, list[object]]:
+        given = [Example.from_row(dict(zip(batch, row, strict=True))) for row in zip(*batch.values(), strict=True)]
+        labelled = {
+            complete_for: pseudo_label(ner, [each for each in given if each.complete_for == complete_for], 0, types)
+            for complete_for, types in unlabelled.items()
+        }
+        rows = [
+            (next(labelled[each.complete_for]) if each.complete_for in labelled else each).to_row() for each in given
+        ]
+        return {column: [row[column] for row in rows] for column in rows[0]}
+
+    completed = dataset.map(
+        complete, batched=True, features=dataset.features, keep_in_memory=True, new_fingerprint="completed"
+    )
+    model.train()
+    return completed
+
+
+def _full_rate(label: str, splits: Sequence[DatasetStats]) -> float | None:
     """Entities per character, in the text that has all its labels of this type."""
-    complete = [(split, kind) for split in splits for kind in split.sizes if kind is None or label in kind]
-    count = sum(split.counts[kind][label] for split, kind in complete)
-    return count / sum(split.sizes[kind] for split, kind in complete) if count >= _FEWEST_ENTITIES else None
+    complete = [(split, types) for split in splits for types in split.counts if types is None or label in types]
+    count = sum(split.counts[types][label] for split, types in complete)
+    return count / sum(split.characters[types] for split, types in complete) if count >= _FEWEST_ENTITIES else None

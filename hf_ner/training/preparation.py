@@ -1,86 +1,240 @@
-"""A dataset's training rows, kept in the `datasets` Arrow cache, and what they show."""
+"""Fitting a model's open settings to its training data, and turning each dataset into what the model reads."""
 
+import hashlib
+import inspect
 import logging
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-from datasets import Dataset
+import numpy as np
+import torch
+from datasets import Dataset, IterableDataset, concatenate_datasets
 from datasets.exceptions import DatasetGenerationError
 from datasets.fingerprint import Hasher
+from transformers import DataCollator
 
+from hf_ner.data.dataset import as_ner_dataset, examples_of
 from hf_ner.data.flattening import report_overlaps
+from hf_ner.data.survey import DatasetStats, choose_word_rule, has_compound_words, sample_of
+from hf_ner.modeling.chain import IGNORE
 from hf_ner.modeling.errors import NerError
+from hf_ner.modeling.head_crf import read_spans, tag_table
 from hf_ner.modeling.nesting import OVERLAPS, Observed, depths, overlap_of
 from hf_ner.modeling.pipeline import passages
-from hf_ner.models.loading import first_position
-from hf_ner.training.augmenting import Augmentation, RowAugmenter
-from hf_ner.training.batching import Collator, can_pack
-from hf_ner.training.partial import Gaps
-from hf_ner.training.pseudo_labels import with_learned_types
-from hf_ner.training.rows import COUNTS, FEATURES, RowMaker, records
-from hf_ner.training.survey import Contents, examples_of, settle_text_options
+from hf_ner.modeling.spans import Document
+from hf_ner.models.base import PretrainedNerModel
+from hf_ner.models.collator import DataCollatorForNer
+from hf_ner.models.configuration import CheckedConfig
+from hf_ner.models.loading import longest_window
+from hf_ner.training.arguments import NerTrainingArguments
+from hf_ner.training.batching import RowCollator
+from hf_ner.training.partial import LabelledShares, with_learned_types
+from hf_ner.training.rows import COUNTS, FEATURES, Augmentation, RowBuilder, Rows, records
 from hf_ner.version import __version__
 
 logger = logging.getLogger(__name__)
 
+# Windows as long as the training texts keep a long input close to what the model knows.
+_WINDOW_SIZES = (128, 256)
+_MODEL_INPUTS = inspect.signature(PretrainedNerModel.forward).parameters
 
-def prepare_training(
-    model: Any, args: Any, dataset: Dataset, splits: Mapping[str, Contents], augment: Augmentation | None
-) -> tuple[Dataset, Collator]:
-    """The rows of `dataset`, and what batches them. The model's open settings are fitted to them on the way."""
-    config, contents = model.config, splits["train"]
-    if not contents.label_counts:
+
+class Tokenized(torch.utils.data.Dataset[dict[str, Any]]):
+    """A dataset that its user has tokenized, as for the stock `Trainer`. It has a `DatasetStats`' counts and digest."""
+
+    is_partial = False
+
+    def __init__(self, dataset: Sequence[Mapping[str, Any]], config: CheckedConfig, all_columns: bool) -> None:
+        if "labels" not in dataset[0]:
+            raise NerError("The dataset has input_ids but no labels. Give a tag for each subword, or -100.")
+        self.dataset, self.examples = dataset, len(dataset)
+        self.columns = dataset[0].keys() & (dataset[0] if all_columns else _MODEL_INPUTS)
+        self.lengths, self.label_counts, digest = [], Counter[str](), hashlib.sha256()
+        for example in map(self.__getitem__, range(len(dataset))):
+            ids, labels = np.asarray(example["input_ids"]), torch.as_tensor(example["labels"])
+            self.lengths.append(len(ids))
+            self.label_counts.update(label for *_, label in word_spans(labels, config))
+            digest.update(ascii((ids.tolist(), labels.tolist())).encode())
+        self.digest = digest.hexdigest()
+
+    def __len__(self) -> int:
+        return self.examples
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        return {name: value for name, value in self.dataset[index].items() if name in self.columns}
+
+
+class PreparedData:
+    """A run's datasets, as `model` reads them. Making it fits the model's open settings to the training data."""
+
+    def __init__(
+        self,
+        model: PretrainedNerModel,
+        args: NerTrainingArguments,
+        given: Mapping[str, Any],
+        augment: Augmentation | None,
+    ) -> None:
+        self.model, self.args = model, args
+        # By the id of a dataset, which is kept beside its result so that no other can get that id.
+        self._read: dict[int, tuple[Any, Dataset | Tokenized]] = {}
+        self._rows: dict[int, Rows] = {}
+        self.splits = {
+            name: (self._join if name == "validation" else self.read)(split)
+            for name, split in given.items()
+            if split is not None
+        }
+        self.stats = {
+            name: split if isinstance(split, Tokenized) else DatasetStats.of(split)
+            for name, split in self.splits.items()
+        }
+        self.train: Rows | Tokenized | None = self.splits.get("train")
+        if isinstance(self.train, Dataset):
+            others = [stats for stats in [self.stats.get("validation")] if isinstance(stats, DatasetStats)]
+            self.train = _training_rows(model, args, self.train, self.stats["train"], others, augment)
+        elif self.train is not None and augment is not None:
+            raise NerError("augment changes text, so it needs labelled text in place of a tokenized train_dataset.")
+
+    @property
+    def is_tokenized(self) -> bool:
+        """Whether the training data is, or without that, the first split. The run's collator is for that form."""
+        return isinstance(next(iter(self.splits.values()), None), Tokenized)
+
+    def default_collator(self, tokenized: bool) -> DataCollator:
+        return DataCollatorForNer(self.model.tokenizer) if tokenized else RowCollator(self.model)
+
+    def read(self, dataset: Any) -> Dataset | Tokenized:
+        """Data that has `input_ids` is taken as it is, and any other as labelled text."""
+        if isinstance(dataset, IterableDataset | torch.utils.data.IterableDataset):
+            raise NerError("NerTrainer passes over its data more than once, so it needs a Dataset, not a stream.")
+        if id(dataset) not in self._read:
+            if (
+                isinstance(dataset, Dataset | list | torch.utils.data.Dataset)
+                and len(dataset)
+                and "input_ids" in dataset[0]
+            ):
+                result = Tokenized(dataset, self.model.config, all_columns=not self.args.remove_unused_columns)
+            else:
+                result = as_ner_dataset(dataset).with_format(None)
+            self._read[id(dataset)] = dataset, result
+        return self._read[id(dataset)][1]
+
+    def rows_for_loss(self, dataset: Dataset) -> Rows:
+        """The rows of what `read` returned. They leave out the entities that the model has no way to give."""
+        if id(dataset) not in self._rows:
+            config, stats = self.model.config, DatasetStats.of(dataset)
+            shares = LabelledShares.estimate(config.schema, stats, [], self.args.labelled_share)
+            depth = (getattr(config, "max_depth", None) or config.nesting.depth) if config.nested else 1
+            limits = {"max_width": config.max_width, "max_depth": depth}
+            self._rows[id(dataset)] = _rows(self.model, self.args, dataset, stats, shares, **limits)
+        return self._rows[id(dataset)]
+
+    def _join(self, split: Any) -> Dataset | Tokenized:
+        if not isinstance(split, Mapping):
+            return self.read(split)
+        parts = list(map(self.read, split.values()))
+        if all(isinstance(part, Dataset) for part in parts):
+            return concatenate_datasets(parts)
+        if all(isinstance(part, Tokenized) for part in parts):
+            return self.read(torch.utils.data.ConcatDataset(parts))
+        raise NerError("The validation sets must all be labelled text, or all be tokenized.")
+
+
+def word_spans(labels: torch.Tensor, config: CheckedConfig) -> list[tuple[int, int, str]]:
+    """The start, end and type of the entities in one text's tags (length,) or spans (count, 3). -100 is skipped."""
+    if labels.ndim == 1 and len(labels):
+        if config.nested:
+            raise NerError("A nested model's labels are spans, not tags. See DataCollatorForNer.")
+        labels = read_spans(labels[labels != IGNORE][None], tag_table(config.tags, config.labels))[:, 1:]
+    return [(start, end, config.labels[label]) for start, end, label in labels.tolist() if start != IGNORE]
+
+
+def _training_rows(
+    model: PretrainedNerModel,
+    args: NerTrainingArguments,
+    dataset: Dataset,
+    stats: DatasetStats,
+    validation: Sequence[DatasetStats],
+    augment: Augmentation | None,
+) -> Rows:
+    """The rows of `dataset`. The model's open settings are fitted to them on the way."""
+    config = model.config
+    if not stats.label_counts:
         raise NerError("The training data has no entities, so there is nothing to learn.")
-    if unknown := sorted(contents.label_counts.keys() - set(config.labels)):
+    if unknown := sorted(stats.label_counts.keys() - set(config.labels)):
         raise NerError(
             f"The training data has types that the model lacks: {', '.join(unknown)}. Build the model with "
             "labels=hf_ner.entity_labels(dataset)."
         )
-    if (completed := with_learned_types(model, dataset, contents, args.device)) is not dataset:
-        dataset, contents = completed, Contents.of(completed)
-    settle_text_options(model, dataset, contents)
-    gaps = Gaps.of(config, contents, [splits["validation"]] if "validation" in splits else [], args.labelled_share)
-    label_ids = {label: index for index, label in enumerate(config.labels)}
-    max_width = getattr(config, "max_span_width", None)
-    row_maker = RowMaker(model.text_encoder(), label_ids, args.flatten, max_width, gaps.kinds)
-    # The other processes then find the rows in the cache.
-    with args.main_process_first(desc="preparing the data"):
-        rows = _cached_rows(model, dataset, contents, row_maker)
-    multiline = sorted(label_ids[label] for label in contents.multiline)
-    model.observe(replace(_observe(rows, config), cuts_given_words=contents.cuts_given_words, multiline=multiline))
-    augmenter = RowAugmenter(augment, dataset, row_maker, config, args.order_seed) if augment else None
-    position = first_position(model.encoder) if can_pack(model.encoder) else None
-    return rows, Collator(row_maker.encoder, position, gaps.missing, augmenter)
+    if (completed := with_learned_types(model, dataset, stats, args.device)) is not dataset:
+        dataset, stats = completed, DatasetStats.of(completed)
+    _settle_text_options(model, dataset, stats)
+    shares = LabelledShares.estimate(config.schema, stats, validation, args.labelled_share)
+    shares.report()
+    rows = _rows(model, args, dataset, stats, shares, max_width=getattr(config, "max_span_width", None))
+    multiline = sorted(rows.builder.label_ids[label] for label in stats.multiline)
+    model.observe(replace(_observe(rows.stored, config), cuts_given_words=stats.cuts_given_words, multiline=multiline))
+    return replace(rows, augment=augment, seed=args.order_seed)
 
 
-def _cached_rows(model: Any, dataset: Dataset, contents: Contents, row_maker: RowMaker) -> Dataset:
-    """The training rows of `dataset`, from the cache if its contents and the model's reading of text are unchanged."""
+def _settle_text_options(model: PretrainedNerModel, dataset: Dataset, stats: DatasetStats) -> None:
+    """Chooses the settings for reading text that are still open."""
+    config = model.config
+    config.word_rule = config.word_rule or choose_word_rule(dataset)
+    if config.document_context and not (stats.has_documents or model.learned_labels):
+        raise NerError(
+            "document_context needs neighbouring training examples that share a document_id. A column file marks "
+            "documents with -DOCSTART- lines."
+        )
+    if config.boundary_embedding is None:
+        config.boundary_embedding = has_compound_words(dataset, config.word_rule)
+    if config.window_size is None:
+        encoder = model.text_encoder()
+        texts = (Document(example.text) for example in sample_of(dataset))
+        usual = np.percentile([len(encoder.encode(text, encoder.split(text)).subwords) for text in texts], 99)
+        size = next((size for size in _WINDOW_SIZES if usual < size), _WINDOW_SIZES[-1])
+        config.window_size = min(size, longest_window(model.encoder, model.tokenizer))
+
+
+def _rows(
+    model: PretrainedNerModel,
+    args: NerTrainingArguments,
+    dataset: Dataset,
+    stats: DatasetStats,
+    shares: LabelledShares,
+    **limits: int | None,
+) -> Rows:
+    """From the `datasets` cache, if the data and the model's reading of text are unchanged."""
     config, tokenizer = model.config, model.tokenizer
+    label_ids = {label: index for index, label in enumerate(config.labels)}
+    builder = RowBuilder(model.text_encoder(), label_ids, shares.rows, args.flatten, **limits)
 
-    def rows() -> Iterator[dict[str, Any]]:
+    def build() -> Iterator[dict[str, Any]]:
         for passage in passages(
             enumerate(examples_of(dataset)),
             lambda numbered: numbered[1].document_id if config.document_context else None,
             lambda numbered: len(numbered[1].text.split()),
         ):
-            yield from row_maker(passage)
+            yield from builder(passage)
 
     vocabulary = tokenizer.backend_tokenizer.to_str() if tokenizer.is_fast else sorted(tokenizer.get_vocab().items())
-    settings = [value for name, value in vars(row_maker).items() if name != "encoder"]
+    settings = [value for name, value in vars(builder).items() if name != "encoder"]
     settings += [config.case_embedding, config.boundary_embedding, config.document_context]
-    settings += [config.word_rule, config.window_size, config.normalize_text]
-    fingerprint = Hasher.hash((__version__, contents.digest, contents.layout_digest, vocabulary, repr(settings)))
+    settings += [config.word_rule, config.window_size, config.normalize_text, list(FEATURES)]
+    fingerprint = Hasher.hash((__version__, stats.digest, stats.layout_digest, vocabulary, repr(settings)))
     try:
-        return Dataset.from_generator(rows, FEATURES, fingerprint=fingerprint, writer_batch_size=256)
+        # The other processes then find the rows in the cache.
+        with args.main_process_first(desc="preparing the data"):
+            stored = Dataset.from_generator(build, FEATURES, fingerprint=fingerprint, writer_batch_size=256)
     except DatasetGenerationError as error:
         raise error.__cause__ or error from None
+    return Rows(stored, dataset, builder, shares.missing(), config)
 
 
-def _observe(rows: Dataset, config: Any) -> Observed:
+def _observe(rows: Dataset, config: CheckedConfig) -> Observed:
     """What the rows show. It stops if the head cannot learn them, and tells of every entity that is not trained on."""
     counts, totals = Counter[int](), Counter[str]()
     longest, depth, overlap, shared = 0, 1, OVERLAPS[0], False
@@ -100,10 +254,12 @@ def _observe(rows: Dataset, config: Any) -> Observed:
     return Observed(label_counts, [], totals["end"] - totals["start"], longest, depth, overlap, shared)
 
 
-def _report(totals: Counter[str], config: Any) -> None:
+def _report(totals: Counter[str], config: CheckedConfig) -> None:
     report_overlaps(0 if config.nested else totals["overlapping"], totals["flattened"])
     if totals["too_wide"]:
         logger.warning("%d training entities are wider than max_span_width and are left out.", totals["too_wide"])
+    if totals["invisible"]:
+        logger.warning("%d training entities hold only invisible characters and are left out.", totals["invisible"])
     if totals["inside_words"]:
         logger.warning(
             "%d training entities start or end inside a word. They are trained on, but in new text only "

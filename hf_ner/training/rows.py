@@ -6,25 +6,30 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from datasets import Features, List, Value
+import torch
+from datasets import Dataset, Features, List, Value
+from torch import Tensor
 
 from hf_ner.data.example import Example, cut_words
 from hf_ner.data.flattening import flattened
+from hf_ner.data.survey import CompleteFor
+from hf_ner.labelling.augmentation import Augmenter
 from hf_ner.modeling.errors import NerError
+from hf_ner.modeling.nesting import depths
 from hf_ner.modeling.spans import Document, Range, outer_first
-from hf_ner.modeling.subwords import EncodedText, TextEncoder, join_texts
+from hf_ner.modeling.subwords import EncodedText, TextEncoder, Window, join_texts
 from hf_ner.modeling.text import overlapping
 
 WordSpan = tuple[int, int, int]
 
-# The kind of gap in which nothing is known. The other kinds are numbered from 0.
+# Among the rows of `Rows.missing`, the one for a range in which nothing is known.
 UNKNOWN = -1
 # How many of a passage's entities were left out or fit no word boundary. They are counted on its first row.
-COUNTS = ("flattened", "too_wide", "inside_words")
-# A row is trained on its words `start` to `end`, which are one text or several. Any other words are context.
+COUNTS = ("flattened", "too_wide", "invisible", "inside_words")
+# How a row is stored. Its words `start` to `end` are trained on, and are one text or several. Any others are context.
 FEATURES = Features(
     subwords=List(Value("int32")),  # the fields of an `EncodedText`
     starts=List(Value("int32")),
@@ -34,46 +39,66 @@ FEATURES = Features(
     length=Value("int32"),
     text_lengths=List(Value("int32")),
     spans=List(Value("int32")),  # text, start, end and label of each entity
-    gaps=List(Value("int32")),  # text, start, end and kind of each range where labels may be missing
+    partial=List(Value("int32")),  # text, start, end and row of `Rows.missing` of each range that may lack labels
     sources=List(Value("int32")),  # example, first character and last character of each text
     **dict.fromkeys(COUNTS, Value("int32")),
 )
 
 
-class Part(NamedTuple):
-    """An example, or some of one, in words."""
+class Augmentation(Protocol):
+    """Its `repr` tells whether a resumed run is augmented in the same way."""
+
+    def __call__(self, example: Example, random: np.random.Generator) -> Example: ...
+
+
+class Row(NamedTuple):
+    """What a data collator is given a list of: one text, a piece of a long one, or neighbours in a document."""
+
+    windows: list[Window]  # the subwords, cut to fit the encoder
+    lengths: list[int]  # each text's number of words
+    spans: list[list[WordSpan]]  # each text's entities: first word, word after the last, and index of the type
+    missing: list[
+        tuple[int, int, int, Tensor]
+    ]  # text, start and end of each range that may lack labels, and how likely
+
+
+class Segment(NamedTuple):
+    """An example, or a piece of a long one, in words."""
 
     text: EncodedText
     spans: list[WordSpan]
-    gaps: list[WordSpan]
+    partial: list[WordSpan]
     source: tuple[int, int, int]
 
 
 @dataclass(frozen=True)
-class RowMaker:
+class RowBuilder:
+    """Turns examples into stored rows. Entities past `max_width` or `max_depth` are left out."""
+
     encoder: TextEncoder
     label_ids: dict[str, int]
+    missing_rows: Mapping[CompleteFor, int]
     flatten: str | None
     max_width: int | None
-    gap_kinds: Mapping[Any, int]  # by `Example.complete_for`
+    max_depth: int | None = None
 
     def __call__(self, passage: Iterable[tuple[int, Example]]) -> Iterator[dict[str, Any]]:
         """The rows of some numbered examples, which are each other's context."""
         counts = Counter[str]()
-        parts = [part for number, example in passage for part in self.parts(number, example, counts)]
-        if not parts:
+        segments = [segment for number, example in passage for segment in self.segments(number, example, counts)]
+        if not segments:
             return
-        whole = join_texts([part.text for part in parts])
-        places = [0, *accumulate(len(part.text.starts) for part in parts)]
+        whole = join_texts([segment.text for segment in segments])
+        places = [0, *accumulate(len(segment.text.starts) for segment in segments)]
         bounds, context = _bounds(whole), self.encoder.context
         for first, last in pairwise(self._groups(bounds[places])):
             start, end = places[first], places[last]
             before = whole.words(int(bounds.searchsorted(bounds[start] - context)), start)
             after = whole.words(end, int(bounds.searchsorted(bounds[end] + context, "right")) - 1)
-            yield make_row(before, parts[first:last], after) | {name: counts.pop(name, 0) for name in COUNTS}
+            yield _stored_row(before, segments[first:last], after) | {name: counts.pop(name, 0) for name in COUNTS}
 
-    def parts(self, number: int, example: Example, counts: Counter[str]) -> Iterator[Part]:
-        """`example`, cut into parts of about a window if it is longer, but never through an entity."""
+    def segments(self, number: int, example: Example, counts: Counter[str]) -> Iterator[Segment]:
+        """`example`, cut into segments of about a window if it is longer, but never through an entity."""
         document = Document(example.text, example.words)
         by_rule = self.encoder.split(document)
         words = cut_words(by_rule, (edge for entity in example.entities for edge in (entity.start, entity.end)))
@@ -83,25 +108,29 @@ class RowMaker:
         is_unknown = np.zeros(len(words), bool)
         for characters in example.unknown:
             is_unknown[slice(*overlapping(words, *characters))] = True
-        kind = self.gap_kinds.get(example.complete_for)
+        missing_row = self.missing_rows.get(example.complete_for)
         encoded = self.encoder.encode(document, words)
         for start, end in pairwise(self._cuts(encoded, spans)):
             own = spans[bisect_left(spans, start, key=itemgetter(0)) : bisect_left(spans, end, key=itemgetter(0))]
-            gaps = [] if kind is None else [(0, end - start, kind)]
+            partial = [] if missing_row is None else [(0, end - start, missing_row)]
             if example.unknown:
                 edges = np.flatnonzero(np.diff(is_unknown[start:end], prepend=False, append=False)).tolist()
-                gaps += [(left, right, UNKNOWN) for left, right in zip(edges[::2], edges[1::2], strict=True)]
+                partial += [(left, right, UNKNOWN) for left, right in zip(edges[::2], edges[1::2], strict=True)]
             shifted = [(left - start, right - start, label) for left, right, label in own]
-            yield Part(encoded.words(start, end), shifted, gaps, (number, words[start][0], words[end - 1][1]))
+            yield Segment(encoded.words(start, end), shifted, partial, (number, words[start][0], words[end - 1][1]))
 
     def _spans(self, example: Example, words: Sequence[Range], counts: Counter[str]) -> list[WordSpan]:
-        spans = {(*overlapping(words, e.start, e.end), self.label_ids[e.label]) for e in example.entities}
-        if any(start >= end for start, end, _ in spans):
-            beginning = example.text[:40]
-            raise NerError(f"An entity has nothing visible in it, in the text that begins {beginning!r}.")
-        flat = flattened(sorted(spans, key=outer_first), self.flatten)
+        known = (entity for entity in example.entities if entity.label in self.label_ids)
+        spans = {(*overlapping(words, entity.start, entity.end), self.label_ids[entity.label]) for entity in known}
+        visible = sorted((span for span in spans if span[0] < span[1]), key=outer_first)
+        flat = flattened(visible, self.flatten)
         kept = [span for span in flat if span[1] - span[0] <= (self.max_width or len(words))]
-        counts.update(flattened=len(spans) - len(flat), too_wide=len(flat) - len(kept))
+        counts.update(
+            invisible=len(spans) - len(visible), flattened=len(visible) - len(flat), too_wide=len(flat) - len(kept)
+        )
+        if self.max_depth:
+            layers = depths([span[:2] for span in kept])
+            kept = [span for span, layer in zip(kept, layers, strict=True) if layer < self.max_depth]
         return kept
 
     def _cuts(self, text: EncodedText, spans: Sequence[WordSpan]) -> list[int]:
@@ -122,8 +151,89 @@ class RowMaker:
         return chosen
 
 
-def make_row(before: EncodedText, parts: Sequence[Part], after: EncodedText) -> dict[str, Any]:
-    whole = join_texts([before, *(part.text for part in parts), after])
+@dataclass
+class Rows(torch.utils.data.Dataset[Row]):
+    """The rows that `builder` made of `examples`, as a data loader reads them.
+
+    With `augment`, a row is built afresh in each epoch. Its changes depend on the seed, the epoch and the row alone,
+    so they survive resuming and sharding.
+    """
+
+    stored: Dataset
+    examples: Dataset
+    builder: RowBuilder
+    missing: Tensor  # (rows, types): the log-probability that an entity was left unlabelled
+    config: Any
+    augment: Augmentation | None = None
+    seed: int = 0
+    epoch: int = 0
+
+    def __len__(self) -> int:
+        return len(self.stored)
+
+    def __getitem__(self, index: int) -> Row:
+        return self._read(self.stored[index])
+
+    def __getitems__(self, indices: list[int]) -> list[Row]:
+        return list(map(self._read, self.stored.__getitems__(indices)))
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return self.stored.data["length"].to_numpy()
+
+    def stored_ids(self) -> np.ndarray:
+        """The distinct tokens of the rows as they are stored."""
+        ids = (np.unique(chunk.flatten().to_numpy()[::3]) for chunk in self.stored.data["subwords"].chunks)
+        return np.unique(np.concatenate([*ids, self.builder.encoder.prefix, self.builder.encoder.suffix])).astype(int)
+
+    def reachable_ids(self) -> np.ndarray | None:
+        """Every token that training can feed the encoder, or None if there is no telling."""
+        # A BiLSTM also looks up pairs of characters, and a new mention makes new pairs.
+        if self.augment is not None and (type(self.augment) is not Augmenter or self.config.is_bilstm):
+            return None
+        # The model itself puts these in the place of other tokens.
+        tokenizer = self.builder.encoder.tokenizer
+        ids = {tokenizer.unk_token_id, tokenizer.mask_token_id, tokenizer.pad_token_id} - {None}
+        ids.update(self.stored_ids().tolist())
+        for example in self.augment.variants(self.examples) if self.augment else ():
+            for segment in self.builder.segments(0, example, Counter()):
+                ids.update(segment.text.subwords[:, 0].tolist())
+        return np.array(sorted(ids))
+
+    def _read(self, stored: dict[str, Any]) -> Row:
+        stored = self._augmented(stored, self.augment) if self.augment else stored
+        spans: list[list[WordSpan]] = [[] for _ in stored["text_lengths"]]
+        for text, start, end, label in records(stored["spans"], 4):
+            spans[text].append((start, end, label))
+        missing = [(text, start, end, self.missing[row]) for text, start, end, row in records(stored["partial"], 4)]
+        windows = self.builder.encoder.cut(_text_of(stored), stored["start"], stored["end"])
+        return Row(windows, stored["text_lengths"], spans, missing)
+
+    def _augmented(self, stored: dict[str, Any], augment: Augmentation) -> dict[str, Any]:
+        segments: list[Segment] = []
+        counts = Counter[str]()
+        for number, start, end in records(stored["sources"], 3):
+            example = Example.from_row(self.examples[number]).slice(start, end)
+            changed = augment(example, np.random.default_rng([self.seed, self.epoch, number, start]))
+            if unknown := {entity.label for entity in changed.entities} - self.builder.label_ids.keys():
+                raise NerError(f"augment gave an entity the type {min(unknown)!r}, which the model lacks.")
+            segments += self.builder.segments(number, changed, counts)
+        if not segments or counts["too_wide"] or not all(map(self._fits_head, segments)):
+            return stored
+        text = _text_of(stored)
+        return _stored_row(text.words(0, stored["start"]), segments, text.words(stored["end"], len(text.starts)))
+
+    def _fits_head(self, segment: Segment) -> bool:
+        """The head was sized for the data as it is, and a new mention can be longer or deeper."""
+        widest = self.config.max_width or len(segment.text.starts)
+        ranges = [span[:2] for span in segment.spans]
+        return all(end - start <= widest for start, end in ranges) and all(
+            depth < self.config.observed.depth for depth in depths(ranges)
+        )
+
+
+def _stored_row(before: EncodedText, segments: Sequence[Segment], after: EncodedText) -> dict[str, Any]:
+    whole = join_texts([before, *(segment.text for segment in segments), after])
     return {
         "subwords": whole.subwords.ravel(),
         "starts": whole.starts,
@@ -131,14 +241,18 @@ def make_row(before: EncodedText, parts: Sequence[Part], after: EncodedText) -> 
         "start": len(before.starts),
         "end": len(whole.starts) - len(after.starts),
         "length": len(whole.subwords),
-        "text_lengths": [len(part.text.starts) for part in parts],
-        "spans": [number for text, part in enumerate(parts) for span in part.spans for number in (text, *span)],
-        "gaps": [number for text, part in enumerate(parts) for gap in part.gaps for number in (text, *gap)],
-        "sources": [number for part in parts for number in part.source],
+        "text_lengths": [len(segment.text.starts) for segment in segments],
+        "spans": [
+            number for text, segment in enumerate(segments) for span in segment.spans for number in (text, *span)
+        ],
+        "partial": [
+            number for text, segment in enumerate(segments) for span in segment.partial for number in (text, *span)
+        ],
+        "sources": [number for segment in segments for number in segment.source],
     }
 
 
-def text_of_row(row: Mapping[str, Any]) -> EncodedText:
+def _text_of(row: Mapping[str, Any]) -> EncodedText:
     return EncodedText(np.reshape(row["subwords"], (-1, 3)), np.asarray(row["starts"]), np.asarray(row["ends"]))
 
 

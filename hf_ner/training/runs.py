@@ -12,13 +12,15 @@ from datasets import Dataset
 
 from hf_ner.classic.options import OPTIONS as CLASSIC_OPTIONS
 from hf_ner.classic.training import train_classic
-from hf_ner.data.atomic import atomic_path
+from hf_ner.data.converting import ExampleOutput
 from hf_ner.data.dataset import entity_labels, load_ner_dataset
 from hf_ner.data.options import ReadOptions
+from hf_ner.data.reading import read_examples
+from hf_ner.data.survey import DatasetStats
 from hf_ner.data.texts import read_texts
 from hf_ner.data.yaml_files import read_tree
 from hf_ner.labelling.augmentation import Augmenter
-from hf_ner.labelling.distillation import Teacher, mix, new_texts
+from hf_ner.labelling.distillation import Teacher, TeacherSource, mix, new_texts
 from hf_ner.labelling.pseudo_labels import Quota
 from hf_ner.modeling.errors import NerError
 from hf_ner.models.base import DEFAULT_ENCODER
@@ -27,7 +29,6 @@ from hf_ner.models.classes import MODELS
 from hf_ner.models.loading import MODEL_TYPE_PREFIX, read_config
 from hf_ner.shipping.hub import advising_retry, check_push
 from hf_ner.taggers.dictionary import read_dictionary
-from hf_ner.taggers.loading import load
 from hf_ner.training.arguments import NerTrainingArguments
 from hf_ner.training.checkpoints import check_output_dir
 from hf_ner.training.settings import (
@@ -36,12 +37,12 @@ from hf_ner.training.settings import (
     AugmentationSettings,
     BiLstmSettings,
     DistillSettings,
+    LoraSettings,
     RunSettings,
     model_settings,
     refuse_leftovers,
     take,
 )
-from hf_ner.training.survey import Contents
 from hf_ner.training.trainer import NerTrainer
 
 logger = logging.getLogger(__name__)
@@ -87,7 +88,7 @@ def train(**settings: Any) -> RunResult:
     return neural.train(data)
 
 
-def distill(teacher: Any, **settings: Any) -> RunResult:
+def distill(teacher: TeacherSource, **settings: Any) -> RunResult:
     """Has `teacher` label raw text, and trains a student on that and on any labelled data, as `hf-ner distill` does.
 
     Use it to make a small model from a large one, or for self-training. The same call again resumes.
@@ -98,8 +99,8 @@ def distill(teacher: Any, **settings: Any) -> RunResult:
 
     Args:
         teacher: Any name that `hf_ner.load` opens, a pipeline or a `Tagger`.
-        settings: `unlabelled`, `confidence`, `balanced_share`, `gold_share` and `keep_labels`, and for the student
-            those of `train`.
+        settings: `unlabelled`, `confidence`, `balanced_share`, `gold_share`, `keep_labels` and `overwrite`; and for
+            the student, those of `train`.
     """
     settings = _given(settings)
     own, run = DistillSettings(**take(settings, DistillSettings)), RunSettings(**take(settings, RunSettings))
@@ -109,10 +110,8 @@ def distill(teacher: Any, **settings: Any) -> RunResult:
     args, sources = student.args, _listed(own.unlabelled)
     if own.balanced_share and not run.train:
         raise NerError("--balanced_share takes the types' proportions from labelled data. Give that with --train.")
-    if own.keep_labels and (kept := Path(own.keep_labels)).exists():
-        inputs = chain(sources, *map(_listed, run.splits.values()))
-        if any(kept.resolve().is_relative_to(Path(source).resolve()) for source in inputs):
-            raise NerError(f"{kept} is one of the inputs. Name another file with --keep_labels.")
+    inputs = chain(sources, *map(_listed, [*run.splits.values(), student.augmentation.mention_dictionary]))
+    kept = own.keep_labels and args.should_save and ExampleOutput(own.keep_labels, "distill", inputs, own.overwrite)
     # Mistakes show before the teacher takes its time.
     if run.encoder not in (None, BILSTM):
         read_config(run.encoder)
@@ -122,13 +121,14 @@ def distill(teacher: Any, **settings: Any) -> RunResult:
     folder = Path(args.output_dir, _LABELS_FOLDER)
     reading = ReadOptions(encoding=student.reading.get("encoding"), text_column=student.reading.get("text_column"))
     with args.main_process_first(desc="labelling the text"):
+        if args.should_save and not isinstance(teacher, str | os.PathLike):
+            shutil.rmtree(folder, ignore_errors=True)  # Nothing tells whether this teacher wrote the labels there.
         gold = student.read_data() if any(run.splits.values()) else {}
-        quota = Quota(own.balanced_share, Contents.of(gold["train"]).label_counts) if own.balanced_share else None
+        quota = Quota(own.balanced_share, DatasetStats.of(gold["train"]).label_counts) if own.balanced_share else None
         texts = chain.from_iterable(read_texts(source, reading, prefer=["train"]) for source in sources)
-        labelled = Teacher(str(teacher), load, own.confidence, quota).label(new_texts(texts, gold), folder)
-        if own.keep_labels and args.should_save:
-            with atomic_path(own.keep_labels) as draft:
-                shutil.copyfile(labelled, draft)
+        labelled = Teacher(teacher, own.confidence, quota).label(new_texts(texts, gold), folder)
+        if kept:
+            kept.write(read_examples(labelled, verbatim=True))
         data = mix(labelled, gold, own.gold_share)
     result = student.train(data)
     if args.should_save:
@@ -146,6 +146,7 @@ class _NeuralRun:
         if run.encoder == BILSTM:
             self.options |= take(settings, BiLstmSettings)
         self.augmentation = AugmentationSettings(**take(settings, AugmentationSettings))
+        self.peft_config = LoraSettings(**take(settings, LoraSettings)).peft_config()
         arguments = take(settings, NerTrainingArguments) | ({"hub_private_repo": False} if run.public else {})
         refuse_leftovers(settings)
         arguments["output_dir"] = str(_output_dir(arguments))
@@ -167,6 +168,7 @@ class _NeuralRun:
             train_dataset=data["train"],
             eval_dataset=data.get("validation"),
             test_dataset=data.get("test"),
+            peft_config=self.peft_config,
             augment=self._augmenter(data["train"]),
         )
         trainer.train()

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import Field, dataclass, fields
 from difflib import get_close_matches
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hf_ner.classic.options import OPTIONS as CLASSIC_OPTIONS
 from hf_ner.labelling.augmentation import check_chances
@@ -12,7 +12,11 @@ from hf_ner.modeling.errors import NerError
 from hf_ner.models.base import DEFAULT_ENCODER
 from hf_ner.models.classes import MODELS
 from hf_ner.options import option
+from hf_ner.training.adapters import import_peft
 from hf_ner.training.arguments import NerTrainingArguments
+
+if TYPE_CHECKING:
+    from peft import LoraConfig
 
 BILSTM, BILSTM_CRF = "bilstm", "bilstm-crf"
 MODEL_NAMES = (*MODELS, BILSTM_CRF, *CLASSIC_OPTIONS)
@@ -74,12 +78,51 @@ class AugmentationSettings:
 
 
 @dataclass
+class LoraSettings:
+    """Under the names, and with the defaults, that TRL gives them."""
+
+    use_peft: bool = option(False, "Train only a LoRA adapter and the head.")
+    lora_r: int = option(16, "The adapter's rank.")
+    lora_alpha: int = option(32, "Its output is scaled by lora_alpha / lora_r.")
+    lora_dropout: float = option(0.05, "Dropout on its input.")
+    lora_target_modules: list[str] | None = option(None, "The layers to adapt, or all-linear. By default query, value.")
+    lora_target_parameters: list[str] | None = option(None, "Parameters to adapt that are not in such a layer.")
+    lora_modules_to_save: list[str] | None = option(None, "Further layers to train in full.")
+    lora_task_type: str = option("TOKEN_CLS", "There is no other for these models.")
+    use_rslora: bool = option(False, "Scale by lora_alpha / √lora_r instead.")
+    use_dora: bool = option(False, "Learn each weight's magnitude apart from its direction.")
+
+    def peft_config(self) -> "LoraConfig | None":
+        if not self.use_peft:
+            if changed := [name for name, value in vars(self).items() if value != getattr(LoraSettings, name)]:
+                raise NerError(f"{changed[0]} applies only with --use_peft.")
+            return None
+        if self.lora_task_type != "TOKEN_CLS":
+            raise NerError(f"lora_task_type must be TOKEN_CLS, not {self.lora_task_type!r}.")
+        if self.lora_r < 1 or not 0 <= self.lora_dropout < 1:
+            raise NerError("lora_r must be at least 1, and lora_dropout at least 0 and below 1.")
+        targets = self.lora_target_modules
+        return import_peft().LoraConfig(
+            task_type="TOKEN_CLS",
+            r=self.lora_r,
+            lora_alpha=self.lora_alpha,
+            lora_dropout=self.lora_dropout,
+            target_modules="all-linear" if targets == ["all-linear"] else targets,
+            target_parameters=self.lora_target_parameters,
+            modules_to_save=self.lora_modules_to_save,
+            use_rslora=self.use_rslora,
+            use_dora=self.use_dora,
+        )
+
+
+@dataclass
 class DistillSettings:
     unlabelled: list[str] | None = option(None, "Raw text for the teacher to label.")
     confidence: float = option(DEFAULT_CONFIDENCE, "How sure the teacher must be of an entity, or of there being none.")
     balanced_share: float | None = option(None, "Keep up to this share of the entities: the surest of each type.")
     gold_share: float = option(0.2, "Repeat the labelled data, up to 20 times, until it is this share of the texts.")
-    keep_labels: str | None = option(None, "Also save the teacher's labels in this JSONL file.")
+    keep_labels: str | None = option(None, "Also save the teacher's labels in this file.")
+    overwrite: bool = option(False, "Let keep_labels replace a file that is not an earlier run's.")
 
     def __post_init__(self) -> None:
         if not self.unlabelled:
@@ -114,6 +157,7 @@ def refuse_leftovers(settings: Iterable[str]) -> None:
         DistillSettings: "distill",
         NerTrainingArguments: "the neural models",
         AugmentationSettings: "the neural models",
+        LoraSettings: "the neural models",
         BiLstmSettings: f"--model {BILSTM_CRF} or --encoder {BILSTM}",
     }
     owners = {field.name: owner for group, owner in groups.items() for field in fields(group)}

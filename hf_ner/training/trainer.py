@@ -6,39 +6,38 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
-from functools import partial, reduce
-from operator import add
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from accelerate.utils import gather_object
-from datasets import Dataset, DatasetDict, concatenate_datasets
+from datasets import Dataset
 from torch import Tensor, nn
 from torch.distributed.checkpoint.state_dict import StateDictOptions, get_model_state_dict
 from torch.utils.data import DataLoader
 from transformers import (
     AutoModelForTokenClassification,
+    DataCollator,
     PreTrainedTokenizerBase,
     PrinterCallback,
     ProgressCallback,
     Trainer,
+    TrainerState,
     set_seed,
 )
 from transformers.trainer_utils import BestRun, PredictionOutput, TrainOutput, seed_worker, speed_metrics
 
 from hf_ner.data.atomic import atomic_write
-from hf_ner.data.dataset import as_ner_dataset
-from hf_ner.evaluation.scores import HISTORY_NAME, tally
+from hf_ner.evaluation.scores import HISTORY_NAME, Figures
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.model import NerModel
+from hf_ner.models.base import PretrainedNerModel
 from hf_ner.models.loading import MODEL_TYPE_PREFIX
 from hf_ner.shipping.cards import CARD_NAME, is_edited, render_card
 from hf_ner.shipping.hub import advising_retry
+from hf_ner.training import adapters
 from hf_ner.training.arguments import NerTrainingArguments
-from hf_ner.training.augmenting import Augmentation
-from hf_ner.training.batching import SimilarLengthSampler
+from hf_ner.training.batching import SimilarLengthSampler, count_words
 from hf_ner.training.callbacks import Progress, Schedule, has_stalled, keep_best_or_stop
 from hf_ner.training.checkpoints import (
     HOW_TO_RESUME,
@@ -46,13 +45,19 @@ from hf_ner.training.checkpoints import (
     check_output_dir,
     describe_model,
     point_at_best,
+    read_text_as_before,
+    remove_adapter,
     reporting_write_errors,
     state_of,
+    writing_adapter,
 )
-from hf_ner.training.optimizer import parameter_groups, training_used_rows
-from hf_ner.training.preparation import prepare_training
-from hf_ner.training.survey import Contents
-from hf_ner.training.validation import Validator, metrics_of
+from hf_ner.training.optimizer import accept_fewer_rows, parameter_groups, training_only_rows
+from hf_ner.training.preparation import PreparedData
+from hf_ner.training.rows import Augmentation, Rows
+from hf_ner.training.validation import Validator
+
+if TYPE_CHECKING:
+    from peft import PeftConfig
 
 logger = logging.getLogger(__name__)
 
@@ -73,13 +78,18 @@ class NerTrainer(Trainer):
     ```
 
     Args:
-        model: Any of hf-ner's neural models. Its open settings are fitted to the training data.
+        model: Any of hf-ner's neural models, also one that PEFT has wrapped. Its open settings are fitted to the data.
         args: By default, those that suit the encoder and the size of the data.
-        train_dataset: A split from `load_ner_dataset`, or any `Dataset` with `tokens` and `ner_tags`.
+        data_collator: For labelled text it gets a list of `Row`s, so wrap a `RowCollator`. For tokenized data it gets
+            the examples, as in `Trainer`, and is by default a `DataCollatorForNer`.
+        train_dataset: Labelled text: a split from `load_ner_dataset`, or any `Dataset` with `tokens` and `ner_tags`.
+            Or tokenized data, with `input_ids` and `labels`.
         eval_dataset: The same, or a dict of them. It chooses the best model, its threshold and its calibration.
         test_dataset: Scored once, at the end. `scores` then holds each split's figures by type.
         processing_class: The tokenizer, if the model does not carry one.
         model_init: Builds a new model for each call of `train`, in place of `model`, as `hyperparameter_search` needs.
+        compute_metrics: Adds to the metrics. It gets a flat head's logits and tags, or a nested head's spans.
+        peft_config: Such as a `LoraConfig`, to train only an adapter and the head.
         augment: Changes each training example anew in each epoch: an `Augmenter`, or a function like it.
     """
 
@@ -90,14 +100,16 @@ class NerTrainer(Trainer):
 
     def __init__(
         self,
-        model: NerModel | None = None,
+        model: nn.Module | None = None,
         args: NerTrainingArguments | None = None,
-        *,
+        data_collator: DataCollator | None = None,
         train_dataset: Dataset | None = None,
         eval_dataset: Dataset | Mapping[str, Dataset] | None = None,
-        test_dataset: Dataset | None = None,
         processing_class: PreTrainedTokenizerBase | None = None,
-        model_init: Callable[..., NerModel] | None = None,
+        model_init: Callable[..., nn.Module] | None = None,
+        *,
+        test_dataset: Dataset | None = None,
+        peft_config: "PeftConfig | None" = None,
         augment: Augmentation | None = None,
         **kwargs: Any,
     ) -> None:
@@ -107,21 +119,14 @@ class NerTrainer(Trainer):
             raise NerError("NerTrainer needs either a model or a model_init.")
         # Open settings are filled in for this model and data alone.
         self.args = args = copy.copy(args or NerTrainingArguments())
-        self.model_init, self.augment, self._tokenizer = model_init, augment, processing_class
-        if isinstance(eval_dataset, Mapping):
-            eval_dataset = {name: _labelled(split) for name, split in eval_dataset.items()}
-        given = {"train": train_dataset, "validation": eval_dataset, "test": test_dataset}
-        self.splits = {name: _labelled(split) for name, split in given.items() if split is not None}
-        self.contents = {name: Contents.of(split) for name, split in self.splits.items()}
-        self.scores: dict[str, dict[str, Any]] = {}
-        self.schedule = Schedule()
-        self.train_dataset = self.data_collator = self._checkpoints = None
-        if not self.splits.get("validation"):
-            args.eval_strategy = "no"
+        self.model_init, self.peft_config, self.augment = model_init, peft_config, augment
+        self.data_collator, self._default_collator, self._tokenizer = data_collator, None, processing_class
+        self._given = {"train": train_dataset, "validation": eval_dataset, "test": test_dataset}
         self._asked_metric = args.metric_for_best_model
-        is_partial = "validation" in self.contents and self.contents["validation"].is_partial
-        if is_partial and args.best_metric_key in ("eval_f1", "eval_macro_f1", "eval_precision"):
-            args.metric_for_best_model = "agreement"
+        self._checkpoints: Checkpoints | None = None
+        self._resumed_state: TrainerState | None = None
+        self.scores: dict[str, Figures] = {}
+        self.schedule = Schedule()
         if args.n_gpu > 1:
             logger.warning("Training on one GPU. To use them all, start with `accelerate launch`.")
             args._n_gpu = 1
@@ -129,16 +134,19 @@ class NerTrainer(Trainer):
         args.dataloader_persistent_workers &= augment is None
 
         set_seed(args.seed)
-        optimized = {id(weight) for weight in model.parameters()} if any(kwargs.get("optimizers", ())) else None
+        before = list(model.parameters()) if model is not None and any(kwargs.get("optimizers", ())) else None
         model = self.call_model_init() if model is None else self._fit_to_data(model)
-        if optimized and any(id(weight) not in optimized for weight in model.parameters()):
+        if before and not set(model.parameters()) <= set(before):
             raise NerError(
-                "The head has grown to fit the data, so your optimizer lacks it. Use optimizer_cls_and_kwargs."
+                "The model has grown for this run, so your optimizer lacks it. Use optimizer_cls_and_kwargs."
             )
         self._model_description = describe_model(model)
-        validation = eval_dataset if isinstance(eval_dataset, dict) else self.splits.get("validation")
-        super().__init__(model, args, self.data_collator, self.train_dataset, validation, **kwargs)
+        super().__init__(model, args, self.data_collator, self.train_dataset, eval_dataset, **kwargs)
         self.model_init = model_init
+        # A nested head declines the stock count, which is of labels. `get_batch_samples` counts words.
+        self.model_accepts_loss_kwargs = True
+        if self._is_sharded and adapters.has_adapter(model):
+            raise NerError("An adapter trains on whole copies of the model. Use DDP in place of FSDP or DeepSpeed.")
         if self.is_fsdp_enabled:
             # Its policy would cast the head's weights too. Autocast alone keeps them in fp32.
             self.accelerator.state.fsdp_plugin.mixed_precision_policy = None
@@ -147,11 +155,11 @@ class NerTrainer(Trainer):
         self.add_callback(Progress)
 
     @property
-    def ner_model(self) -> NerModel:
-        """The model, without what distributes or compiles it."""
-        return self.accelerator.unwrap_model(self.model, keep_torch_compile=False)
+    def ner_model(self) -> PretrainedNerModel:
+        """The model, without what distributes, compiles or adapts it."""
+        return adapters.without_adapter(self._unwrapped())
 
-    def call_model_init(self, trial: Any = None) -> NerModel:
+    def call_model_init(self, trial: Any = None) -> nn.Module:
         if trial is not None:
             self.args.reopen_defaults()
         return self._fit_to_data(super().call_model_init(trial))
@@ -163,25 +171,16 @@ class NerTrainer(Trainer):
         self._checkpoints = self._resumed_state = None
         if trial is not None:
             return self._run_loop(resume_from_checkpoint, trial=trial, **kwargs)
-
         args = self.args
-        check_output_dir(Path(args.output_dir), overwrite=args.overwrite_output_dir, tokenizer=self._model_tokenizer)
         self._checkpoints = checkpoints = Checkpoints(Path(args.output_dir), self._describe_run())
-        asked = args.resume_from_checkpoint if resume_from_checkpoint is None else resume_from_checkpoint
-        checkpoint = checkpoints.to_resume(asked, args.overwrite_output_dir)
-        self.accelerator.wait_for_everyone()
-        if args.should_save:
-            checkpoints.rewind_to(checkpoint)
-        self.accelerator.wait_for_everyone()
-        if checkpoint:
-            logger.info("Resuming from %s.", checkpoint)
-            self._resumed_state = state_of(checkpoint)
+        checkpoint = self._clear_the_way(checkpoints, resume_from_checkpoint)
         try:
             output = self._run_loop(checkpoint and str(checkpoint), **kwargs)
         except KeyboardInterrupt:
             raise KeyboardInterrupt(HOW_TO_RESUME) from None
 
-        self._tune_and_score()
+        self.ner_model.learned_labels = list(self.ner_model.config.labels)
+        self.scores = self._validator().tune_and_score()
         self.create_model_card()
         with reporting_write_errors(checkpoints.folder):
             self.save_model(_internal_call=True)
@@ -207,18 +206,15 @@ class NerTrainer(Trainer):
 
     def get_train_dataloader(self) -> DataLoader:
         """Batches in an order that depends on the seed and the epoch alone, so that a run resumes exactly."""
-        args = self.args
+        args, sampler = self.args, None
         if args.train_sampling_strategy != "sequential":
-            lengths = self.train_dataset.data["length"].to_numpy()
-            self.schedule.sampler = SimilarLengthSampler(
-                lengths if args.train_sampling_strategy == "group_by_length" else np.zeros_like(lengths),
-                step_size=self.get_total_train_batch_size(args),
-                seed=args.order_seed,
-            )
+            lengths = np.asarray(self.train_dataset.lengths) * (args.train_sampling_strategy == "group_by_length")
+            sampler = SimilarLengthSampler(lengths, self.get_total_train_batch_size(args), args.order_seed)
+        self.schedule.told_the_epoch = [self.train_dataset, *([sampler] if sampler else [])]
         loader = DataLoader(
             self.train_dataset,
             batch_size=self._train_batch_size,
-            sampler=None if args.train_sampling_strategy == "sequential" else self.schedule.sampler,
+            sampler=sampler,
             collate_fn=self.data_collator,
             drop_last=args.dataloader_drop_last,
             num_workers=args.dataloader_num_workers,
@@ -238,17 +234,21 @@ class NerTrainer(Trainer):
         return 0 if has_ended else epochs, *others
 
     def create_optimizer(self, model: nn.Module | None = None) -> torch.optim.Optimizer:
-        if self.optimizer is None:
-            model = model or self.model
-            # A wrapper that shards weights holds on to the whole embedding table.
-            if self.is_in_train and not (self.is_fsdp_enabled or self.is_deepspeed_enabled):
-                used = training_used_rows(self.ner_model, self.train_dataset, self.data_collator.encoder)
-                self._after_loop.enter_context(used)
-                self._after_loop.callback(self._drop_optimizer)
-            optimizer_class, options = self.optimizer_cls_and_kwargs or self.get_optimizer_cls_and_kwargs(
-                self.args, model
-            )
-            self.optimizer = optimizer_class(parameter_groups(model, self.args), **options)
+        """Gives each part of the model its rate, and leaves out the embeddings that no batch can have."""
+        if self.optimizer is not None:
+            return self.optimizer
+        model, rows, table = model or self.model, self.train_dataset, None
+        # A wrapper that shards weights holds on to the whole embedding table.
+        if self.is_in_train and not self._is_sharded:
+            self._after_loop.callback(self._drop_optimizer)
+            if isinstance(rows, Rows):
+                ids = rows.reachable_ids() if self.data_collator is self._default_collator else None
+                table = self._after_loop.enter_context(training_only_rows(self.ner_model.encoder, ids))
+        optimizer_class, options = self.optimizer_cls_and_kwargs or self.get_optimizer_cls_and_kwargs(self.args, model)
+        self.optimizer = optimizer_class(parameter_groups(model, self.args), **options)
+        if table is not None and self._resumed_state:
+            stored = rows.stored_ids()
+            accept_fewer_rows(self.optimizer, table, stored if ids is None else ids.searchsorted(stored))
         return self.optimizer
 
     def create_scheduler(self, *args: Any, **kwargs: Any) -> torch.optim.lr_scheduler.LRScheduler:
@@ -262,12 +262,13 @@ class NerTrainer(Trainer):
     ) -> tuple[list[Any], Tensor | None]:
         """A step's batches, and their words on all processes together, by which the loss is divided."""
         batches, _ = super().get_batch_samples(epoch_iterator, num_batches, device)
-        words = torch.tensor(sum(int((batch["word_positions"][..., 0] >= 0).sum()) for batch in batches), device=device)
+        words = torch.tensor(sum(map(count_words, batches)), device=device)
         return batches, self.accelerator.reduce(words) if self.args.average_tokens_across_devices else words
 
-    def compute_loss(self, model: nn.Module, inputs: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
+    def compute_loss(self, model: nn.Module, inputs: Any, return_outputs: bool = False, **kwargs: Any) -> Any:
         progress = (self.state.global_step + 1) / max(self.state.max_steps, 1)
-        return super().compute_loss(model, {**inputs, "progress": progress, "skip_logits": True}, *args, **kwargs)
+        own = {"progress": progress, "skip_logits": not (return_outputs or self.compute_loss_func)}
+        return super().compute_loss(model, {**inputs, **own}, return_outputs, **kwargs)
 
     def training_step(self, *args: Any, **kwargs: Any) -> Tensor:
         loss = super().training_step(*args, **kwargs)
@@ -284,7 +285,7 @@ class NerTrainer(Trainer):
     def evaluate(
         self, eval_dataset: Any = None, ignore_keys: list[str] | None = None, metric_key_prefix: str = "eval"
     ) -> dict[str, float]:
-        """Entity precision, recall and F1, exactly as the saved model's pipeline will get them.
+        """The loss per word, and entity precision, recall and F1, exactly as the saved model's pipeline will get them.
 
         A dict of datasets gives each one's metrics under its name, and those of all together.
         """
@@ -293,13 +294,10 @@ class NerTrainer(Trainer):
             raise NerError("There is nothing to evaluate on. Pass an eval_dataset.")
         if isinstance(given, str):
             given = self.eval_dataset[given]
-        start, validator = time.time(), self._validator()
-        named = {f"{metric_key_prefix}_{name}": given[name] for name in given} if isinstance(given, Mapping) else {}
-        datasets = {prefix: _labelled(split) for prefix, split in (named or {metric_key_prefix: given}).items()}
-        totals = {prefix: validator.tally(dataset) for prefix, dataset in datasets.items()}
-        totals[metric_key_prefix] = reduce(add, totals.values())
-        metrics = {key: value for prefix, total in totals.items() for key, value in metrics_of(total, prefix).items()}
-        metrics |= speed_metrics(metric_key_prefix, start, num_samples=sum(map(len, datasets.values())))
+        start = time.time()
+        metrics = self._validator().evaluate(given, metric_key_prefix)
+        examples = sum(map(len, given.values())) if isinstance(given, Mapping) else len(given)
+        metrics |= speed_metrics(metric_key_prefix, start, num_samples=examples)
         self.log(metrics)
         self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         if self.is_in_train and eval_dataset is None and metric_key_prefix == "eval" and self.state.global_step:
@@ -309,17 +307,24 @@ class NerTrainer(Trainer):
     def predict(
         self, test_dataset: Dataset, ignore_keys: list[str] | None = None, metric_key_prefix: str = "test"
     ) -> PredictionOutput:
-        """`predictions` and `label_ids` hold the found and the gold entities of each example, in order."""
-        pairs = gather_object(list(self._validator().predictions(_labelled(test_dataset))))
-        metrics = metrics_of(tally(pairs), metric_key_prefix)
-        return PredictionOutput([found for _, found in pairs], [list(gold.entities) for gold, _ in pairs], metrics)
+        """For labelled text, each example's found and gold entities. For tokenized data, as `compute_metrics` gets."""
+        return self._validator().predict(test_dataset, metric_key_prefix)
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
-        """Saves the model with its tokenizer, code and card. Unlike the stock method, it pickles no arguments."""
-        is_sharded = self.is_fsdp_enabled or self.is_deepspeed_enabled
-        state_dict = self.accelerator.get_state_dict(self.model_wrapped) if is_sharded else None
-        if self.args.should_save:
-            self.ner_model.save_pretrained(output_dir or self.args.output_dir, state_dict=state_dict)
+        """Saves the model with its tokenizer, code and card. An adapter is merged into it, and also saved beside it."""
+        model, folder = self._unwrapped(), Path(output_dir or self.args.output_dir)
+        state_dict = self.accelerator.get_state_dict(self.model_wrapped) if self._is_sharded else None
+        if not self.args.should_save:
+            pass
+        elif not adapters.has_adapter(model):
+            model.save_pretrained(folder, state_dict=state_dict)
+            remove_adapter(folder)
+        elif _internal_call and output_dir:  # a checkpoint
+            model.save_pretrained(folder)
+        else:
+            with writing_adapter(folder) as staging:
+                model.save_pretrained(staging)
+            adapters.merged(model).save_pretrained(folder)
         if self.args.push_to_hub and not _internal_call:
             self.push_to_hub()
 
@@ -355,7 +360,7 @@ class NerTrainer(Trainer):
             kind=config.model_type.removeprefix(MODEL_TYPE_PREFIX),
             library="transformers",
             config=config,
-            contents=self.contents,
+            contents=self.data.stats,
             scores=self.scores,
             settings=settings | self._hyperparameters(),
             packages=("transformers", "torch"),
@@ -378,6 +383,8 @@ class NerTrainer(Trainer):
         model, args = self._whole_model(), self.args
         if not self.is_world_process_zero():
             return None
+        if adapters.has_adapter(self._unwrapped()):
+            model = adapters.merged(self._unwrapped())
         card = Path(args.output_dir, CARD_NAME)
         if card.exists() and is_edited(text := card.read_text(encoding="utf-8")):
             model.card = text
@@ -387,20 +394,56 @@ class NerTrainer(Trainer):
         with advising_retry(args.output_dir, self.hub_model_id, **options):
             return model.push_to_hub(self.hub_model_id, commit_message=commit_message, **options)
 
-    def _fit_to_data(self, model: NerModel) -> NerModel:
-        """Settles what `model` and the arguments leave open, and prepares the training rows for it."""
-        self._model_tokenizer = model.tokenizer = self._tokenizer or model.tokenizer
-        if "train" in self.splits:
-            self.train_dataset, self.data_collator = prepare_training(
-                model, self.args, self.splits["train"], self.contents, self.augment
-            )
-            self.schedule.augmenter = self.data_collator.refresh
-        self.args.fill_in_defaults(model, len(self.train_dataset or ()))
+    def _fit_to_data(self, model: nn.Module) -> nn.Module:
+        """Settles what `model` and the arguments leave open, and prepares the data for it."""
+        args, base = self.args, adapters.without_adapter(model)
+        base.tokenizer = self._tokenizer or base.tokenizer
+        self._prepare_data(base)
+        if self.peft_config is not None:
+            model = adapters.add_adapter(model, self.peft_config)
+        if adapters.has_adapter(model):
+            adapters.check_adapter(model)
+        args.fill_in_defaults(base, len(self.train_dataset or ()), adapters.has_adapter(model))
+        validation = self.data.stats.get("validation")
+        if validation is None or not validation.examples:
+            args.eval_strategy = "no"
+        elif validation.is_partial and args.best_metric_key in ("eval_f1", "eval_macro_f1", "eval_precision"):
+            args.metric_for_best_model = "agreement"
         return model
+
+    def _prepare_data(self, model: PretrainedNerModel) -> None:
+        with adapters.bare_head(model):
+            self.data = PreparedData(model, self.args, self._given, self.augment)
+        self.train_dataset = self.data.train
+        if self.data_collator is self._default_collator:
+            self.data_collator = self._default_collator = self.data.default_collator(self.data.is_tokenized)
+        elif not self.data.is_tokenized and hasattr(self.data_collator, "tokenizer"):
+            raise NerError(
+                f"{type(self.data_collator).__name__} pads tokenized examples, but the data is labelled text, which "
+                "NerTrainer tokenizes itself. Leave out data_collator, or wrap hf_ner.RowCollator(model)."
+            )
+
+    def _clear_the_way(self, checkpoints: Checkpoints, asked: str | bool | None) -> Path | None:
+        """Checks `output_dir`, and returns the checkpoint to resume from."""
+        args = self.args
+        options = {"overwrite": args.overwrite_output_dir, "tokenizer": self.data.model.tokenizer}
+        check_output_dir(checkpoints.folder, adapter="adapter" in self._model_description, **options)
+        asked = args.resume_from_checkpoint if asked is None else asked
+        checkpoint = checkpoints.to_resume(asked, args.overwrite_output_dir)
+        self.accelerator.wait_for_everyone()
+        if args.should_save:
+            checkpoints.rewind_to(checkpoint)
+        self.accelerator.wait_for_everyone()
+        if checkpoint:
+            logger.info("Resuming from %s.", checkpoint)
+            self._resumed_state = state_of(checkpoint)
+            if read_text_as_before(self.data.model, checkpoint):
+                self._prepare_data(self.data.model)
+        return checkpoint
 
     def _describe_run(self) -> dict[str, Any]:
         """Everything that must be the same for a checkpoint to belong to this run."""
-        data = {f"{name} data": contents.digest for name, contents in self.contents.items() if name != "test"}
+        data = {f"{name} data": stats.digest for name, stats in self.data.stats.items() if name != "test"}
         # A function's `repr` has its address in it, which differs from run to run.
         augmentation = self.augment and (getattr(self.augment, "__qualname__", None) or repr(self.augment))
         own = {"augmentation": augmentation, "metric_for_best_model": self._asked_metric}
@@ -426,24 +469,18 @@ class NerTrainer(Trainer):
     def _drop_optimizer(self) -> None:
         self.optimizer, self.model_wrapped = None, self.model
 
-    def _tune_and_score(self) -> None:
-        model = self.ner_model
-        model.learned_labels = list(model.config.labels)
-        self.scores, validator = {}, self._validator()
-        if validation := self.splits.get("validation"):
-            validator.tune_threshold(validation)
-            self.scores["validation"] = validator.tally(validation, calibrate=self.args.calibrate).scores()
-            if model.config.boundary_embedding:
-                raw = validator.tally(validation.remove_columns(["word_starts", "word_ends"]))
-                figure = f"{'recall' if raw.is_partial else 'F1'} is {100 * raw.scores()[raw.metric]:.2f}"
-                logger.info("Validation %s if the texts come as strings, not split into words.", figure)
-        if test := self.splits.get("test"):
-            self.scores["test"] = validator.tally(test).scores()
+    @property
+    def _is_sharded(self) -> bool:
+        return self.is_fsdp_enabled or self.is_deepspeed_enabled
 
     def _validator(self) -> Validator:
-        return Validator(self._whole_model(), self.args)
+        extras = self.data_collator, self.compute_metrics, self.preprocess_logits_for_metrics
+        return Validator(self._whole_model(), self.args, self.data, *extras)
 
-    def _whole_model(self) -> NerModel:
+    def _unwrapped(self) -> nn.Module:
+        return self.accelerator.unwrap_model(self.model, keep_torch_compile=False)
+
+    def _whole_model(self) -> PretrainedNerModel:
         """A model that one process can run alone. Under FSDP that takes a copy with the shards gathered."""
         model = self.ner_model
         if not self.is_fsdp_enabled:
@@ -452,9 +489,3 @@ class NerTrainer(Trainer):
         whole.load_state_dict(get_model_state_dict(self.model, options=StateDictOptions(full_state_dict=True)))
         whole.tokenizer, whole.card = model.tokenizer, model.card
         return whole.to(self.args.device)
-
-
-def _labelled(data: Dataset | Mapping[str, Dataset]) -> Dataset:
-    if isinstance(data, dict) and not isinstance(data, DatasetDict):
-        return concatenate_datasets(list(data.values()))
-    return as_ner_dataset(data).with_format(None)

@@ -57,7 +57,12 @@ def test_a_hierarchy_file_gives_scores_per_level(cli, encoder):
     Path("tree.yaml").write_text("name: [PER, ORG]\nother:\n  - LOC\n  - DATE\n")
     flags = ["--model", "hierarchical", "--hierarchy", "tree.yaml", "--max_steps", 2]
     assert cli("train", "--encoder", encoder, "--train", "data.jsonl", "--output_dir", "out", *flags)[0] == 0
-    assert hf_ner.load("out").model.config.parents() == {"PER": "name", "ORG": "name", "LOC": "other", "DATE": "other"}
+    assert hf_ner.load("out").model.config.schema.parents == {
+        "PER": "name",
+        "ORG": "name",
+        "LOC": "other",
+        "DATE": "other",
+    }
     assert {"by_level", "by_frequency"} <= json.loads(cli("evaluate", "out", "data.jsonl", "--json")[1]).keys()
 
 
@@ -109,9 +114,9 @@ def test_the_shipped_configs_hold_only_known_settings(cli, path, monkeypatch):
         ("--learning_rate fast", "--learning_rate must be a number, not 'fast'"),
         ("--learning_rate", "needs a value"),
         ("--max_steps 1 2", "takes one value"),
-        ("--seed 1 --seed 2", "--seed is given twice"),
-        ("--output-dir other", "--output_dir is given twice"),
-        ("--calibrate --no_calibrate", "--no_calibrate is given twice"),
+        ("--seed 1 --seed 2", "--seed given twice"),
+        ("--output-dir other", "--output_dir given twice"),
+        ("--calibrate --no_calibrate", "--no_calibrate given twice"),
         ("-x 1", "-x is not a setting"),
         ("--num_train_epochs 0", "more than 0"),
         ("--bf16 maybe", "true or false"),
@@ -159,7 +164,7 @@ def test_files_add_up_and_the_function_does_what_the_command_does(cli, encoder):
     result = hf_ner.train(train=["data.jsonl", Path("more.jsonl")], output_dir=Path("b"), **settings)
     assert (result.output_dir, result.scores["test"]["support"]) == (Path("b"), 26)
     assert Path("a/model.safetensors").read_bytes() == Path("b/model.safetensors").read_bytes()
-    counts = json.loads(Path("a/config.json").read_text())["training_data"]["label_counts"]
+    counts = hf_ner.load("a").model.config.label_counts
     assert (counts["LOC"], counts["ACT"]) == (16, 1)
     with pytest.raises(hf_ner.NerError, match="Did you mean learning_rate"):
         hf_ner.train(train="data.jsonl", output_dir="c", lerning_rate=1)

@@ -74,7 +74,7 @@ def test_each_epoch_is_fresh_and_resuming_is_exact(encoder, tmp_path):
     whole.model.register_forward_pre_hook(note, with_kwargs=True)
     whole.train()
     assert seen[0] != seen[1] != seen[2]
-    assert whole.scores["validation"]["support"] == sum(whole.contents["train"].label_counts.values())
+    assert whole.scores["validation"]["support"] == sum(whole.data.stats["train"].label_counts.values())
 
     killed = augmented_run(encoder, tmp_path / "cut")
     killed.add_callback(At(4, throw(Killed)))
@@ -91,7 +91,7 @@ def test_a_mention_that_the_head_cannot_hold_is_not_used(head, encoder, tmp_path
     run = augmented_run(encoder, tmp_path, head, names=[("x " * 20 + "x", "LOC")])
     batch = run.data_collator(list(run.train_dataset))
     assert run.model(**batch).loss.isfinite()
-    assert len(batch["word_mask"]) >= len(run.train_dataset)
+    assert len(batch["word_positions"]) >= len(run.train_dataset)
 
 
 def test_the_command_takes_a_dictionary(cli, encoder, tmp_path):

@@ -1,6 +1,5 @@
 import json
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -10,6 +9,7 @@ from hf_ner.data.example import Entity, Example
 from hf_ner.data.reading import read_examples
 from hf_ner.labelling.distillation import Teacher, mix
 from hf_ner.labelling.pseudo_labels import Quota, pseudo_label
+from hf_ner.modeling.spans import Schema, Span
 from tests import tiny
 from tests.tiny import example, triples
 
@@ -48,6 +48,7 @@ def test_any_head_can_teach_and_given_labels_win(head, trained):
 
 def test_a_student_learns_from_raw_text_alone(cli, trained):
     flags = ["--model", "bilstm-crf", "--hidden_size", 32, "--dropout", 0.1, "--max_steps", 60, "--save_strategy", "no"]
+    flags += ["--learning_rate", 0.02]
     status, _, errors = cli("distill", trained(), "--unlabelled", "raw.txt", "--output_dir", "student", *flags)
     assert status == 0, errors
     assert triples(hf_ner.load("student")("Oslo and Lima")) == [(0, 4, "LOC"), (9, 13, "LOC")]
@@ -65,20 +66,27 @@ def test_gold_texts_are_not_labelled_again(cli, trained, encoder):
 
 
 def test_gold_data_is_repeated_up_to_its_share(trained):
-    labelled = Teacher(trained(), hf_ner.load, 0.8).label(map(Example, TEXTS * 4), Path("labels"))
+    labelled = Teacher(trained(), 0.8).label(map(Example, TEXTS * 4), Path("labels"))
     tiny.dataset("[Ada|PER] [x|ORG] [x|DATE] [x|LOC]", "Ada").to_json("gold.jsonl")
     gold = hf_ner.load_ner_dataset(train="gold.jsonl", validation="gold.jsonl")
     assert list(mix(labelled, gold, 0.25)["train"]["text"]).count("Ada") == 6
 
 
-def doubting_places(texts, **options):
+class AsItSays:
     """A teacher that finds one entity in each text, such as `LOC 0.6`."""
-    for item in texts:
-        label, score = item.text.split()
-        yield [{"start": 0, "end": 3, "entity_group": label, "score": float(score)}]
+
+    schema = Schema(["LOC", "ORG", "PER"])
+
+    def __init__(self):
+        self.asked = []
+
+    def tag(self, documents, options):
+        for document in documents:
+            self.asked.append(document.text)
+            label, score = document.text.split()
+            yield [Span(0, 3, label, float(score))]
 
 
-doubting_places.model = SimpleNamespace(config=SimpleNamespace(labels=["LOC", "ORG", "PER"], parents=dict))
 SCORED = ["PER .99", "PER .9", "PER .95", "PER .97", "LOC .4", "LOC .6", "LOC .5", "LOC .3", "ORG .9", "ORG .7"]
 
 
@@ -91,7 +99,7 @@ SCORED = ["PER .99", "PER .9", "PER .95", "PER .97", "LOC .4", "LOC .6", "LOC .5
     ],
 )
 def test_a_quota_keeps_the_surest_of_each_type_also_after_resuming(quota, kept):
-    teacher = Teacher("teacher", lambda name: doubting_places, 0.8, quota)
+    teacher = Teacher(AsItSays(), 0.8, quota)
     path = teacher.label(map(Example, SCORED), Path("labels"))
     lines = path.read_text().splitlines(keepends=True)
     assert [record["text"] for record in map(json.loads, lines) if record["entities"]] == kept
@@ -102,7 +110,7 @@ def test_a_quota_keeps_the_surest_of_each_type_also_after_resuming(quota, kept):
 
 def test_a_teacher_that_is_sure_of_nothing_is_refused():
     with pytest.raises(hf_ner.NerError, match="nothing to teach"):
-        Teacher("teacher", lambda name: doubting_places, 0.8).label([Example("LOC .7")], Path("labels"))
+        Teacher(AsItSays(), 0.8).label([Example("LOC .7")], Path("labels"))
 
 
 def test_self_training_balances_the_types_as_the_labelled_data_does(cli, trained):
@@ -114,24 +122,25 @@ def test_self_training_balances_the_types_as_the_labelled_data_does(cli, trained
     assert (labels.count("LOC"), "PER" in labels) == (1, True)
 
 
-def test_labelling_resumes(trained):
-    asked = []
-
-    def load(name):
-        ner = hf_ner.load(name)
-        preprocess = ner.preprocess
-        ner.preprocess = lambda item: asked.append(item.text) or preprocess(item)
-        return ner
-
-    teacher = Teacher(trained(), load, 0.8)
-    path = teacher.label(map(Example, TEXTS), Path("labels"))
+def test_labelling_resumes():
+    teacher = Teacher(tagger := AsItSays(), 0.8)
+    path = teacher.label(map(Example, SCORED), Path("labels"))
     whole = path.read_bytes()
     path.write_bytes(whole[: len(b"".join(whole.splitlines(keepends=True)[:3])) + 9])
-    for texts, expected in ((TEXTS, TEXTS[3:]), (TEXTS, []), ([*TEXTS[:5], "Oslo"], ["Oslo"]), (TEXTS, TEXTS[5:])):
-        asked.clear()
+    other = [*SCORED[:5], "ORG 1"]
+    for texts, expected in ((SCORED, SCORED[3:]), (SCORED, []), (other, ["ORG 1"]), (SCORED, SCORED[5:])):
+        tagger.asked.clear()
         teacher.label(map(Example, texts), Path("labels"))
-        assert asked == expected
+        assert tagger.asked == expected
     assert path.read_bytes() == whole
+
+
+def test_any_tagger_can_teach(encoder):
+    Path("names.txt").write_text("Oslo\nLima\n")
+    settings = {"encoder": encoder, "max_steps": 60, "save_strategy": "no", "keep_labels": "labels.csv"}
+    hf_ner.distill(hf_ner.Rules("CITY=names.txt"), unlabelled="raw.txt", output_dir="student", **settings)
+    assert triples(hf_ner.load("student")("Oslo and Lima")) == [(0, 4, "CITY"), (9, 13, "CITY")]
+    assert ",9,13,CITY,Lima" in Path("labels.csv").read_text(encoding="utf-8-sig")
 
 
 @pytest.mark.parametrize(
@@ -143,7 +152,8 @@ def test_labelling_resumes(trained):
         (["--unlabelled", "raw.txt", "--gold_share", 1], "gold_share"),
         (["--unlabelled", "raw.txt", "--balanced_share", 70], "at most 1"),
         (["--unlabelled", "raw.txt", "--balanced_share", 0.7], "Give that with --train"),
-        (["--unlabelled", "raw.txt", "--keep_labels", "./raw.txt"], "one of the inputs"),
+        (["--unlabelled", "raw.txt", "--keep_labels", "./raw.txt"], "never replaced"),
+        (["--unlabelled", "raw.txt", "--keep_labels", "run.yaml"], "run.yaml"),
         (["--unlabelled", "raw.txt", "--vary_case", 2], "vary_case"),
         (["--unlabelled", "raw.txt", "--encoder", "./absent"], "absent"),
         (["--unlabelled", "raw.txt", "--model", "hmm"], "bilstm-crf"),
@@ -158,6 +168,9 @@ def test_mistakes(cli, trained, flags, message):
 
 @pytest.mark.parametrize("head", [head for head in tiny.HEADS if head != "generative"])
 def test_words_that_were_passed_over_are_near_misses(head, trained):
-    misses = hf_ner.load(trained(head))("Nothing here", near_misses=1e-9 if head != "span" else 1e-6)
+    ner = hf_ner.load(trained(head))
+    # An overfitted model is surer than a float32 probability can show.
+    ner.model.encoder.encoder.layer[-1].output.LayerNorm.weight.data *= 0.5
+    misses = ner("Nothing here", near_misses=1e-9 if head != "span" else 1e-6)
     assert {"Nothing", "here"} <= {miss["word"] for miss in misses}
     assert {miss["entity_group"] for miss in misses} == {None}

@@ -79,7 +79,7 @@ def test_half_precision(head, trained, dtype):
 
 def test_a_batch_with_no_entity_trains_every_weight(head, encoder, tmp_path):
     run = tiny.trainer(head, encoder, tmp_path)
-    rows = [row for row in run.train_dataset if not row["spans"]]
+    rows = [row for row in run.train_dataset if not any(row.spans)]
     loss = run.model(**run.data_collator(rows)).loss
     loss.backward()
     assert loss.isfinite()

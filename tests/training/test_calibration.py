@@ -1,13 +1,14 @@
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from hf_ner.modeling.calibration import log_odds
 from sklearn.linear_model import LogisticRegression
 
 import hf_ner
+from hf_ner.modeling.pipeline import calibrate
 from hf_ner.training.validation import fit_calibration
 from tests import tiny
 from tests.tiny import example, triples
@@ -18,14 +19,14 @@ def test_the_fit_is_a_logistic_regression():
     odds = random.normal(3, 3, 5000)
     is_right = random.random(len(odds)) < 1 / (1 + np.exp(1 - odds / 2))
     scores = 1 / (1 + np.exp(-odds))
-    oracle = LogisticRegression(C=1e6).fit([[log_odds(score)] for score in scores], is_right)
+    oracle = LogisticRegression(C=1e6).fit(odds[:, None], is_right)
     fitted = fit_calibration(list(zip(scores, is_right, strict=True)))
     assert fitted == pytest.approx((oracle.coef_[0, 0], oracle.intercept_[0]), abs=0.01)
 
 
 @pytest.mark.parametrize("results", [[(1.0, True)] * 5, [(0.99, False), (0.51, True)] * 50, [(0.0, False)]])
 def test_order_is_kept_whatever_the_results(results):
-    calibration = fit_calibration(results)
+    calibration = partial(calibrate, line=fit_calibration(results))
     assert 0 <= calibration(0.2) < calibration(0.6) < calibration(0.9) <= 1
 
 

@@ -1,6 +1,7 @@
 """What a model reads besides a text's own words: its neighbours, and the boundaries that its file gives."""
 
 import pytest
+import torch
 from datasets import Dataset
 
 import hf_ner
@@ -63,8 +64,8 @@ def test_every_word_and_entity_of_a_long_document_is_trained_on_once(encoder, tm
     assert together.model.config.observed == alone.model.config.observed
     assert len(together.train_dataset) < len(alone.train_dataset)
     batches = [run.data_collator(list(run.train_dataset)) for run in (alone, together)]
-    for name in ("word_mask", "spans"):
-        assert batches[0][name].tolist() == batches[1][name].tolist()
+    assert batches[0]["labels"].tolist() == batches[1]["labels"].tolist()
+    assert torch.equal(*(batch["word_positions"] >= 0 for batch in batches))
 
 
 def test_context_needs_documents(encoder, tmp_path):
@@ -83,7 +84,7 @@ def test_given_word_boundaries_tell_apart_what_the_subwords_do_not(encoder, tmp_
         {"tokens": ["Oslo-left"], "ner_tags": ["O"]},
         {"tokens": ["in", "Lima"], "ner_tags": ["O", "B-LOC"]},
     ]
-    tiny.trainer("crf", encoder, tmp_path, Dataset.from_list(rows * 2), max_steps=80, save_strategy="no").train()
+    tiny.trainer("crf", encoder, tmp_path, Dataset.from_list(rows * 2), max_steps=120, save_strategy="no").train()
     ner = hf_ner.load(tmp_path)
     assert [len(found) for found in ner([row["tokens"] for row in rows], is_split_into_words=True)] == [1, 0, 1]
     assert triples(ner("in Lima")) == [(3, 7, "LOC")]

@@ -18,7 +18,7 @@ WORDS = 4
 
 
 def random_head(head, encoder, **options):
-    model = MODELS[head].from_encoder_pretrained(encoder, labels=["A", "B"], **options).double()
+    model = MODELS[head].from_encoder_pretrained(encoder, labels=["A", "B"], **options)
     torch.manual_seed(0)
     for weight in model.classifier.parameters():
         weight.data = 0.3 * torch.randn_like(weight)
@@ -147,7 +147,7 @@ def test_a_new_type_does_not_cost_the_old_ones(head, trained, tmp_path):
 def test_a_stray_label_of_an_old_type_does_not_erase_it(trained, tmp_path):
     data = Dataset.from_list(marked(["We [met|ACT] in Oslo", "in [Lima|LOC]"], complete_for=["ACT"]))
     run = tiny.trainer("crf", trained(), tmp_path, data)
-    assert run.train_dataset[0]["spans"][4:7] == [0, 3, 4]
+    assert run.train_dataset[0].spans[0][1][:2] == (3, 4)
 
 
 def test_partial_labels_stay_partial_under_a_trained_tree(encoder, tmp_path):
@@ -158,7 +158,7 @@ def test_partial_labels_stay_partial_under_a_trained_tree(encoder, tmp_path):
     data = Dataset.from_list(marked(["[Lima|LOC] and Oslo"], partial=True))
     run = tiny.trainer("hierarchical", tmp_path / "a", tmp_path / "b", data)
     missing = run.data_collator(list(run.train_dataset))["missing"]
-    assert missing[0, 2, run.model.config.label2id["LOC"]].exp() == pytest.approx(0.5)
+    assert missing[0, 2, run.model.config.labels.index("LOC")].exp() == pytest.approx(0.5)
 
 
 def test_a_score_on_partial_labels_is_never_called_f1(cli, trained, tmp_path):

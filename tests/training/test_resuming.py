@@ -52,7 +52,7 @@ def killed_at(step, encoder, folder, **arguments):
 def finish(encoder, folder, **arguments):
     """The weights that the run ends with, and how many steps that took."""
     run, steps = start(encoder, folder, **arguments), []
-    run.model.register_forward_hook(lambda *_: steps.append(1))
+    run.model.register_forward_hook(lambda model, *_: (model.training and steps.append(1)) or None)
     run.train()
     return (folder / "model.safetensors").read_bytes(), len(steps)
 
@@ -242,14 +242,15 @@ def test_a_released_checkpoint_resumes_with_the_settings_that_it_names(cli, tmp_
     assert_ends_as_released(atol=2e-3)
 
 
-def test_a_checkpoint_of_0_2_resumes_with_its_optimizer(cli, tmp_path, monkeypatch):
-    """A span model with every kind of weight, augmented and validated."""
-    for name in ("checkpoint-1/encoder", "checkpoint-2"):
+@pytest.mark.parametrize(("fixture", "tolerance"), [("checkpoint-2", 1e-4), ("checkpoint-2-bilstm", 1e-2)])
+def test_a_checkpoint_of_0_2_resumes_with_its_optimizer(cli, tmp_path, monkeypatch, fixture, tolerance):
+    """A span model with every kind of weight; and a BiLSTM, whose `[UNK]` and `[PAD]` that version left untrained."""
+    for name in ("checkpoint-1/encoder", fixture):
         shutil.copytree(FIXTURES / name, tmp_path / name)
-    monkeypatch.chdir(tmp_path / "checkpoint-2")
+    monkeypatch.chdir(tmp_path / fixture)
     status, _, errors = cli("train", "run.yaml")
     assert (status, "Resuming from out/checkpoint-3" in errors) == (0, True), errors
-    assert_ends_as_released(atol=1e-4)
+    assert_ends_as_released(atol=tolerance)
 
 
 def assert_ends_as_released(atol):

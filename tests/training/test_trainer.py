@@ -1,12 +1,13 @@
 import json
 import logging
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 from datasets import ClassLabel, Dataset, Features, List, Value
-from transformers import AutoTokenizer, TrainingArguments
+from transformers import AutoTokenizer, BertTokenizer, TrainingArguments
 
 import hf_ner
 from hf_ner import BertCrfForTokenClassification, NerError, NerTrainer, NerTrainingArguments
@@ -56,16 +57,55 @@ def test_learning_rates_and_decay(encoder, tmp_path):
         assert found[name] == pytest.approx(values), name
 
 
-def test_training_only_the_used_embeddings_changes_nothing(encoder, tmp_path):
-    def weights(name, whole_table):
-        run = tiny.trainer("crf", encoder, tmp_path / name, max_steps=4, weight_decay=0)
-        if whole_table:
+def shouting(example, random):
+    return replace(example, text=example.text.replace("met", "zzz"))
+
+
+@pytest.mark.parametrize(
+    ("case", "token"),
+    [("plain", "oslo"), ("masked", "[MASK]"), ("bilstm", "[UNK]"), ("names", "post"), ("case", "OSLO"),
+     ("function", "##z"), ("collator", "%")],
+)  # fmt: skip
+def test_every_embedding_that_a_batch_can_have_is_trained(encoder, tmp_path, case, token):
+    """The oracle is an optimizer over the whole table."""
+    data = tiny.dataset(*tiny.sentences("crf"))
+
+    def table(whole):
+        options = {"word_dropout": 0.3 * (case == "masked"), "labels": hf_ner.entity_labels(data)}
+        model = BertCrfForTokenClassification.from_encoder_pretrained(encoder, **options)
+        extras = {}
+        if case == "bilstm":
+            model = hf_ner.bilstm_model(data, embedding_size=8, hidden_size=8)
+        elif case == "names":
+            extras["augment"] = hf_ner.Augmenter(data, replace_mentions=1, names=[("Post", "LOC")])
+        elif case == "case":
+            vocabulary = {name.replace("post", "OSLO"): index for name, index in model.tokenizer.get_vocab().items()}
+            model.tokenizer = BertTokenizer(vocab=vocabulary, do_lower_case=False)
+            extras["augment"] = hf_ner.Augmenter(data, vary_case=1)
+        elif case == "function":
+            extras["augment"] = shouting
+        elif case == "collator":
+            ours, mark = hf_ner.RowCollator(model), model.tokenizer.convert_tokens_to_ids(token)
+            extras["data_collator"] = lambda rows: (
+                (batch := ours(rows)) | {"input_ids": batch["input_ids"].index_fill(1, torch.tensor(0), mark)}
+            )
+        args = NerTrainingArguments(tmp_path / str(whole), max_steps=4, weight_decay=0, save_strategy="no")
+        run, before = NerTrainer(model, args, train_dataset=data, **extras), model.get_input_embeddings().weight.clone()
+        if whole:
             run.create_optimizer()
         run.train()
-        assert type(run.model.get_input_embeddings()) is torch.nn.Embedding
-        return hf_ner.load(tmp_path / name).model.state_dict()
+        after = hf_ner.load(args.output_dir).model.get_input_embeddings().weight
+        assert type(model.get_input_embeddings()) is torch.nn.Embedding
+        assert (after - before)[model.tokenizer.get_vocab()[token]].abs().max() > 1e-4
+        return after
 
-    torch.testing.assert_close(weights("used", False), weights("whole", True), atol=1e-4, rtol=0)
+    torch.testing.assert_close(table(False), table(True), atol=1e-4, rtol=0)
+
+
+def test_an_entity_of_invisible_characters_is_counted_and_left_out(encoder, tmp_path, caplog):
+    run = tiny.trainer("crf", encoder, tmp_path, tiny.dataset("in [\u200b|PER] [Oslo|LOC]"))
+    assert run.model.config.label_counts == {"LOC": 1}
+    assert "invisible" in caplog.text
 
 
 def test_the_same_seed_gives_the_same_model(encoder, tmp_path):
@@ -91,16 +131,16 @@ def test_batches_are_shuffled_and_of_similar_length():
     assert abs(np.corrcoef(steps.mean(1), np.arange(100))[0, 1]) < 0.3
 
 
-def test_stopping_early_keeps_the_best_model(encoder, tmp_path, monkeypatch):
+def test_stopping_early_keeps_the_best_model(encoder, tmp_path):
     data = tiny.dataset(*tiny.sentences("crf"))
     run = tiny.trainer("crf", encoder, tmp_path, data, data, num_train_epochs=10, early_stopping_patience=2)
     scripted, seen = iter([0, 0, 0, 0.5, 0.4, 0.3, 0.5]), []
 
-    def metrics(total, prefix):
+    def metrics(prediction):
         seen.append(run.model.classifier.output.weight.clone())
-        return dict.fromkeys(["eval_f1", "eval_precision", "eval_recall"], next(scripted))
+        return {"f1": next(scripted)}
 
-    monkeypatch.setattr("hf_ner.training.trainer.metrics_of", metrics)
+    run.compute_metrics = metrics
     assert run.train().global_step == 6
     assert torch.equal(hf_ner.load(tmp_path).model.classifier.output.weight, seen[3])
     assert not torch.equal(seen[3], seen[5])
@@ -128,7 +168,7 @@ def test_entities_past_the_window_are_trained_on_and_counted(encoder, tmp_path):
 def test_the_word_rule_follows_the_gold_boundaries(encoder, tmp_path, caplog, marked, rule):
     config = tiny.trainer("crf", encoder, tmp_path, tiny.dataset(*marked)).model.config
     assert config.word_rule == rule
-    assert sum(config.observed.label_counts.values()) == "".join(marked).count("|")
+    assert sum(config.label_counts.values()) == "".join(marked).count("|")
     assert ("1 training entities start or end inside a word" in caplog.text) == (len(marked) == 100)
 
 
@@ -157,7 +197,7 @@ def test_a_flat_model_refuses_overlapping_entities(encoder, tmp_path, head):
 @pytest.mark.parametrize(("flatten", "kept"), [("outer", "ORG"), ("inner", "LOC")])
 def test_flattening(encoder, tmp_path, caplog, flatten, kept):
     run = tiny.trainer("crf", encoder, tmp_path, tiny.dataset("[[南京|LOC]大学|ORG]"), flatten=flatten)
-    assert run.model.config.observed.label_counts == {kept: 1}
+    assert run.model.config.label_counts == {kept: 1}
     assert "leaves 1 entities out" in caplog.text
 
 
@@ -174,7 +214,7 @@ def test_prepared_rows_are_cached_until_the_data_or_tokenizer_changes(encoder, t
     def cache_file(encoder, text):
         (tmp_path / "train.jsonl").write_text(json.dumps(tiny.example(text)))
         data = hf_ner.load_ner_dataset(train=tmp_path / "train.jsonl")["train"]
-        (file,) = tiny.trainer("crf", encoder, tmp_path / "out", data).train_dataset.cache_files
+        (file,) = tiny.trainer("crf", encoder, tmp_path / "out", data).train_dataset.stored.cache_files
         return file["filename"]
 
     cased = shutil.copytree(encoder, tmp_path / "cased")
@@ -215,7 +255,7 @@ def test_an_optimizer_that_lacks_the_grown_head_is_refused(encoder, tmp_path):
 
     with pytest.raises(NerError, match="your optimizer lacks it"):
         trainer()
-    assert trainer().model.config.observed.label_counts == {"LOC": 1, "ORG": 1}
+    assert trainer().model.config.label_counts == {"LOC": 1, "ORG": 1}
 
 
 def test_open_settings_are_filled_in_on_a_copy(encoder, tmp_path, caplog):

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 import hf_ner
-from hf_ner.training.rows import RowMaker
+from hf_ner.training.rows import RowBuilder
 from tests import tiny
 
 HEADLINE_HEADS = ("crf", "span", "hierarchical")
@@ -28,8 +28,8 @@ def one_step(head, encoder, folder, processes):
 
 
 def main(encoder, folder):
-    written, prepared, make_rows = [], [], RowMaker.__call__
-    RowMaker.__call__ = lambda *args: prepared.append(1) or make_rows(*args)
+    written, prepared, make_rows = [], [], RowBuilder.__call__
+    RowBuilder.__call__ = lambda *args: prepared.append(1) or make_rows(*args)
     sys.addaudithook(lambda event, args: event == "open" and "w" in str(args[1]) and written.append(str(args[0])))
     results = {head: one_step(head, encoder, folder, processes=2) for head in HEADLINE_HEADS}
     results |= {"prepared": len(prepared), "written": [path for path in written if path.startswith(str(folder))]}

@@ -1,21 +1,19 @@
-"""One look at the training data, to settle how its text is split into words and windows."""
+"""What training needs to know of a dataset: its counts, and how its text is best split into words."""
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Self
 
-import numpy as np
 from datasets import Dataset
 
+from hf_ner.data.dataset import examples_of
 from hf_ner.data.example import Example
-from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.spans import Document
 from hf_ner.modeling.text import STANDS_ALONE, WORD_RULES, line_breaks, split_words
-from hf_ner.models.loading import longest_window
 
-Kind = tuple[str, ...] | None  # an example's `complete_for`
+# An example's `complete_for`: the types of which it lacks no label, or None for all.
+CompleteFor = tuple[str, ...] | None
 
 _SAMPLE_SIZE = 5000
 # A finer rule must make this share of the entities reachable for each doubling of the number of words.
@@ -24,27 +22,16 @@ _COST_OF_DOUBLING = 0.02
 _STRAY_SHARE = 0.005
 # With fewer of its words inside the data's own, a model gains too little from being told of those.
 _COMPOUND_SHARE = 0.05
-# Windows as long as the training texts keep a long input close to what the model knows.
-_WINDOW_SIZES = (128, 256)
-
-
-def examples_of(dataset: Dataset) -> Iterator[Example]:
-    for batch in dataset.iter(batch_size=256):
-        yield from examples_in(batch)
-
-
-def examples_in(batch: Mapping[str, list[Any]]) -> Iterator[Example]:
-    return (Example.from_row(dict(zip(batch, values, strict=True))) for values in zip(*batch.values(), strict=True))
 
 
 @dataclass(frozen=True)
-class Contents:
-    """What a split holds. The digest tells whether a run resumes on the same data."""
+class DatasetStats:
+    """A split's counts. The digest tells whether a run resumes on the same data."""
 
     examples: int
-    # The characters, and the entities by label, in each kind of example.
-    sizes: dict[Kind, int]
-    counts: dict[Kind, Counter[str]]
+    # For each value of `complete_for`: the characters of its examples, and their entities by label.
+    characters: dict[CompleteFor, int]
+    counts: dict[CompleteFor, Counter[str]]
     cuts_given_words: bool
     has_documents: bool
     is_partial: bool
@@ -57,9 +44,9 @@ class Contents:
         return dict(sum(self.counts.values(), Counter[str]()))
 
     @classmethod
-    def of(cls, dataset: Dataset) -> "Contents":
+    def of(cls, dataset: Dataset) -> Self:
         digest, layout_digest = hashlib.sha256(), hashlib.sha256()
-        sizes, counts = Counter[Kind](), defaultdict[Kind, Counter[str]](Counter)
+        characters, counts = Counter[CompleteFor](), defaultdict[CompleteFor, Counter[str]](Counter)
         across_lines = Counter[str]()
         inside_words, has_documents, is_partial, document = 0, False, False, None
         for example in examples_of(dataset):
@@ -71,7 +58,7 @@ class Contents:
                 digest.update(ascii((example.complete_for, example.unknown)).encode())
             layout_digest.update(ascii((example.words, example.document_id)).encode())
             across_lines.update(e.label for e in example.entities if any(line_breaks(example.text, e.start, e.end)))
-            sizes[example.complete_for] += len(example.text)
+            characters[example.complete_for] += len(example.text)
             counts[example.complete_for].update(entity.label for entity in example.entities)
             has_documents |= document is not None and example.document_id == document
             document = example.document_id
@@ -79,33 +66,16 @@ class Contents:
         totals = sum(counts.values(), Counter[str]())
         multiline = {label for label, count in across_lines.items() if count > _STRAY_SHARE * totals[label]}
         digests = digest.hexdigest(), layout_digest.hexdigest()
-        return cls(len(dataset), dict(sizes), dict(counts), cuts_words, has_documents, is_partial, multiline, *digests)
-
-
-def settle_text_options(model: Any, dataset: Dataset, contents: Contents) -> None:
-    """Chooses the settings for reading text that are still open."""
-    config = model.config
-    config.word_rule = config.word_rule or choose_word_rule(dataset)
-    if config.document_context and not (contents.has_documents or model.learned_labels):
-        raise NerError(
-            "document_context needs neighbouring training examples that share a document_id. A column file marks "
-            "documents with -DOCSTART- lines."
+        return cls(
+            len(dataset), dict(characters), dict(counts), cuts_words, has_documents, is_partial, multiline, *digests
         )
-    if config.boundary_embedding is None:
-        config.boundary_embedding = _has_compound_words(dataset, config.word_rule)
-    if config.window_size is None:
-        encoder = model.text_encoder()
-        texts = (Document(example.text) for example in _sample(dataset))
-        usual = np.percentile([len(encoder.encode(text, encoder.split(text)).subwords) for text in texts], 99)
-        size = next((size for size in _WINDOW_SIZES if usual < size), _WINDOW_SIZES[-1])
-        config.window_size = min(size, longest_window(model.encoder, model.tokenizer))
 
 
 def choose_word_rule(dataset: Dataset) -> str:
     """The coarsest rule that cuts where the entities, and the data's own words, start and end."""
     words, missed_entities, missed_words = Counter[str](), Counter[str](), Counter[str]()
     entities = 0
-    for example in _sample(dataset):
+    for example in sample_of(dataset):
         entities += len(example.entities)
         for rule in WORD_RULES:
             found = split_words(example.text, rule)
@@ -124,13 +94,13 @@ def choose_word_rule(dataset: Dataset) -> str:
     )
 
 
-def _has_compound_words(dataset: Dataset, word_rule: str) -> bool:
+def has_compound_words(dataset: Dataset, word_rule: str) -> bool:
     """Whether the data's own words hold something that the rule's do not tell.
 
     Segmented Chinese does not count: its words give the entities away, and the text that users tag has none.
     """
     inside = total = 0
-    for example in _sample(dataset):
+    for example in sample_of(dataset):
         if not STANDS_ALONE.search(example.text) and (starts := {start for start, _ in example.words}):
             words = split_words(example.text, word_rule)
             total += len(words)
@@ -138,5 +108,6 @@ def _has_compound_words(dataset: Dataset, word_rule: str) -> bool:
     return inside > _COMPOUND_SHARE * total
 
 
-def _sample(dataset: Dataset) -> Iterator[Example]:
+def sample_of(dataset: Dataset) -> Iterator[Example]:
+    """Evenly spaced examples, enough to judge the dataset by."""
     return examples_of(dataset.select(range(0, len(dataset), -(-len(dataset) // _SAMPLE_SIZE))))
