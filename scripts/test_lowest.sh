@@ -26,6 +26,7 @@ with open("pyproject.toml", "rb") as file:
         print(f"{name}=={version}{'' if '.' in version else '.0'}.*")
 END
 source "$lowest/bin/activate"
-python -m pip install --quiet --constraint constraints.txt --requirement "$lowest/requirements.txt"
+python -m pip install --quiet --no-warn-conflicts --constraint constraints.txt --requirement "$lowest/requirements.txt"
 python -m pip install --quiet --no-deps --editable .
-python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile "$@"
+# A borrowed package may name a pytest plugin that its lower release lacks.
+PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 python -m pytest -p xdist --numprocesses auto --maxprocesses 4 --dist loadfile "$@"
