@@ -4,12 +4,12 @@ import json
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
-from hf_ner.data.converting import ExampleOutput
+from hf_ner.data.converting import ExampleOutput, Format
 from hf_ner.data.example import Example
 from hf_ner.data.options import ReadOptions
 from hf_ner.data.reading import read_examples
@@ -23,8 +23,9 @@ from hf_ner.evaluation.report import Report, build_report
 from hf_ner.evaluation.scores import HISTORY_NAME
 from hf_ner.labelling import selection
 from hf_ner.modeling.errors import NerError
+from hf_ner.options import take_arguments
 from hf_ner.taggers.protocol import Tagger
-from hf_ner.taggers.rules import Rules
+from hf_ner.taggers.rules import Preference, Rules, rule_files
 
 if TYPE_CHECKING:
     from hf_ner.modeling.pipeline import NerPipeline
@@ -51,35 +52,25 @@ class ModelOptions:
         device: Such as `cpu` or `cuda:1`. The default is a GPU if there is one. A pipeline stays where it is.
         batch_size: At most this many windows per encoder pass.
         min_score: Leave out entities that score less, or back off to a coarser type.
-        dictionary, patterns, ignore_case, keep_nested, ambiguous: As for `Rules`.
-        prefer: Whose entity stays where `rules` and `model` conflict.
+        prefer: Whose entity stays where the rules and the model conflict. By default, that of the rules.
+        rules: The arguments of `Rules`.
     """
 
     device: str | None = None
     batch_size: int | None = None
     min_score: float | None = None
-    dictionary: Sources = ()
-    patterns: Sources = ()
-    ignore_case: bool = False
-    keep_nested: bool = False
-    ambiguous: str | None = None
-    prefer: str | None = None
+    prefer: Preference | None = None
+    rules: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def take(cls, keywords: dict[str, Any]) -> Self:
-        """Removes its own from `keywords`."""
-        return cls(**{each.name: keywords.pop(each.name) for each in fields(cls) if each.name in keywords})
-
-    @property
-    def files(self) -> list[Source]:
-        return [*listed(self.dictionary), *listed(self.patterns)]
+        """Removes its own from `keywords`, and those of `Rules`."""
+        return cls(**take_arguments(keywords, cls), rules=take_arguments(keywords, Rules))
 
     def pipeline(self, model: "Model") -> "NerPipeline":
-        """A mistake in the rules shows before the model takes its time to load."""
-        if not any((self.files, self.ignore_case, self.keep_nested, self.ambiguous, self.prefer)):
+        if not (self.prefer or any(self.rules.values())):
             return self._load(model)
-        options = {"ignore_case": self.ignore_case, "keep_nested": self.keep_nested}
-        rules = Rules(self.dictionary, self.patterns, ambiguous=self.ambiguous or "skip", **options)
+        rules = Rules(**self.rules)  # A mistake in them shows before the model takes its time to load.
         return rules.wrap(self._load(model), self.prefer or "rules")
 
     def _load(self, model: "Model") -> "NerPipeline":
@@ -108,7 +99,7 @@ def predict(
     output: Source | None = None,
     *,
     text: str | Sequence[str] = (),
-    to: str | None = None,
+    to: Format | None = None,
     whole_files: bool = False,
     split: str | None = None,
     least_confident: int | None = None,
@@ -124,11 +115,11 @@ def predict(
     Under `torchrun`, the processes share the texts and the first one writes.
 
     Args:
-        model: A model's folder or name, a pipeline, or any `Tagger`.
+        model: A model's folder, or its name on the Hub. In Python, also a pipeline or any `Tagger`.
         data: A text per line, JSONL, a table, any labelled data, or `-` for standard input.
         output: Its extension decides the format, and a table has a row per entity. The default is standard output.
         text: One or more texts to tag instead of `data`.
-        to: The format, where the extension leaves a choice, as for `hf_ner.convert`.
+        to: The format, where the extension leaves a choice.
         whole_files: Each file is one text.
         split: Of data that has several. The default is test, or else validation.
         least_confident: Write only this many texts, those that are most worth labelling next.
@@ -137,7 +128,7 @@ def predict(
         nbest: Write those rows for this many of the most probable taggings.
         overwrite: Replace a file that is not an unedited output of `predict`.
         on_tagged: Called with each text and its entities, as they are written.
-        options: The fields of `ModelOptions`, such as `min_score` or `dictionary`, and of `ReadOptions`.
+        options: The arguments of `ModelOptions`, such as `min_score`, of `Rules` and of `ReadOptions`.
 
     Example:
         >>> hf_ner.predict("out", "letters.csv", "found.xlsx", text_column="body")
@@ -147,7 +138,9 @@ def predict(
     if bool(texts) == (data is not None):
         raise NerError("Give either a file or --text, not both." if texts else "Give a file to tag, or --text.")
     columns = columns or bool(marginals) or nbest is not None
-    target = ExampleOutput(output, "predict", [data, *running.files], overwrite, to or ("conll" if columns else None))
+    target = ExampleOutput(
+        output, "predict", [data, *rule_files(running.rules)], overwrite, to or ("conll" if columns else None)
+    )
     examples = map(Example, texts) if data is None else read_texts(data, reading, whole_files, split)
     is_distributed = int(os.environ.get("WORLD_SIZE", 1)) > 1
     if columns:
@@ -192,8 +185,8 @@ def evaluate(
     """Score a model on labelled text. To score a file of predictions, use `hf_ner.score`.
 
     Args:
-        model: A model's folder or name, a pipeline, or any `Tagger`.
-        data: A file, a folder or a Hub dataset. A list of them is read as one.
+        model: A model's folder, or its name on the Hub. In Python, also a pipeline or any `Tagger`.
+        data: A file, a folder or a Hub dataset. Several are read as one.
         split: Of data that has several. The default is test, or else validation.
         train: The training data, to score seen and unseen names and rare types apart.
         precision: Find the lowest score threshold that reaches this precision, such as 0.95.
@@ -201,14 +194,15 @@ def evaluate(
         drop: The types to leave out, of both.
         html: Where to write a page that shows each error in its text.
         overwrite: Replace a file at `html` that is not an earlier report.
-        options: The fields of `ModelOptions`, such as `min_score` or `dictionary`, and of `ReadOptions`.
+        options: The arguments of `ModelOptions`, such as `min_score`, of `Rules` and of `ReadOptions`.
 
     Example:
         >>> print(hf_ner.evaluate("out", "test.conll", drop=["MISC"]).to_text())
     """
     running = ModelOptions.take(options)
     reading, relabelling = ReadOptions(**options), Relabelling(rename, drop)
-    page = scoring.page_output(html, [*listed(data), *listed(train), *running.files], overwrite)
+    scoring.check_precision(precision)
+    page = scoring.page_output(html, [*listed(data), *listed(train), *rule_files(running.rules)], overwrite)
     examples = list(read_examples(data, reading, split, prefer=scoring.SCORED_SPLITS))
     training = scoring.training_examples(train, reading, relabelling)
     ner = running.pipeline(model)

@@ -1,12 +1,14 @@
 """Settings as dataclass fields that know their help text and their legal values."""
 
+import inspect
+from collections.abc import Callable
 from dataclasses import fields
 from math import inf
 from typing import Any, Literal, get_args, get_origin
 
 from hf_ner.modeling.errors import NerError, option
 
-__all__ = ["check_options", "option", "options_of"]
+__all__ = ["check_options", "choices_of", "option", "options_of", "take_arguments"]
 
 
 def options_of(owner: Any) -> dict[str, Any]:
@@ -19,15 +21,21 @@ def check_options(owner: Any) -> None:
         value, bounds = getattr(owner, name), setting.metadata["within"]
         if value is None:
             continue
-        if (choices := _choices(setting.type)) and value not in choices:
+        if (choices := choices_of(setting.type)) and value not in choices:
             raise NerError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
         if bounds and not bounds[0] <= value <= bounds[1]:
             limits = f"at least {bounds[0]:g}" if bounds[1] == inf else f"between {bounds[0]:g} and {bounds[1]:g}"
             raise NerError(f"{name} must be {limits}, not {value}.")
 
 
-def _choices(annotation: Any) -> list[str]:
+def choices_of(annotation: Any) -> list[str]:
     """The values of a `Literal`, which may be optional. Other types have none."""
     if get_origin(annotation) is Literal:
         return list(get_args(annotation))
-    return [choice for member in get_args(annotation) for choice in _choices(member)]
+    return [choice for member in get_args(annotation) for choice in choices_of(member)]
+
+
+def take_arguments(keywords: dict[str, Any], function: Callable[..., object]) -> dict[str, Any]:
+    """Removes from `keywords` those that `function` takes, and returns the ones that are not None."""
+    taken = {name: keywords.pop(name, None) for name in inspect.signature(function).parameters}
+    return {name: value for name, value in taken.items() if value is not None}

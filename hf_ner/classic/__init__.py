@@ -41,7 +41,7 @@ def strongest_features(model: str | os.PathLike[str], top: int = 10) -> dict[str
     ```
 
     Args:
-        model: Its folder or Hub name.
+        model: The folder or Hub name of a template CRF, an MEMM or an HMM.
         top: How many for each tag. They come with their weights, or an HMM's words with their probabilities.
     """
     if top < 1:

@@ -1,8 +1,17 @@
-"""What commands' flags have in common. When one is repeated, files and types add up, and any other is a mistake."""
+"""Flags: made from a function's signature and docstring, and never silently replaced by a repeat."""
 
 import argparse
-from collections.abc import Sequence
-from typing import Any
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, get_args, get_origin
+
+from hf_ner.options import choices_of
+
+# The entries under `Args:` in a docstring, which may run over several lines.
+_ARGUMENT = re.compile(r"^ {4}(\w+): (.*(?:\n {8}.*)*)", re.MULTILINE)
+_PYTHON_ONLY = ("on_tagged", "rules")
+_METAVARS = {"output": "OUT", "dictionary": "[TYPE=]FILE", "rename": "OLD=NEW", "drop": "TYPE", "complete_for": "TYPE"}
 
 
 class Parser(argparse.ArgumentParser):
@@ -23,24 +32,43 @@ class Parser(argparse.ArgumentParser):
         return super().parse_known_args(args, namespace)
 
 
-def comma_separated(text: str) -> list[str]:
-    """The `type` of a flag with `action="extend"`, so that `--drop A,B` is `--drop A --drop B`."""
-    return [name.strip() for name in text.split(",")]
+def add_flags(parser: argparse._ActionsContainer, function: Callable[..., object]) -> None:
+    """A flag for each argument of `function`, with the help that its docstring gives.
+
+    `data` and what has no default are positional. What defaults to `()` may be repeated, and adds up.
+    """
+    helps = dict(_ARGUMENT.findall(inspect.getdoc(function) or ""))
+    for name, argument in inspect.signature(function).parameters.items():
+        if argument.kind is argument.VAR_KEYWORD or name in _PYTHON_ONLY:
+            continue
+        kind, default, is_required = argument.annotation, argument.default, argument.default is argument.empty
+        names = ["-o", "--output"] if name == "output" else [f"--{name}"]
+        flag: dict[str, Any] = {"help": helps.get(name, "").replace("%", "%%"), "metavar": _METAVARS.get(name)}
+        if is_required or name == "data":
+            names, flag["metavar"] = [name], flag["metavar"] or name.upper()
+            flag["nargs"] = "+" if Sequence in map(get_origin, get_args(kind)) else None if is_required else "?"
+        elif kind is bool:
+            flag["action"] = "store_true"
+        elif name in ("rename", "drop", "complete_for"):
+            flag |= {"action": _Rename if name == "rename" else "extend", "type": _comma_separated}
+            flag["help"] += " May be repeated, or list several with commas."
+        elif default == ():
+            flag["action"] = "append"
+            flag["help"] += " May be repeated."
+        else:
+            first_type = (get_args(kind) or [kind])[0]
+            flag |= {"type": first_type if first_type in (int, float) else str, "choices": choices_of(kind) or None}
+            flag["help"] += "" if default is None else f" ({default})"
+        parser.add_argument(*names, default=None, **flag)
 
 
 def keywords(args: argparse.Namespace, *without: str) -> dict[str, Any]:
-    """The flags that were given, as keywords for the function of the same name as the command."""
+    """The flags that were given, as keywords for the command's function."""
     return {name: value for name, value in vars(args).items() if value is not None and name not in ("run", *without)}
 
 
-def add_overwrite_argument(parser: argparse._ActionsContainer) -> None:
-    parser.add_argument("--overwrite", action="store_true", help="replace a file that is not this command's own output")
-
-
-def add_type_arguments(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("changing types", "Each may be repeated, or list several with commas.")
-    group.add_argument("--rename", action=_Rename, type=comma_separated, metavar="OLD=NEW", help="rename or merge")
-    group.add_argument("--drop", action="extend", type=comma_separated, metavar="TYPE", help="leave out a type")
+def _comma_separated(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
 
 
 class _Rename(argparse.Action):

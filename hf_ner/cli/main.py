@@ -12,8 +12,8 @@ from hf_ner.data.atomic import use_utf8_stdout
 from hf_ner.modeling.errors import NerError
 from hf_ner.version import __version__
 
-# Each is a module of this package with `add_arguments(parser)` and `run(args)`. One that parses its own
-# flags sets a default for `words`, and gets them there.
+# Each has `add_arguments(parser)` and `run(args)`, in `FUNCTION_COMMANDS` or as a module of this package. One that
+# parses its own flags sets a default for `words`, and gets them there.
 COMMANDS = {
     "train": "fine-tune a model on labelled text",
     "predict": "tag text, writing JSONL or a table",
@@ -33,15 +33,11 @@ USER_ERROR, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    argv = sys.argv[1:] if argv is None else argv
     use_utf8_stdout()
-    parser = _build_parser(chosen=argv[0] if argv else None)
-    args, unknown = parser.parse_known_args(argv)
-    if "words" in args:
-        args.words = unknown
-    elif unknown:
-        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
-    _log_to_stderr()
+    args = _parse(list(sys.argv[1:] if argv is None else argv))
+    logger = logging.getLogger("hf_ner")
+    logger.handlers = [logging.StreamHandler(sys.stderr)]
+    logger.setLevel(logging.INFO)
     try:
         args.run(args)
     except BrokenPipeError:
@@ -57,20 +53,23 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _build_parser(chosen: str | None) -> argparse.ArgumentParser:
+def _parse(argv: list[str]) -> argparse.Namespace:
     parser = Parser(prog="hf-ner", description="Train and ship named-entity recognition.")
     parser.add_argument("--version", action="version", version=f"hf-ner {__version__}")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         subparser = subparsers.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        if name == chosen:
-            command = import_module(f"hf_ner.cli.{name.replace('-', '_')}")
+        if argv[:1] == [name]:
+            from hf_ner.cli.commands import FUNCTION_COMMANDS
+
+            command = FUNCTION_COMMANDS.get(name) or import_module(f"hf_ner.cli.{name.replace('-', '_')}")
             command.add_arguments(subparser)
             subparser.set_defaults(run=command.run)
-    return parser
-
-
-def _log_to_stderr() -> None:
-    logger = logging.getLogger("hf_ner")
-    logger.handlers = [logging.StreamHandler(sys.stderr)]
-    logger.setLevel(logging.INFO)
+    args, unknown = parser.parse_known_args(argv)
+    if "run" not in args:
+        parser.error("the command goes before its flags")
+    if "words" in args:
+        args.words = unknown
+    elif unknown:  # A mistake, or a file that follows a flag, which only this way of parsing finds.
+        args = subparsers.choices[argv[0]].parse_intermixed_args(argv[1:])
+    return args

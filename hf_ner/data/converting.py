@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
-from typing import Any, BinaryIO, Generic, NamedTuple, TypeVar
+from typing import Any, BinaryIO, Generic, Literal, NamedTuple, TypeVar
 
 from hf_ner.modeling.errors import NerError
 
@@ -29,6 +29,7 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _SCHEME_OF_SUFFIX = dict.fromkeys((".conll", ".bio", ".iob", ".iob2"), "iob2") | {".bmes": "bmes", ".bioes": "bioes"}
+Format = Literal["jsonl", "json", "csv", "tsv", "xlsx", "parquet", "conll", "brat", "label-studio", "doccano", "spacy"]
 # The extensions that suit each format. Of several formats with one extension, the first is what it means by itself.
 SUFFIXES = {
     "jsonl": (".jsonl", ".ndjson"),
@@ -233,7 +234,7 @@ def convert(
     data: Sources,
     output: Source | None = None,
     *,
-    to: str | None = None,
+    to: Format | None = None,
     split: str | None = None,
     rename: Mapping[str, str] | None = None,
     drop: Iterable[str] = (),
@@ -247,13 +248,13 @@ def convert(
     """Rewrite labelled text for another tool, or with other types. Training needs no conversion.
 
     Args:
-        data: A file, a folder, a Hub dataset, or `-` for standard input. A list of them is read as one.
+        data: A file, a folder, a Hub dataset, or `-` for standard input. Several are read as one.
         output: A file, or a folder for brat. Its extension decides the format. The default is standard output.
-        to: The format, where the extension leaves a choice: `label-studio`, `doccano`, `brat`, `conll`...
+        to: The format, where the extension leaves a choice.
         split: Which split of `data`, if it has several.
         rename: The new name of each type that gets one. Types that get the same name are merged.
         drop: The types to leave out.
-        to_scheme: The tags of CoNLL, such as `bioes`.
+        to_scheme: The tags of CoNLL, such as `bioes`. By default `scheme`, what the extension says, or `iob2`.
         layers: Write nested entities as further columns of CoNLL.
         lossy: Go without the entities and marks that the format cannot hold, instead of refusing.
         no_notes: Keep no record of spacing, ids and other fields in CoNLL or brat.

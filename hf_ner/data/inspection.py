@@ -83,7 +83,7 @@ def inspect(data: Sources, *, split: str | None = None, **read_options: Any) -> 
     """Describe labelled text and list its problems, before training on it.
 
     Args:
-        data: A file, a folder or a Hub dataset. Several in a list are compared, as splits are.
+        data: A file, a folder or a Hub dataset. Several are compared, as splits are.
         split: Look at this split only.
         read_options: The fields of `ReadOptions`, such as `encoding` or `tag_column`.
 

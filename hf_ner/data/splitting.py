@@ -42,7 +42,7 @@ def split(
     The sentences of a document stay together, and so do copies of a text: either would flatter the scores.
 
     Args:
-        data: A file, a folder, a Hub dataset, or `-` for standard input. A list of them is read as one.
+        data: A file, a folder, a Hub dataset, or `-` for standard input. Several are read as one.
         output: The folder for the three files.
         by: A field, such as `patient` or `author`, or `file`. Records with the same value stay together too.
         validation_share: The share of the examples to validate on. At 0 there is no such file.

@@ -74,6 +74,7 @@ def score(
         0.9
     """
     options, relabelling = ReadOptions(**read_options), Relabelling(rename, drop)
+    check_precision(precision)
     page = page_output(html, [gold, predicted, *listed(against), *listed(hierarchy), *listed(train)], overwrite)
     parents = _read_hierarchies(listed(hierarchy))
     examples = list(read_examples(gold, options, split, prefer=SCORED_SPLITS))
@@ -110,6 +111,11 @@ def training_examples(train: Sources, options: ReadOptions, relabelling: Relabel
     if not listed(train):
         return None
     return list(relabelling.examples(read_examples(train, options.unmarked(), prefer=["train"]), types=()))
+
+
+def check_precision(precision: float | None) -> None:
+    if precision is not None and not 0 < precision <= 1:
+        raise NerError(f"--precision {precision:g} is not a share above 0 and up to 1, such as 0.95.")
 
 
 def page_output(path: Source | None, inputs: Iterable[Source | None], overwrite: bool) -> Output | None:

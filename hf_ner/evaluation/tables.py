@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from tabulate import SEPARATING_LINE, tabulate
 
@@ -15,18 +14,20 @@ _SHARES = {"precision": "precision", "recall": "recall", "f1": "F1", "macro_f1":
 _COUNTS = ("support", "types", "texts")
 
 
-@dataclass(frozen=True)
-class Table:
-    """Formatted cells. The first column names the rows, and any other that has a heading holds numbers."""
+class Table(NamedTuple):
+    """The first column names the rows, and any other that has a heading holds numbers."""
 
     header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    footer: Sequence[Sequence[str]] = ()
+    rows: Sequence[Sequence[object]]
+    footer: Sequence[Sequence[object]] = ()
 
 
 def format_table(table: Table) -> str:
     """The table for a terminal, where a Chinese character is two columns wide."""
-    rows: list[Any] = [[printable(cell) for cell in row] for row in (*table.rows, *table.footer)]
+    rows: list[Sequence[str]] = [
+        [f"{cell:,}" if isinstance(cell, int) else printable(str(cell)) for cell in row]
+        for row in (*table.rows, *table.footer)
+    ]
     if table.rows and table.footer:
         rows.insert(len(table.rows), SEPARATING_LINE)
     alignment = ["right" if column and heading else "left" for column, heading in enumerate(table.header)]

@@ -9,10 +9,11 @@ from typing import Any
 from hf_ner.data.converting import ExampleOutput
 from hf_ner.data.example import Example
 from hf_ner.data.options import ReadOptions
-from hf_ner.data.splits import Source, Sources, listed
+from hf_ner.data.splits import Source
 from hf_ner.data.texts import read_texts
 from hf_ner.modeling.errors import NerError
-from hf_ner.taggers.rules import Rules
+from hf_ner.options import take_arguments
+from hf_ner.taggers.rules import Rules, rule_files
 
 logger = logging.getLogger(__name__)
 
@@ -21,17 +22,12 @@ def annotate(
     data: Source,
     output: Source | None = None,
     *,
-    dictionary: Sources = (),
-    patterns: Sources = (),
-    ignore_case: bool = False,
-    keep_nested: bool = False,
-    ambiguous: str = "skip",
     complete_for: str | Sequence[str] = (),
     skip_unmatched: bool = False,
     whole_files: bool = False,
     split: str | None = None,
     overwrite: bool = False,
-    **reading: Any,
+    **options: Any,
 ) -> dict[str, int]:
     """Labels raw text by rules, to train on where there are no labels yet. Returns the count of each type.
 
@@ -44,20 +40,19 @@ def annotate(
     Args:
         data: A text per line, JSONL, a table, a folder, or `-` for standard input.
         output: Its extension decides the format. The default is JSONL on standard output.
-        dictionary, patterns: Files, as for `Rules`.
-        ignore_case, keep_nested, ambiguous: As for `Rules`.
         complete_for: The types of which the rules miss nothing.
         skip_unmatched: Write only the texts that get a label.
         whole_files: Each file is one text.
         split: Of data that has several. The default is the training split.
         overwrite: Replace a file that is not an unedited output of `annotate`.
-        reading: The fields of `ReadOptions`, such as `text_column`.
+        options: The arguments of `Rules`, such as `dictionary` and `patterns`, and of `ReadOptions`.
     """
-    target = ExampleOutput(output, "annotate", [data, *listed(dictionary), *listed(patterns)], overwrite)
-    raw = read_texts(data, ReadOptions(**reading), whole_files, split, prefer=["train"])
+    of_rules = take_arguments(options, Rules)
+    target = ExampleOutput(output, "annotate", [data, *rule_files(of_rules)], overwrite)
+    raw = read_texts(data, ReadOptions(**options), whole_files, split, prefer=["train"])
     # A mistake in the file shows before a large dictionary takes its time to load.
     first = list(islice(raw, 1))
-    rules = Rules(dictionary, patterns, ignore_case=ignore_case, keep_nested=keep_nested, ambiguous=ambiguous)
+    rules = Rules(**of_rules)
     complete = ReadOptions(complete_for=complete_for or None).complete_types or ()
     if unknown := [name for name in complete if name not in rules.labels]:
         raise NerError(f"--complete_for names {unknown[0]!r}, but the rules' types are {_shortened(rules.labels)}.")

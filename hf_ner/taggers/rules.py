@@ -1,7 +1,6 @@
 """Dictionaries and regular expressions as a tagger, alone or beside a model."""
 
 import logging
-import os
 import time
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -10,14 +9,14 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain, pairwise, tee
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import regex
 import yaml
 
 from hf_ner.data.example import Entity, Example, cut_words
 from hf_ner.data.files import TextFile
-from hf_ner.data.splits import Sources
+from hf_ner.data.splits import Source, Sources, listed
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.spans import Document, Overlap, Range, Schema, Span, TagOptions, keep_compatible, outer_first
 from hf_ner.modeling.text import line_breaks, normalize, overlapping, split_words, visible_parts
@@ -29,7 +28,8 @@ if TYPE_CHECKING:  # It imports torch, which labelling text by rules does withou
 
 logger = logging.getLogger(__name__)
 
-AMBIGUOUS = ("skip", "first", "all")
+Ambiguous = Literal["skip", "first", "all"]
+Preference = Literal["rules", "model", "longer"]
 PatternSources = Sources | Mapping[str, str | Iterable[str]]
 
 MARKED_GROUP = "entity"
@@ -42,9 +42,6 @@ _SPELLS_LINE_BREAK = regex.compile(r"\\[nrR]|\[(?i:\\([sdw])\\\1)\]")
 _WIDE_LETTERS = regex.compile("[０-９Ａ-Ｚａ-ｚ]+")
 _WIDE_TEXT = regex.compile("(?<![！-～])[！-～]*?[０-９Ａ-Ｚａ-ｚ][！-～]*")
 _CURE = r"Write each line as TYPE: '\d+', with the pattern in single quotation marks, or list several below the type."
-
-
-PREFERENCES = ("rules", "model", "longer")
 
 
 class Rules:
@@ -60,9 +57,11 @@ class Rules:
     beats those after it.
 
     Args:
-        dictionary: One or more of `FILE` and `TYPE=FILE`, or a mapping from name to type.
-        patterns: One or more YAML files, or a mapping from type to a regular expression or a list of them.
-        ignore_case: For names. A pattern says so itself, with `(?i)`.
+        dictionary: One or more of `FILE`, a table of names and their types (text, CSV or xlsx), and `TYPE=FILE`, a list
+            of names. In Python, also a mapping from name to type.
+        patterns: One or more YAML files that give each type a regular expression or a list of them. In Python, also
+            such a mapping.
+        ignore_case: Match names in any letter case. A pattern says so itself, with `(?i)`.
         keep_nested: Also keep the matches that lie inside a longer one.
         ambiguous: A name with several types gets none (`"skip"`), the `"first"`, or `"all"`.
     """
@@ -74,10 +73,10 @@ class Rules:
         *,
         ignore_case: bool = False,
         keep_nested: bool = False,
-        ambiguous: str = "skip",
+        ambiguous: Ambiguous = "skip",
     ) -> None:
-        if ambiguous not in AMBIGUOUS:
-            raise NerError(f"ambiguous must be one of {', '.join(AMBIGUOUS)}, not {ambiguous!r}.")
+        if ambiguous not in get_args(Ambiguous):
+            raise NerError(f"ambiguous must be one of {', '.join(get_args(Ambiguous))}, not {ambiguous!r}.")
         self._ambiguous = ambiguous
         self._patterns = read_patterns(patterns)
         entries = dictionary.items() if isinstance(dictionary, Mapping) else read_entries(dictionary)
@@ -98,7 +97,7 @@ class Rules:
 
         return NerPipeline(self)(inputs, **options)
 
-    def wrap(self, ner: "NerPipeline", prefer: str = "rules") -> "NerPipeline":
+    def wrap(self, ner: "NerPipeline", prefer: Preference = "rules") -> "NerPipeline":
         """A pipeline that adds these rules' entities to those of `ner`, which comes from `hf_ner.load`.
 
         Args:
@@ -166,9 +165,9 @@ class Rules:
 class RulesBesideModel:
     """The tagger behind `Rules.wrap`."""
 
-    def __init__(self, rules: Rules, tagger: Tagger, prefer: str) -> None:
-        if prefer not in PREFERENCES:
-            raise NerError(f"prefer must be one of {', '.join(PREFERENCES)}, not {prefer!r}.")
+    def __init__(self, rules: Rules, tagger: Tagger, prefer: Preference) -> None:
+        if prefer not in get_args(Preference):
+            raise NerError(f"prefer must be one of {', '.join(get_args(Preference))}, not {prefer!r}.")
         self.rules, self.tagger, self.prefer, self.model = rules, tagger, prefer, getattr(tagger, "model", None)
         known = tagger.schema.labels
         added = [label for label in rules.labels if label not in known]
@@ -211,6 +210,11 @@ class RulesBesideModel:
                 for position in positions:
                     covering[side].setdefault(position, []).append(span[:2])
         return kept
+
+
+def rule_files(options: Mapping[str, Any]) -> list[Source]:
+    """The files that `Rules(**options)` reads."""
+    return [*listed(options.get("dictionary")), *listed(options.get("patterns"))]
 
 
 def _refuse_per_word(options: TagOptions) -> None:
@@ -296,8 +300,7 @@ def read_patterns(sources: PatternSources) -> list[Pattern]:
             for label, value in sources.items()
             for expression in ([value] if isinstance(value, str) else value)
         ]
-    paths = [sources] if isinstance(sources, str | os.PathLike) else sources
-    return [pattern for path in paths for pattern in _read_file(Path(path))]
+    return [pattern for path in listed(sources) for pattern in _read_file(Path(path).expanduser())]
 
 
 def _read_file(path: Path) -> Iterator[Pattern]:

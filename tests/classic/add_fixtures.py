@@ -4,9 +4,8 @@ import json
 import tempfile
 from pathlib import Path
 
-from hf_ner.classic.configuration import FORMAT_VERSION
-
 import hf_ner
+from hf_ner.classic.saving import FORMAT_VERSION
 from hf_ner.cli.main import main
 from tests.classic.samples import MARKED, MODELS, PAIRED, record, write, write_jsonl
 

@@ -56,7 +56,7 @@ def test_spellings_under_other_word_rules(train, tmp_path, flags):
 
 
 def test_a_name_is_not_found_inside_a_decomposed_syllable(train, tmp_path):
-    data = write_jsonl(tmp_path / "train.jsonl", ["가[수|X]가", "가나가"] * 3)
+    data = write_jsonl(tmp_path / "train.jsonl", ["가[수|X]가", "가나가", "가[수|X]"] * 3)
     names = write(tmp_path / "names.txt", "수\n")
     ner = hf_ner.load(train(data, "--dictionary", f"X={names}", template="U0:%x[0,dictionary]"))
     assert [(entity["start"], entity["end"]) for entity in ner(SPELLINGS["decomposed"]("순 수"))] == [(4, 6)]
