@@ -5,6 +5,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from operator import itemgetter
+from typing import Any
 
 import regex
 
@@ -58,7 +59,8 @@ def join_words(words: Sequence[str], delimiter: str | None = None) -> tuple[str,
     """The text that `words` spell, and their offsets. By default spaces join them, in the scripts that use spaces."""
     if delimiter is None and all(len(word) == 1 for word in words) and any(map(_TAKES_NO_SPACE.match, words)):
         delimiter = ""  # `1 9 6 3 年` reads `1963年`
-    parts, offsets, end = [], [], 0
+    parts: list[str] = []
+    offsets, end = [], 0
     for left, word in pairwise(["", *words]):
         is_spaced = (edges := left[-1:] + word[:1]).isascii() or not _TAKES_NO_SPACE.search(edges)
         gap = "" if not parts else " " * is_spaced if delimiter is None else delimiter
