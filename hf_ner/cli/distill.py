@@ -15,8 +15,8 @@ of is left unknown. Run the same command again to resume a run that was cut shor
   --train DATA             labelled data to mix in; also --validation and --test
   --model, --encoder       the student, as for train; --model bilstm-crf is the smallest
   --confidence P           how sure the teacher must be of an entity, or of there being none (0.8)
-  --balanced_share SHARE   for self-training: keep up to this share of the entities instead, the surest of each type,
-                           in the proportions of the labelled data; try 0.7
+  --balanced_share SHARE   keep up to this share of the entities instead, the surest of each type, in the proportions
+                           of the labelled data (0.7 in self-training, and else 0, which is off)
   --gold_share SHARE       repeat the labelled data, up to 20 times, until it is this share of the whole (0.2)
   --keep_labels FILE       also save the teacher's labels here; --overwrite lets it replace any file but an input
   --help_all               list every setting of train

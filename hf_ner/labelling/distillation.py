@@ -15,10 +15,13 @@ from tqdm.auto import tqdm
 
 from hf_ner.data.dataset import entity_labels, load_ner_dataset
 from hf_ner.data.example import Example
+from hf_ner.data.survey import DatasetStats
 from hf_ner.data.writing import to_record
 from hf_ner.labelling.pseudo_labels import Quota, complete_only_for, pseudo_label
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.pipeline import NerPipeline
+from hf_ner.models.classes import MODELS
+from hf_ner.models.loading import read_config
 from hf_ner.taggers.loading import load
 from hf_ner.taggers.protocol import Tagger
 
@@ -30,6 +33,7 @@ TeacherSource = str | os.PathLike[str] | NerPipeline | Tagger
 _MAX_REPEATS = 20
 # A quota is set on the first texts, so that the rest can stream, and a resumed run finds the same scores.
 _QUOTA_SAMPLE = 2000
+_SELF_TRAINING_SHARE = 0.7
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,31 @@ class Teacher:
         return hashlib.sha256(json.dumps(marks).encode()).hexdigest()[:16]
 
 
+def choose_quota(
+    share: float | None, teacher: TeacherSource, encoder: str | None, gold: Dataset | None
+) -> Quota | None:
+    """The quota for `balanced_share`, in the proportions of completely labelled data, or else of the teacher's own.
+
+    By default there is one in self-training: where the student starts from the teacher, or has the same labelled data.
+    """
+    stats = DatasetStats.of(gold) if gold else None
+    trained_on = _training_counts(teacher)
+    proportions = stats.label_counts if stats and not stats.is_partial else trained_on
+    if share is None:
+        is_start = (
+            encoder and isinstance(teacher, str | os.PathLike) and Path(teacher).resolve() == Path(encoder).resolve()
+        )
+        is_self_training = is_start or (stats and stats.label_counts == trained_on)
+        share = _SELF_TRAINING_SHARE if is_self_training and proportions else 0
+    if share and not proportions:
+        raise NerError(
+            "--balanced_share takes the types' proportions from completely labelled data. Give that with --train."
+        )
+    if share:
+        logger.info("Keeping up to %.0f%% of the teacher's entities: the surest of each type.", 100 * share)
+    return Quota(share, proportions) if share else None
+
+
 def new_texts(examples: Iterable[Example], gold: Mapping[str, Dataset]) -> Iterator[Example]:
     """`examples` with no labels, less those in any gold split: training on test sentences would flatter the student."""
     known = {_key(text) for split in gold.values() for text in split["text"]}
@@ -101,6 +130,17 @@ def mix(labelled: Path, gold: Mapping[str, Dataset], gold_share: float) -> Datas
         repeats = min(max(1, round(wanted / len(gold["train"]))), _MAX_REPEATS)
         taught = concatenate_datasets([taught, *[gold["train"]] * repeats])
     return DatasetDict({**gold, "train": taught})
+
+
+def _training_counts(teacher: TeacherSource) -> dict[str, int]:
+    """How many entities of each type one of our neural models was trained on. Other teachers do not say."""
+    if not isinstance(teacher, str | os.PathLike):
+        return getattr(getattr(getattr(teacher, "model", None), "config", None), "label_counts", {})
+    saved = read_config(teacher)
+    config = next(
+        (model.config_class for model in MODELS.values() if model.config_class.model_type == saved["model_type"]), None
+    )
+    return config.from_dict(saved).label_counts if config else {}
 
 
 def _report(labelled: Path, confidence: float) -> None:

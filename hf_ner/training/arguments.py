@@ -18,7 +18,13 @@ from hf_ner.training.batching import can_pack
 
 ENTITY_METRICS = ("precision", "recall", "f1", "macro_f1", "agreement")
 # These would silently do nothing, except the last, which would make resuming inexact.
-_UNSUPPORTED = ("label_smoothing_factor", "prediction_loss_only", "batch_eval_metrics", "save_only_model")
+_UNSUPPORTED = (
+    "label_smoothing_factor",
+    "prediction_loss_only",
+    "batch_eval_metrics",
+    "include_for_metrics",
+    "save_only_model",
+)
 _CHOICES = {"flatten": ("outer", "inner"), "train_sampling_strategy": ("group_by_length", "random", "sequential")}
 _WIDTH_OF_BASE, _HIGHEST_RATE = 768, 1e-3
 # An encoder of up to this many layers has too few to spare the lower ones.

@@ -1,20 +1,22 @@
 """Training on partial labels: how likely a label is to be missing, and keeping the types that the data lacks."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Self
 
 import torch
 from datasets import Dataset
 from torch import Tensor
 
+from hf_ner.data.dataset import entity_labels
 from hf_ner.data.example import Example
 from hf_ner.data.survey import CompleteFor, DatasetStats
-from hf_ner.labelling.pseudo_labels import leaf_types, pseudo_label
+from hf_ner.labelling.pseudo_labels import complete_only_for, leaf_types, pseudo_label
 from hf_ner.modeling.pipeline import NerPipeline
 from hf_ner.modeling.spans import Schema
 from hf_ner.modeling.tree import path_to
 from hf_ner.models.base import PretrainedNerModel
+from hf_ner.taggers.loading import load
 
 logger = logging.getLogger(__name__)
 
@@ -62,43 +64,66 @@ class LabelledShares(NamedTuple):
                 logger.info("Taking partly labelled text to have these shares of its labels: %s.", ", ".join(taken))
 
 
-def with_learned_types(
-    model: PretrainedNerModel, dataset: Dataset, stats: DatasetStats, device: torch.device
-) -> Dataset:
-    """`dataset`, with the model's own labels for the types that it has learned and that some texts say nothing of.
+class EarlierTypes:
+    """Keeps the types that a trained model finds, and that the data which it goes on training on has no labels for."""
 
-    Left unknown, those types would get no gradient, and fade as the encoder changes. That goes for the model's
-    doubtful decisions too, so it stands by all of them.
-    """
-    learned = leaf_types(model.config.schema, model.learned_labels)
-    # Text that is complete for no type is there to teach the types that it has labels for.
-    unlabelled = {
-        complete_for: types
-        for complete_for, counts in stats.counts.items()
-        if complete_for is not None and (types := learned.difference(complete_for or counts))
-    }
-    if not unlabelled:
-        return dataset
-    names = ", ".join(sorted(set().union(*unlabelled.values())))
-    logger.info("The model labels %s itself where the data does not, so as not to forget them.", names)
-    ner = NerPipeline(model, device=device)
+    def __init__(self, model: PretrainedNerModel, train: DatasetStats, device: torch.device) -> None:
+        self.model, self.schema, self.device = model, model.config.schema, device
+        # Where the head is new, the model that it came from knows the types.
+        self.earlier = load(model.earlier_model, device=device) if model.earlier_model else None
+        self.known = leaf_types(
+            self.schema, self.earlier.tagger.schema.labels if self.earlier else model.learned_labels
+        )
+        self.unlabelled = self._never_in(self.known, train.label_counts, filter(None, train.counts))
 
-    def complete(batch: dict[str, list[object]]) -> dict[str, list[object]]:
-        given = [Example.from_row(dict(zip(batch, row, strict=True))) for row in zip(*batch.values(), strict=True)]
-        labelled = {
-            complete_for: pseudo_label(ner, [each for each in given if each.complete_for == complete_for], 0, types)
-            for complete_for, types in unlabelled.items()
+    def mark(self, dataset: Dataset) -> Dataset:
+        """`dataset`, which says nothing of the types that neither it nor the training data has a label for."""
+        lacking = self.unlabelled and self._never_in(self.unlabelled, entity_labels(dataset))
+        if not lacking or all(types is not None for types in dataset["complete_for"]):
+            return dataset
+        # To be complete for a parent type would be to be so for all that is under it.
+        above = {node for name in lacking for node in path_to(name, self.schema.parents)}
+        return complete_only_for(dataset, {*self.schema.labels, *entity_labels(dataset)} - above)
+
+    def complete(self, dataset: Dataset, stats: DatasetStats) -> Dataset:
+        """`dataset`, with the model's own labels for the known types that some texts say nothing of.
+
+        Left unknown, those types would get no gradient, and fade as the encoder changes. That goes for the model's
+        doubtful decisions too, so it stands by all of them.
+        """
+        # Text that is complete for no type is there to teach the types that it has labels for.
+        unlabelled = {
+            complete_for: types
+            for complete_for, counts in stats.counts.items()
+            if complete_for is not None and (types := self.known.difference(complete_for or counts))
         }
-        rows = [
-            (next(labelled[each.complete_for]) if each.complete_for in labelled else each).to_row() for each in given
-        ]
-        return {column: [row[column] for row in rows] for column in rows[0]}
+        if not unlabelled:
+            return dataset
+        names = ", ".join(sorted(set().union(*unlabelled.values())))
+        logger.info("The model labels %s itself where the data does not, so as not to forget them.", names)
+        ner = self.earlier or NerPipeline(self.model, device=self.device)
 
-    completed = dataset.map(
-        complete, batched=True, features=dataset.features, keep_in_memory=True, new_fingerprint="completed"
-    )
-    model.train()
-    return completed
+        def complete(batch: dict[str, list[object]]) -> dict[str, list[object]]:
+            given = [Example.from_row(dict(zip(batch, row, strict=True))) for row in zip(*batch.values(), strict=True)]
+            labelled = {
+                complete_for: pseudo_label(ner, [each for each in given if each.complete_for == complete_for], 0, types)
+                for complete_for, types in unlabelled.items()
+            }
+            rows = [
+                (next(labelled[each.complete_for]) if each.complete_for in labelled else each).to_row()
+                for each in given
+            ]
+            return {column: [row[column] for row in rows] for column in rows[0]}
+
+        completed = dataset.map(
+            complete, batched=True, features=dataset.features, keep_in_memory=True, new_fingerprint="completed"
+        )
+        self.model.train()
+        return completed
+
+    def _never_in(self, types: set[str], labels: Iterable[str], complete_for: Iterable[Iterable[str]] = ()) -> set[str]:
+        named = set(labels).union(*complete_for)
+        return {name for name in types if named.isdisjoint(path_to(name, self.schema.parents))}
 
 
 def _full_rate(label: str, splits: Sequence[DatasetStats]) -> float | None:

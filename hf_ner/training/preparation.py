@@ -32,7 +32,7 @@ from hf_ner.models.configuration import CheckedConfig
 from hf_ner.models.loading import longest_window
 from hf_ner.training.arguments import NerTrainingArguments
 from hf_ner.training.batching import RowCollator
-from hf_ner.training.partial import LabelledShares, with_learned_types
+from hf_ner.training.partial import EarlierTypes, LabelledShares
 from hf_ner.training.rows import COUNTS, FEATURES, Augmentation, RowBuilder, Rows, records
 from hf_ner.version import __version__
 
@@ -82,19 +82,18 @@ class PreparedData:
         # By the id of a dataset, which is kept beside its result so that no other can get that id.
         self._read: dict[int, tuple[Any, Dataset | Tokenized]] = {}
         self._rows: dict[int, Rows] = {}
-        self.splits = {
-            name: (self._join if name == "validation" else self.read)(split)
-            for name, split in given.items()
-            if split is not None
-        }
-        self.stats = {
-            name: split if isinstance(split, Tokenized) else DatasetStats.of(split)
-            for name, split in self.splits.items()
-        }
+        self._earlier: EarlierTypes | None = None
+        self.splits: dict[str, Dataset | Tokenized] = {}
+        self.stats: dict[str, DatasetStats | Tokenized] = {}
+        for name, split in given.items():
+            if split is not None:
+                self.splits[name] = data = self._join(split) if name == "validation" else self.read(split)
+                self.stats[name] = stats = data if isinstance(data, Tokenized) else DatasetStats.of(data)
+                if name == "train" and isinstance(stats, DatasetStats):
+                    self._earlier = EarlierTypes(model, stats, args.device)
         self.train: Rows | Tokenized | None = self.splits.get("train")
-        if isinstance(self.train, Dataset):
-            others = [stats for stats in [self.stats.get("validation")] if isinstance(stats, DatasetStats)]
-            self.train = _training_rows(model, args, self.train, self.stats["train"], others, augment)
+        if self._earlier:
+            self.train = self._training_rows(self._earlier, augment)
         elif self.train is not None and augment is not None:
             raise NerError("augment changes text, so it needs labelled text in place of a tokenized train_dataset.")
 
@@ -102,6 +101,11 @@ class PreparedData:
     def is_tokenized(self) -> bool:
         """Whether the training data is, or without that, the first split. The run's collator is for that form."""
         return isinstance(next(iter(self.splits.values()), None), Tokenized)
+
+    @property
+    def kept_types(self) -> list[str]:
+        """Those that the model found before, and that the training data has no label for."""
+        return sorted(self._earlier.unlabelled) if self._earlier else []
 
     def default_collator(self, tokenized: bool) -> DataCollator:
         return DataCollatorForNer(self.model.tokenizer) if tokenized else RowCollator(self.model)
@@ -119,6 +123,7 @@ class PreparedData:
                 result = Tokenized(dataset, self.model.config, all_columns=not self.args.remove_unused_columns)
             else:
                 result = as_ner_dataset(dataset).with_format(None)
+                result = self._earlier.mark(result) if self._earlier else result
             self._read[id(dataset)] = dataset, result
         return self._read[id(dataset)][1]
 
@@ -131,6 +136,30 @@ class PreparedData:
             limits = {"max_width": config.max_width, "max_depth": depth}
             self._rows[id(dataset)] = _rows(self.model, self.args, dataset, stats, shares, **limits)
         return self._rows[id(dataset)]
+
+    def _training_rows(self, earlier: EarlierTypes, augment: Augmentation | None) -> Rows:
+        model, args, config = self.model, self.args, self.model.config
+        dataset, stats = self.splits["train"], self.stats["train"]
+        if not stats.label_counts:
+            raise NerError("The training data has no entities, so there is nothing to learn.")
+        if unknown := sorted(stats.label_counts.keys() - set(config.labels)):
+            raise NerError(
+                f"The training data has types that the model lacks: {', '.join(unknown)}. Build the model with "
+                "labels=hf_ner.entity_labels(dataset)."
+            )
+        if (marked := earlier.mark(dataset)) is not dataset:
+            dataset, stats = marked, DatasetStats.of(marked)
+        if (completed := earlier.complete(dataset, stats)) is not dataset:
+            dataset, stats = completed, DatasetStats.of(completed)
+        _settle_text_options(model, dataset, stats)
+        validation = [each for each in [self.stats.get("validation")] if isinstance(each, DatasetStats)]
+        shares = LabelledShares.estimate(config.schema, stats, validation, args.labelled_share)
+        shares.report()
+        rows = _rows(model, args, dataset, stats, shares, max_width=getattr(config, "max_span_width", None))
+        multiline = sorted(rows.builder.label_ids[label] for label in stats.multiline)
+        observed = _observe(rows.stored, config)
+        model.observe(replace(observed, cuts_given_words=stats.cuts_given_words, multiline=multiline))
+        return replace(rows, augment=augment, seed=args.order_seed)
 
     def _join(self, split: Any) -> Dataset | Tokenized:
         if not isinstance(split, Mapping):
@@ -150,34 +179,6 @@ def word_spans(labels: torch.Tensor, config: CheckedConfig) -> list[tuple[int, i
             raise NerError("A nested model's labels are spans, not tags. See DataCollatorForNer.")
         labels = read_spans(labels[labels != IGNORE][None], tag_table(config.tags, config.labels))[:, 1:]
     return [(start, end, config.labels[label]) for start, end, label in labels.tolist() if start != IGNORE]
-
-
-def _training_rows(
-    model: PretrainedNerModel,
-    args: NerTrainingArguments,
-    dataset: Dataset,
-    stats: DatasetStats,
-    validation: Sequence[DatasetStats],
-    augment: Augmentation | None,
-) -> Rows:
-    """The rows of `dataset`. The model's open settings are fitted to them on the way."""
-    config = model.config
-    if not stats.label_counts:
-        raise NerError("The training data has no entities, so there is nothing to learn.")
-    if unknown := sorted(stats.label_counts.keys() - set(config.labels)):
-        raise NerError(
-            f"The training data has types that the model lacks: {', '.join(unknown)}. Build the model with "
-            "labels=hf_ner.entity_labels(dataset)."
-        )
-    if (completed := with_learned_types(model, dataset, stats, args.device)) is not dataset:
-        dataset, stats = completed, DatasetStats.of(completed)
-    _settle_text_options(model, dataset, stats)
-    shares = LabelledShares.estimate(config.schema, stats, validation, args.labelled_share)
-    shares.report()
-    rows = _rows(model, args, dataset, stats, shares, max_width=getattr(config, "max_span_width", None))
-    multiline = sorted(rows.builder.label_ids[label] for label in stats.multiline)
-    model.observe(replace(_observe(rows.stored, config), cuts_given_words=stats.cuts_given_words, multiline=multiline))
-    return replace(rows, augment=augment, seed=args.order_seed)
 
 
 def _settle_text_options(model: PretrainedNerModel, dataset: Dataset, stats: DatasetStats) -> None:

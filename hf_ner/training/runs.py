@@ -16,12 +16,10 @@ from hf_ner.data.converting import ExampleOutput
 from hf_ner.data.dataset import entity_labels, load_ner_dataset
 from hf_ner.data.options import ReadOptions
 from hf_ner.data.reading import read_examples
-from hf_ner.data.survey import DatasetStats
 from hf_ner.data.texts import read_texts
 from hf_ner.data.yaml_files import read_tree
 from hf_ner.labelling.augmentation import Augmenter
-from hf_ner.labelling.distillation import Teacher, TeacherSource, mix, new_texts
-from hf_ner.labelling.pseudo_labels import Quota
+from hf_ner.labelling.distillation import Teacher, TeacherSource, choose_quota, mix, new_texts
 from hf_ner.modeling.errors import NerError
 from hf_ner.models.base import DEFAULT_ENCODER
 from hf_ner.models.bilstm import bilstm_model
@@ -108,8 +106,6 @@ def distill(teacher: TeacherSource, **settings: Any) -> RunResult:
         raise NerError(f"{run.model} cannot learn from a teacher's partial labels. Try --model {BILSTM_CRF}.")
     student = _NeuralRun(run, settings)
     args, sources = student.args, _listed(own.unlabelled)
-    if own.balanced_share and not run.train:
-        raise NerError("--balanced_share takes the types' proportions from labelled data. Give that with --train.")
     inputs = chain(sources, *map(_listed, [*run.splits.values(), student.augmentation.mention_dictionary]))
     kept = own.keep_labels and args.should_save and ExampleOutput(own.keep_labels, "distill", inputs, own.overwrite)
     # Mistakes show before the teacher takes its time.
@@ -124,7 +120,7 @@ def distill(teacher: TeacherSource, **settings: Any) -> RunResult:
         if args.should_save and not isinstance(teacher, str | os.PathLike):
             shutil.rmtree(folder, ignore_errors=True)  # Nothing tells whether this teacher wrote the labels there.
         gold = student.read_data() if any(run.splits.values()) else {}
-        quota = Quota(own.balanced_share, DatasetStats.of(gold["train"]).label_counts) if own.balanced_share else None
+        quota = choose_quota(own.balanced_share, teacher, run.encoder, gold.get("train"))
         texts = chain.from_iterable(read_texts(source, reading, prefer=["train"]) for source in sources)
         labelled = Teacher(teacher, own.confidence, quota).label(new_texts(texts, gold), folder)
         if kept:

@@ -119,7 +119,9 @@ class LoraSettings:
 class DistillSettings:
     unlabelled: list[str] | None = option(None, "Raw text for the teacher to label.")
     confidence: float = option(DEFAULT_CONFIDENCE, "How sure the teacher must be of an entity, or of there being none.")
-    balanced_share: float | None = option(None, "Keep up to this share of the entities: the surest of each type.")
+    balanced_share: float | None = option(
+        None, "Keep this share of the entities, the surest of each type: 0.7 in self-training, else 0, which is off."
+    )
     gold_share: float = option(0.2, "Repeat the labelled data, up to 20 times, until it is this share of the texts.")
     keep_labels: str | None = option(None, "Also save the teacher's labels in this file.")
     overwrite: bool = option(False, "Let keep_labels replace a file that is not an earlier run's.")
@@ -131,8 +133,8 @@ class DistillSettings:
             raise NerError(f"confidence must be at least 0.5 and below 1, not {self.confidence}.")
         if not 0 <= self.gold_share < 1:
             raise NerError(f"gold_share must be at least 0 and below 1, not {self.gold_share}.")
-        if self.balanced_share is not None and not 0 < self.balanced_share <= 1:
-            raise NerError(f"balanced_share must be above 0 and at most 1, not {self.balanced_share}.")
+        if self.balanced_share is not None and not 0 <= self.balanced_share <= 1:
+            raise NerError(f"balanced_share must be at least 0 and at most 1, not {self.balanced_share}.")
 
 
 def model_settings() -> dict[str, list[Field[Any]]]:

@@ -179,7 +179,7 @@ class NerTrainer(Trainer):
         except KeyboardInterrupt:
             raise KeyboardInterrupt(HOW_TO_RESUME) from None
 
-        self.ner_model.learned_labels = list(self.ner_model.config.labels)
+        self.ner_model.learned_labels, self.ner_model.earlier_model = list(self.ner_model.config.labels), None
         self.scores = self._validator().tune_and_score()
         self.create_model_card()
         with reporting_write_errors(checkpoints.folder):
@@ -364,6 +364,7 @@ class NerTrainer(Trainer):
             scores=self.scores,
             settings=settings | self._hyperparameters(),
             packages=("transformers", "torch"),
+            details={"kept_types": self.data.kept_types},
             base_model=config.base_model,
             language=args.language,
             license=args.license,

@@ -89,7 +89,7 @@ def new_type(seed: int, args: Any) -> Models:
     old = run("train", "--encoder", MINILM, "--train", write("old.jsonl", only(OLD_TYPES, examples[:3000])), *flags)
     yield "old types, before", old, OLD_TYPES
     misc = write("misc.jsonl", only(["MISC"], examples[3000:6000]))
-    new = run("train", "--encoder", old, "--train", misc, "--complete_for", "MISC", *flags)
+    new = run("train", "--encoder", old, "--train", misc, *flags)
     yield "old types, after", new, OLD_TYPES
     yield "MISC", new, ["MISC"]
 
@@ -104,7 +104,7 @@ def self_training(seed: int, args: Any) -> Models:
     yield "augmentation", model, TYPES
     for first in range(200, 200 + ROUNDS):
         raw = write("raw.jsonl", only([], examples[first::6]))
-        model = run("distill", model, "--encoder", model, "--unlabelled", raw, "--balanced_share", 0.7, *noisy)
+        model = run("distill", model, "--encoder", model, "--unlabelled", raw, *noisy)
     model = run("train", "--encoder", model, *flags, "--word_dropout", 0.1, "--max_steps", STEPS)
     yield "augmentation and self-training", model, TYPES
     yield "plain", run("train", "--encoder", MINILM, *flags, "--max_steps", (ROUNDS + 2) * STEPS), TYPES

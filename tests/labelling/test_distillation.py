@@ -5,9 +5,10 @@ import pytest
 import torch
 
 import hf_ner
+from hf_ner.data.dataset import as_ner_dataset
 from hf_ner.data.example import Entity, Example
 from hf_ner.data.reading import read_examples
-from hf_ner.labelling.distillation import Teacher, mix
+from hf_ner.labelling.distillation import Teacher, choose_quota, mix
 from hf_ner.labelling.pseudo_labels import Quota, pseudo_label
 from hf_ner.modeling.spans import Schema, Span
 from tests import tiny
@@ -122,6 +123,25 @@ def test_self_training_balances_the_types_as_the_labelled_data_does(cli, trained
     assert (labels.count("LOC"), "PER" in labels) == (1, True)
 
 
+def test_self_training_is_balanced_by_default(trained, encoder):
+    own = hf_ner.load(trained()).model.config.label_counts
+    same, other = tiny.dataset(*tiny.sentences("crf") * 4, *tiny.long_texts("crf")), tiny.dataset("[Rome|LOC]")
+    same, other = map(as_ner_dataset, (same, other))
+    assert choose_quota(None, trained(), trained() + "/", other) == Quota(0.7, {"LOC": 1})
+    assert choose_quota(None, trained(), trained(), None) == Quota(0.7, own)
+    assert choose_quota(None, hf_ner.load(trained()), encoder, same) == Quota(0.7, own)
+    assert choose_quota(None, trained(), encoder, other) is choose_quota(0, trained(), trained(), other) is None
+    with pytest.raises(hf_ner.NerError, match="Give that with --train"):
+        choose_quota(0.7, AsItSays(), encoder, None)
+
+    def labels(**settings):
+        settings |= {"unlabelled": "raw.txt", "max_steps": 1, "keep_labels": "kept.jsonl", "overwrite_output_dir": True}
+        hf_ner.distill(trained(), encoder=trained(), output_dir="student", **settings)
+        return Path("kept.jsonl").read_text()
+
+    assert labels() == labels(balanced_share=0.7) != labels(balanced_share=0)
+
+
 def test_labelling_resumes():
     teacher = Teacher(tagger := AsItSays(), 0.8)
     path = teacher.label(map(Example, SCORED), Path("labels"))
@@ -151,7 +171,6 @@ def test_any_tagger_can_teach(encoder):
         (["--unlabelled", "raw.txt", "--confidence", 80], "confidence"),
         (["--unlabelled", "raw.txt", "--gold_share", 1], "gold_share"),
         (["--unlabelled", "raw.txt", "--balanced_share", 70], "at most 1"),
-        (["--unlabelled", "raw.txt", "--balanced_share", 0.7], "Give that with --train"),
         (["--unlabelled", "raw.txt", "--keep_labels", "./raw.txt"], "never replaced"),
         (["--unlabelled", "raw.txt", "--keep_labels", "run.yaml"], "run.yaml"),
         (["--unlabelled", "raw.txt", "--vary_case", 2], "vary_case"),

@@ -66,8 +66,7 @@ def test_the_command_leaves_a_merged_model_and_its_adapter(cli, encoder, tmp_pat
     assert {name.split(".")[-2] for name in moved if name.startswith("encoder")} == {"query", "dense"}
     assert tiny.triples(ner("We met in Oslo")) == [(10, 14, "LOC")]
 
-    base = hf_ner.BertCrfForTokenClassification(AutoConfig.from_pretrained("out"), AutoModel.from_pretrained(encoder))
-    base.tokenizer = ner.tokenizer
+    base = hf_ner.BertCrfForTokenClassification.from_pretrained(encoder, config=AutoConfig.from_pretrained("out"))
     adapted = PeftModel.from_pretrained(base, "out/adapter")
     assert found(adapted.predict) == found(ner)
     assert found(adapted.merge_and_unload().predict) == found(ner)

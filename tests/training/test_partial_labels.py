@@ -144,6 +144,33 @@ def test_a_new_type_does_not_cost_the_old_ones(head, trained, tmp_path):
     assert triples(hf_ner.load(tmp_path)("We met in Oslo")) == [(3, 6, "ACT"), (10, 14, "LOC")]
 
 
+@pytest.mark.parametrize("head", ["crf", "span"], ids=["same head", "new head"])
+def test_by_default_a_model_keeps_the_types_that_the_data_never_labels(head, cli, trained, tmp_path):
+    tiny.dataset(*["We [met|ACT] in Oslo", "Ada Lovelace left Acme for New York."] * 2).to_json(tmp_path / "new.jsonl")
+    flags = ["--encoder", trained(), "--model", head, "--train", tmp_path / "new.jsonl", "-o", tmp_path / "out"]
+    flags += ["--validation", tmp_path / "new.jsonl", "--max_steps", 60, "--eval_steps", 60, "--save_steps", 60]
+    status, output, errors = cli("train", *flags)
+    assert status == 0, errors
+    ner = hf_ner.load(tmp_path / "out")
+    assert triples(ner("We met in Oslo")) == [(3, 6, "ACT"), (10, 14, "LOC")]
+    assert [label for *_, label in triples(ner("Ada Lovelace left Acme for New York."))] == ["PER", "ORG", "LOC"]
+    scored = {line.split()[0]: line.split()[1:] for line in output.splitlines() if line[:3] in ("ACT", "LOC", "PER")}
+    assert (scored, "micro" in output, "F1" in errors) == ({"ACT": ["100.00"] * 3 + ["2"]}, False, False)
+    card = ModelCard.load(tmp_path / "out/README.md")
+    assert (card.data.eval_results, "no label for DATE, LOC, ORG, PER" in card.text) == (None, True)
+
+
+def test_data_that_labels_the_old_types_scores_them(trained, tmp_path):
+    new = tiny.dataset("We [met|ACT] in Oslo")
+    run = tiny.trainer("crf", trained(), tmp_path, new, tiny.dataset(*tiny.sentences("crf")), max_steps=1)
+    assert run.evaluate()["eval_f1"] == 1
+
+
+def test_a_type_is_unlearned_if_the_data_is_said_to_be_complete_for_it(trained, tmp_path):
+    data = Dataset.from_list(marked(["We [met|ACT] in Oslo"], complete_for=["ACT", "LOC"]))
+    assert [span[:2] for span in tiny.trainer("crf", trained(), tmp_path, data).train_dataset[0].spans[0]] == [(1, 2)]
+
+
 def test_a_stray_label_of_an_old_type_does_not_erase_it(trained, tmp_path):
     data = Dataset.from_list(marked(["We [met|ACT] in Oslo", "in [Lima|LOC]"], complete_for=["ACT"]))
     run = tiny.trainer("crf", trained(), tmp_path, data)

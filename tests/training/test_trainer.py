@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 import torch
 from datasets import ClassLabel, Dataset, Features, List, Value
-from transformers import AutoTokenizer, BertTokenizer, TrainingArguments
+from transformers import AutoModel, AutoTokenizer, BertTokenizer, TrainingArguments
+from transformers.integrations import hub_kernels
 
 import hf_ner
 from hf_ner import BertCrfForTokenClassification, NerError, NerTrainer, NerTrainingArguments
@@ -279,3 +280,20 @@ def test_mistakes(encoder, tmp_path, marked, make_args, message):
     model = BertCrfForTokenClassification.from_encoder_pretrained(encoder, labels=["LOC"])
     with pytest.raises(NerError, match=message):
         NerTrainer(model, make_args(str(tmp_path)), train_dataset=tiny.dataset(marked))
+
+
+def test_no_kernels_are_fetched_on_a_gpu(encoder, trained, tmp_path, monkeypatch):
+    """transformers picks kernels for the device at each `train()` and `eval()`, and downloads those for CUDA."""
+    if not hasattr(hub_kernels, "get_device_type"):
+        pytest.skip("This transformers fetches kernels only when asked.")
+    devices = []
+    monkeypatch.setattr(hub_kernels, "get_device_type", lambda device: "cuda")
+    monkeypatch.setattr(hub_kernels, "_kernels_kernelize", lambda model, device, **options: devices.append(device))
+    tiny.dataset("We [met|ACT] in Oslo").to_json(data := tmp_path / "data.jsonl")
+    (raw := tmp_path / "raw.txt").write_text("Oslo and Lima")
+    settings = {"train": data, "validation": data, "max_steps": 2}
+    hf_ner.train(encoder=encoder, use_peft=True, output_dir=tmp_path / "a", **settings)
+    hf_ner.distill(trained(), unlabelled=raw, encoder=trained(), model="span", output_dir=tmp_path / "b", **settings)
+    assert devices == []
+    AutoModel.from_pretrained(encoder).train()
+    assert set(devices) == {"cuda"}
