@@ -1,20 +1,26 @@
 """Which rows train together, and how they become tensors."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from itertools import accumulate
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
-from torch.utils.data import Sampler
-from transformers import PreTrainedModel
+from torch.utils.data import DataLoader, Sampler
+from transformers import DataCollator, PreTrainedModel
+from transformers.trainer_utils import seed_worker
 
 from hf_ner.modeling.chain import IGNORE
 from hf_ner.modeling.subwords import Window
 from hf_ner.models.base import PretrainedNerModel
 from hf_ner.models.loading import first_position
 from hf_ner.training.rows import Row
+
+if TYPE_CHECKING:
+    from hf_ner.training.arguments import NerTrainingArguments
 
 # Rows are sorted within pools of this many steps, so that batches differ from epoch to epoch.
 _STEPS_PER_POOL = 50
@@ -95,6 +101,27 @@ class RowCollator:
             window_ids[row, column : column + length] = number
             position_ids[row, column : column + length] += np.arange(length)
         return batch | {"window_ids": window_ids, "position_ids": position_ids}
+
+
+def train_loader(
+    dataset: Any, collator: DataCollator, args: "NerTrainingArguments", batch_size: int, step_size: int
+) -> DataLoader:
+    """`dataset` has `lengths`, and `step_size` is the number of its items in one optimizer step."""
+    lengths = np.asarray(dataset.lengths) * (args.train_sampling_strategy == "group_by_length")
+    is_sequential = args.train_sampling_strategy == "sequential"
+    return DataLoader(
+        dataset,
+        batch_size=batch_size,
+        sampler=None if is_sequential else SimilarLengthSampler(lengths, step_size, args.order_seed),
+        collate_fn=collator,
+        drop_last=args.dataloader_drop_last,
+        num_workers=args.dataloader_num_workers,
+        pin_memory=args.dataloader_pin_memory,
+        persistent_workers=args.dataloader_persistent_workers,
+        prefetch_factor=args.dataloader_prefetch_factor,
+        multiprocessing_context=args.dataloader_multiprocessing_context,
+        worker_init_fn=partial(seed_worker, num_workers=args.dataloader_num_workers, rank=args.process_index),
+    )
 
 
 def count_words(batch: Mapping[str, Tensor]) -> int:

@@ -42,7 +42,7 @@ class Schedule(TrainerCallback):
     """Tells the sampler and the rows the epoch, and keeps checkpoints exact."""
 
     def __init__(self) -> None:
-        self.told_the_epoch: list[Any] = []
+        self.loader: Any = None
         self.save_is_due = False
 
     def on_train_begin(
@@ -55,8 +55,7 @@ class Schedule(TrainerCallback):
     def on_epoch_begin(
         self, args: NerTrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:
-        for listener in self.told_the_epoch:
-            listener.epoch = int(state.epoch or 0)
+        self.loader.sampler.epoch = self.loader.dataset.epoch = int(state.epoch or 0)
 
     def on_step_end(
         self, args: NerTrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any

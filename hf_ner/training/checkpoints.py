@@ -20,7 +20,7 @@ from hf_ner.modeling.errors import NerError
 from hf_ner.models.base import PretrainedNerModel
 from hf_ner.models.migration import migrate_config
 from hf_ner.shipping.saving import CONFIG_NAME, STAGING_PREFIX, check_output_folder, own_files
-from hf_ner.training.adapters import ADAPTER_FOLDER, has_adapter
+from hf_ner.training.adapters import ADAPTER_FOLDER, has_adapter, merged
 
 MANIFEST_NAME = "run.json"
 HOW_TO_RESUME = "Run the same command again to resume from the last checkpoint."
@@ -196,21 +196,20 @@ def read_text_as_before(model: PretrainedNerModel, checkpoint: Path) -> bool:
     return True
 
 
-@contextmanager
-def writing_adapter(folder: Path) -> Iterator[Path]:
-    """An empty folder, which then takes the place of the adapter that an earlier run left in `folder`."""
-    target = folder / ADAPTER_FOLDER
-    if target.exists() and not _manifest(target):
-        raise NerError(f"Saving would replace {target}, which hf-ner did not write. Move it, or choose another folder.")
-    with atomic_path(target) as draft:
-        yield draft
-        write_manifest(draft, {})
-
-
-def remove_adapter(folder: Path) -> None:
-    """That of an earlier run would not fit the new model."""
-    if _manifest(folder / ADAPTER_FOLDER):
-        shutil.rmtree(folder / ADAPTER_FOLDER)
+def save_final_model(model: PreTrainedModel, folder: Path, state_dict: Mapping[str, Any] | None) -> None:
+    """Saves a model that loads by itself, and beside it any adapter that was merged into it."""
+    adapter = folder / ADAPTER_FOLDER
+    if has_adapter(model) and adapter.exists() and not _manifest(adapter):
+        raise NerError(
+            f"Saving would replace {adapter}, which hf-ner did not write. Move it, or choose another folder."
+        )
+    (merged(model) if has_adapter(model) else model).save_pretrained(folder, state_dict=state_dict)
+    if has_adapter(model):
+        with atomic_path(adapter) as draft:
+            model.save_pretrained(draft)
+            write_manifest(draft, {})
+    elif _manifest(adapter):  # An earlier run's would not fit this model.
+        shutil.rmtree(adapter)
 
 
 def point_at_best(state: TrainerState, output_dir: str) -> None:

@@ -6,11 +6,9 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import torch
 from datasets import Dataset
 from torch import Tensor, nn
@@ -26,7 +24,7 @@ from transformers import (
     TrainerState,
     set_seed,
 )
-from transformers.trainer_utils import BestRun, PredictionOutput, TrainOutput, seed_worker, speed_metrics
+from transformers.trainer_utils import BestRun, PredictionOutput, TrainOutput, speed_metrics
 
 from hf_ner.data.atomic import atomic_write
 from hf_ner.evaluation.scores import HISTORY_NAME, Figures
@@ -35,22 +33,11 @@ from hf_ner.models.base import PretrainedNerModel
 from hf_ner.models.loading import MODEL_TYPE_PREFIX
 from hf_ner.shipping.cards import CARD_NAME, is_edited, render_card
 from hf_ner.shipping.hub import advising_retry
-from hf_ner.training import adapters
+from hf_ner.training import adapters, checkpoints
 from hf_ner.training.arguments import NerTrainingArguments
-from hf_ner.training.batching import SimilarLengthSampler, count_words
+from hf_ner.training.batching import count_words, train_loader
 from hf_ner.training.callbacks import Progress, Schedule, has_stalled, keep_best_or_stop
-from hf_ner.training.checkpoints import (
-    HOW_TO_RESUME,
-    Checkpoints,
-    check_output_dir,
-    describe_model,
-    point_at_best,
-    read_text_as_before,
-    remove_adapter,
-    reporting_write_errors,
-    state_of,
-    writing_adapter,
-)
+from hf_ner.training.checkpoints import Checkpoints
 from hf_ner.training.optimizer import accept_fewer_rows, parameter_groups, training_only_rows
 from hf_ner.training.preparation import PreparedData
 from hf_ner.training.rows import Augmentation, Rows
@@ -140,7 +127,7 @@ class NerTrainer(Trainer):
             raise NerError(
                 "The model has grown for this run, so your optimizer lacks it. Use optimizer_cls_and_kwargs."
             )
-        self._model_description = describe_model(model)
+        self._model_description = checkpoints.describe_model(model)
         super().__init__(model, args, self.data_collator, self.train_dataset, eval_dataset, **kwargs)
         self.model_init = model_init
         # A nested head declines the stock count, which is of labels. `get_batch_samples` counts words.
@@ -172,23 +159,23 @@ class NerTrainer(Trainer):
         if trial is not None:
             return self._run_loop(resume_from_checkpoint, trial=trial, **kwargs)
         args = self.args
-        self._checkpoints = checkpoints = Checkpoints(Path(args.output_dir), self._describe_run())
-        checkpoint = self._clear_the_way(checkpoints, resume_from_checkpoint)
+        self._checkpoints = own = Checkpoints(Path(args.output_dir), self._describe_run())
+        checkpoint = self._clear_the_way(own, resume_from_checkpoint)
         try:
             output = self._run_loop(checkpoint and str(checkpoint), **kwargs)
         except KeyboardInterrupt:
-            raise KeyboardInterrupt(HOW_TO_RESUME) from None
+            raise KeyboardInterrupt(checkpoints.HOW_TO_RESUME) from None
 
         self.ner_model.learned_labels, self.ner_model.earlier_model = list(self.ner_model.config.labels), None
         self.scores = self._validator().tune_and_score()
         self.create_model_card()
-        with reporting_write_errors(checkpoints.folder):
+        with checkpoints.reporting_write_errors(own.folder):
             self.save_model(_internal_call=True)
             if args.should_save:
-                with atomic_write(checkpoints.folder / HISTORY_NAME) as file:
+                with atomic_write(own.folder / HISTORY_NAME) as file:
                     json.dump(self.state.log_history, file)
         if args.should_save and not args.keep_checkpoints:
-            checkpoints.remove()
+            own.remove()
         self.accelerator.wait_for_everyone()
         if args.push_to_hub:
             self.push_to_hub()
@@ -206,24 +193,9 @@ class NerTrainer(Trainer):
 
     def get_train_dataloader(self) -> DataLoader:
         """Batches in an order that depends on the seed and the epoch alone, so that a run resumes exactly."""
-        args, sampler = self.args, None
-        if args.train_sampling_strategy != "sequential":
-            lengths = np.asarray(self.train_dataset.lengths) * (args.train_sampling_strategy == "group_by_length")
-            sampler = SimilarLengthSampler(lengths, self.get_total_train_batch_size(args), args.order_seed)
-        self.schedule.told_the_epoch = [self.train_dataset, *([sampler] if sampler else [])]
-        loader = DataLoader(
-            self.train_dataset,
-            batch_size=self._train_batch_size,
-            sampler=sampler,
-            collate_fn=self.data_collator,
-            drop_last=args.dataloader_drop_last,
-            num_workers=args.dataloader_num_workers,
-            pin_memory=args.dataloader_pin_memory,
-            persistent_workers=args.dataloader_persistent_workers,
-            prefetch_factor=args.dataloader_prefetch_factor,
-            multiprocessing_context=args.dataloader_multiprocessing_context,
-            worker_init_fn=partial(seed_worker, num_workers=args.dataloader_num_workers, rank=args.process_index),
-        )
+        step_size = self.get_total_train_batch_size(self.args)
+        loader = train_loader(self.train_dataset, self.data_collator, self.args, self._train_batch_size, step_size)
+        self.schedule.loader = loader
         return self.accelerator.prepare(loader)
 
     def set_initial_training_values(self, args: NerTrainingArguments, dataloader: DataLoader) -> tuple[Any, ...]:
@@ -314,17 +286,10 @@ class NerTrainer(Trainer):
         """Saves the model with its tokenizer, code and card. An adapter is merged into it, and also saved beside it."""
         model, folder = self._unwrapped(), Path(output_dir or self.args.output_dir)
         state_dict = self.accelerator.get_state_dict(self.model_wrapped) if self._is_sharded else None
-        if not self.args.should_save:
-            pass
-        elif not adapters.has_adapter(model):
+        if self.args.should_save and _internal_call and output_dir:  # In a checkpoint, an adapter stands alone.
             model.save_pretrained(folder, state_dict=state_dict)
-            remove_adapter(folder)
-        elif _internal_call and output_dir:  # a checkpoint
-            model.save_pretrained(folder)
-        else:
-            with writing_adapter(folder) as staging:
-                model.save_pretrained(staging)
-            adapters.merged(model).save_pretrained(folder)
+        elif self.args.should_save:
+            checkpoints.save_final_model(model, folder, state_dict)
         if self.args.push_to_hub and not _internal_call:
             self.push_to_hub()
 
@@ -343,7 +308,7 @@ class NerTrainer(Trainer):
             if self.args.should_save:
                 self._checkpoints.publish(self.state, self.args.save_total_limit)
         self.accelerator.wait_for_everyone()
-        point_at_best(self.state, output_dir)
+        checkpoints.point_at_best(self.state, output_dir)
 
     def _issue_warnings_after_load(self, load_result: Any) -> None:
         """The stock method would let a run go on with weights that the checkpoint did not fill."""
@@ -424,21 +389,21 @@ class NerTrainer(Trainer):
                 "NerTrainer tokenizes itself. Leave out data_collator, or wrap hf_ner.RowCollator(model)."
             )
 
-    def _clear_the_way(self, checkpoints: Checkpoints, asked: str | bool | None) -> Path | None:
+    def _clear_the_way(self, own: Checkpoints, asked: str | bool | None) -> Path | None:
         """Checks `output_dir`, and returns the checkpoint to resume from."""
         args = self.args
         options = {"overwrite": args.overwrite_output_dir, "tokenizer": self.data.model.tokenizer}
-        check_output_dir(checkpoints.folder, adapter="adapter" in self._model_description, **options)
+        checkpoints.check_output_dir(own.folder, adapter="adapter" in self._model_description, **options)
         asked = args.resume_from_checkpoint if asked is None else asked
-        checkpoint = checkpoints.to_resume(asked, args.overwrite_output_dir)
+        checkpoint = own.to_resume(asked, args.overwrite_output_dir)
         self.accelerator.wait_for_everyone()
         if args.should_save:
-            checkpoints.rewind_to(checkpoint)
+            own.rewind_to(checkpoint)
         self.accelerator.wait_for_everyone()
         if checkpoint:
             logger.info("Resuming from %s.", checkpoint)
-            self._resumed_state = state_of(checkpoint)
-            if read_text_as_before(self.data.model, checkpoint):
+            self._resumed_state = checkpoints.state_of(checkpoint)
+            if checkpoints.read_text_as_before(self.data.model, checkpoint):
                 self._prepare_data(self.data.model)
         return checkpoint
 
