@@ -82,7 +82,7 @@ class TextEncoder:
         """The model's words. One that has no `word_rule` was trained on words as they were given."""
         if document.words and not self.config.word_rule:
             return visible_parts(document.text, document.words)
-        return split_words(document.text, self.config.word_rule or "words", self.config.normalize_text)
+        return split_words(document.text, self.config.word_rule, self.config.normalize_text)
 
     def encode(self, document: Document, words: Sequence[Range]) -> EncodedText:
         if len(self._cache) > 100_000:

@@ -21,11 +21,15 @@ _LETTER = rf"[[\p{{L}}\p{{N}}]--{STANDS_ALONE.pattern}]"
 WORD_PART = rf"[{_LETTER}\p{{M}}\u200c\u200d\u00ad]"
 _CHARACTER = r"\S[\p{M}\u1160-\u11ff\uff9e\uff9f]*+"  # with its accents, or the rest of a decomposed syllable
 _SHAPE_CHANGE = r"(?<=\p{L}\p{M}{0,3})\p{N}|(?<=\p{N})\p{L}|(?<=\p{Ll}\p{M}{0,3})\p{Lu}"
+_WORD = rf"{_LETTER}(?:%s){{0,{MAX_WORD_LENGTH - 1}}}|{_CHARACTER}"
 # From coarse to fine. Under each, a CJK character or a punctuation mark is a word of its own.
 WORD_RULES = {
-    rule: regex.compile(rf"{_LETTER}(?:{inner}){{0,{MAX_WORD_LENGTH - 1}}}|{_CHARACTER}", regex.V1)
-    for rule, inner in {"words": WORD_PART, "shapes": rf"(?!{_SHAPE_CHANGE}){WORD_PART}"}.items()
-} | {"characters": regex.compile(_CHARACTER, regex.V1)}
+    "words": regex.compile(_WORD % WORD_PART, regex.V1),
+    "shapes": regex.compile(_WORD % rf"(?!{_SHAPE_CHANGE}){WORD_PART}", regex.V1),
+    "characters": regex.compile(_CHARACTER, regex.V1),
+}
+# Corpora keep `J.`, `U.S.` and a list's `1.` whole, so a model that saw only their words never tagged those full stops.
+_CORPUS_WORD = regex.compile(_WORD % rf"{WORD_PART}|(?<=\b\p{{Lu}}|^\d\d?)\.", regex.V1 | regex.MULTILINE)
 # Latin-1 and general punctuation are named because Han shares the middle dot, for one, with Catalan.
 _SPACED = r"\x00-\u036f\u2000-\u206f０-９Ａ-Ｚａ-ｚ"
 _TAKES_NO_SPACE = regex.compile(rf"[[{_UNSPACED}\u3000-\u303f\uff00-\uff9f]--[{_SPACED}]]", regex.V1)
@@ -37,11 +41,11 @@ _PROSE = regex.compile(r"\w \p{Ll}+,? \S|\b\p{Ll}+ \p{Lu}\S+ \S")
 _STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"", "\u00ad")
 
 
-def split_words(text: str, rule: str = "words", skip_invisible: bool = False) -> list[Range]:
-    """The offsets of each word of `text` under one of `WORD_RULES`."""
+def split_words(text: str, rule: str | None = "words", skip_invisible: bool = False) -> list[Range]:
+    """The offsets of each word of `text` under one of `WORD_RULES`, or with None, as a corpus would have them."""
     if len(text) > MAX_TEXT_LENGTH:
         raise NerError(f"A text of {len(text):,} characters is over the limit of {MAX_TEXT_LENGTH:,}. Split it up.")
-    words = [match.span() for match in WORD_RULES[rule].finditer(text)]
+    words = [match.span() for match in (WORD_RULES[rule] if rule else _CORPUS_WORD).finditer(text)]
     return visible_parts(text, words) if skip_invisible and _INVISIBLE.search(text) else words
 
 

@@ -9,6 +9,7 @@ from hf_ner.modeling.text import join_words, split_words
     [
         ("iPhone15Pro 256G多少钱", "words", "iPhone15Pro 256G 多 少 钱"),
         ("iPhone15Pro 256G多少钱", "shapes", "i Phone 15 Pro 256 G 多 少 钱"),
+        ("1. J. Berg left the U.S. in 1996.", None, "1. J. Berg left the U.S. in 1996 ."),
         ("Ab 12年", "characters", "A b 1 2 年"),
         ("(1990-1995), Oslo's", "words", "( 1990 - 1995 ) , Oslo ' s"),
         ("cafe\u0301 नमस्ते می\u200cروم", "words", "cafe\u0301 नमस्ते می\u200cروم"),
