@@ -37,7 +37,6 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 Tagged = tuple[Example, list[Record]]
 
-_PIPELINE_OPTIONS = ("batch_size", "min_score", "ignore_labels")
 _TEXTS_PER_PROCESS = 500
 _MAX_NBEST = 1000
 # A span that is less likely than this to be an entity gives no reason to label its text.
@@ -84,11 +83,12 @@ class ModelOptions:
                 torch.empty(0, device=self.device)
             except (RuntimeError, AssertionError) as error:
                 raise NerError(f"--device {self.device} is not available: {error}") from error
-        options = {name: value for name in _PIPELINE_OPTIONS if (value := getattr(self, name, None)) is not None}
+        given = {"batch_size": self.batch_size, "min_score": self.min_score}
+        options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
         if isinstance(model, str | os.PathLike):
             return load(model, device=self.device, **options)
         if isinstance(model, NerPipeline):
-            own = {name: value for name, value in model.options.items() if name in _PIPELINE_OPTIONS}
+            own = {name: value for name, value in model.options.items() if name in (*given, "ignore_labels")}
             return NerPipeline(model.tagger, **own | options)
         return NerPipeline(model, device=self.device, **options)
 
@@ -146,13 +146,24 @@ def predict(
     if columns:
         if running.min_score is not None or least_confident is not None or is_distributed:
             raise NerError("--columns tags every word in one process, with no --min_score or --least_confident.")
+        if target.format != "conll":
+            raise NerError(f"--columns writes CoNLL, not {target.format}. Leave one of the two out.")
+        if nbest is not None and not 1 <= nbest <= _MAX_NBEST:
+            raise NerError(f"--nbest must be between 1 and {_MAX_NBEST:,}, not {nbest}.")
+        from hf_ner.classic.crfpp import crf_test
+
         has_rows = data is not None and not whole_files and (data == "-" or Path(data).is_file())
-        return _write_columns(model, running, str(data) if has_rows else examples, reading, target, marginals, nbest)
-    tag = _tag_across_processes if is_distributed else _tag
-    results = tag(model, running, examples, {} if least_confident is None else {"near_misses": _NEAR_MISS_FLOOR})
+        rows = crf_test(running.pipeline(model).tagger, str(data) if has_rows else examples, reading, marginals, nbest)
+        with target.text() as file:
+            return file.writelines(rows)
+    near_misses = None if least_confident is None else _NEAR_MISS_FLOOR
+    if is_distributed:
+        results = _tag_across_processes(model, running, examples, near_misses)
+    else:
+        first = list(islice(examples, 1))  # A mistake in the file shows before the model takes its time to load.
+        results = tagged(running.pipeline(model), chain(first, examples), near_misses=near_misses)
     if int(os.environ.get("RANK", 0)):
-        for _ in results:
-            pass
+        list(results)  # Tags this process's shares. Only the first one gets any results.
         return
     if least_confident is not None:
         results = (
@@ -238,15 +249,9 @@ def _history(model: "Model") -> list[dict[str, float]] | None:
     return None
 
 
-def _tag(model: "Model", running: ModelOptions, examples: Iterator[Example], options: Record) -> Iterable[Tagged]:
-    # A mistake in the file shows before the model takes its time to load.
-    first = list(islice(examples, 1))
-    return tagged(running.pipeline(model), chain(first, examples), **options)
-
-
 def _tag_across_processes(
-    model: "Model", running: ModelOptions, examples: Iterator[Example], options: Record
-) -> Iterable[Tagged]:
+    model: "Model", running: ModelOptions, examples: Iterator[Example], near_misses: float | None
+) -> Iterator[Tagged]:
     """The first process reads a round of texts, every process tags a share, and the shares are joined in order."""
     import torch
     from accelerate import PartialState
@@ -266,34 +271,9 @@ def _tag_across_processes(
             break
         process = state.process_index, state.num_processes
         share = share_of([text.document_id for text in texts], *process, _from_config(ner, "document_context", False))
-        found = gather_object(ner(texts[share.start : share.stop], **options))
+        found = gather_object(ner(texts[share.start : share.stop], near_misses=near_misses))
         yield from zip(batch, found, strict=state.is_main_process)
     state.destroy_process_group()
-
-
-def _write_columns(
-    model: "Model",
-    running: ModelOptions,
-    source: str | Iterable[Example],
-    reading: ReadOptions,
-    target: ExampleOutput,
-    marginals: Literal["best", "all"] | None,
-    nbest: int | None,
-) -> None:
-    from hf_ner.classic.crfpp import crf_test
-    from hf_ner.classic.model import ClassicModel
-
-    if nbest is not None and not 1 <= nbest <= _MAX_NBEST:
-        raise NerError(f"--nbest must be between 1 and {_MAX_NBEST:,}, not {nbest}.")
-    if target.format != "conll":
-        raise NerError(f"--columns writes CoNLL, not {target.format}. Leave one of the two out.")
-    if not isinstance(tagger := running.pipeline(model).tagger, ClassicModel):
-        raise NerError(
-            "--columns is for a template CRF, an MEMM or an HMM, with no dictionary or patterns beside it. "
-            "Otherwise, use --to conll."
-        )
-    with target.text() as file:
-        file.writelines(crf_test(tagger, source, reading, marginals, nbest))
 
 
 def _as_record(entity: Record) -> Record:

@@ -46,4 +46,9 @@ def strongest_features(model: str | os.PathLike[str], top: int = 10) -> dict[str
     """
     if top < 1:
         raise NerError(f"--top must be at least 1, not {top}.")
-    return load_classic(model).strongest_features(top)
+    if (loaded := load_classic(model)).config.hashed:
+        raise NerError(
+            "This model was pushed with hashes in place of its words, so its features cannot be listed. "
+            "Give the folder that training wrote."
+        )
+    return loaded.strongest_features(top)

@@ -31,6 +31,7 @@ from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.pipeline import batches_by_length, buffers
 from hf_ner.shipping.saving import CONFIG_NAME, check_output_folder
 from hf_ner.taggers.dictionary import read_dictionary
+from hf_ner.taggers.protocol import Tagger
 
 # Each with its line's number.
 Lines = list[tuple[int, str]]
@@ -163,7 +164,7 @@ class Rows(NamedTuple):
 
 
 def crf_test(
-    model: ClassicModel,
+    model: Tagger,
     data: Source | Iterable[Example],
     options: ReadOptions,
     marginals: Marginals = None,
@@ -178,6 +179,11 @@ def crf_test(
         marginals: Add the probability of the `"best"` tag (-v1), or of `"all"` tags too (-v2).
         nbest: Give this many of the likeliest taggings (-n).
     """
+    if not isinstance(model, ClassicModel):
+        raise NerError(
+            "--columns is for a template CRF, an MEMM or an HMM, with no dictionary or patterns beside it. "
+            "Otherwise, use --to conll."
+        )
     sentences = _read_rows(model, Path(data), options) if isinstance(data, str | os.PathLike) else _split(model, data)
     for buffer in buffers(sentences, lambda rows: len(rows.cells) + 1, 3 * BATCH_WORDS):
         blocks = ["\n"] * len(buffer)
@@ -196,7 +202,7 @@ def _blocks(model: ClassicModel, batch: Sequence[Rows], marginals: Marginals, nb
         paths, log_probabilities = best[:, None], lattice.log_likelihood(best)[:, None]
     shares = lattice.marginals() if marginals else None
     for row, (_, cells) in enumerate(batch):
-        own = [] if shares is None else shares[row].tolist()
+        of_words = [] if shares is None else shares[row].tolist()
         lines = []
         for rank, (path, log_probability) in enumerate(zip(paths[row].tolist(), log_probabilities[row], strict=True)):
             if log_probability == -math.inf:  # The sentence has fewer paths.
@@ -205,7 +211,7 @@ def _blocks(model: ClassicModel, batch: Sequence[Rows], marginals: Marginals, nb
                 lines.append(f"# {f'{rank} ' if nbest else ''}{log_probability.exp():.6f}")
             for place, (given, tag) in enumerate(zip(cells, path, strict=False)):
                 shown = [tag, *range(len(names))] if marginals == "all" else [tag]
-                added = (f"{names[each]}/{own[place][each]:.6f}" if own else names[each] for each in shown)
+                added = (f"{names[each]}/{of_words[place][each]:.6f}" if of_words else names[each] for each in shown)
                 lines.append("\t".join([*given, *added]))
             lines.append("")
         yield "".join(f"{line}\n" for line in lines)
@@ -216,7 +222,7 @@ def _read_rows(model: ClassicModel, path: Path, options: ReadOptions) -> Iterato
         kind = options.format or detect_text_format(file, options)
         # Columns with no tags look like plain text, which is of no use to a model that needs columns.
         has_rows = kind == "conll" or (kind == "text" and not options.format and model.required_column)
-        rows = _own_rows(file, options, model) if has_rows and file.suffix != ".csv" else None
+        rows = _rows_in_file(file, options, model) if has_rows and file.suffix != ".csv" else None
         yield from rows or _split(model, read_texts(file.path, options))
 
 
@@ -228,35 +234,31 @@ def _split(model: ClassicModel, examples: Iterable[Example]) -> Iterator[Rows]:
         yield Rows(sentence, cells)
 
 
-def _own_rows(file: TextFile, options: ReadOptions, model: ClassicModel) -> Iterator[Rows] | None:
+def _rows_in_file(file: TextFile, options: ReadOptions, model: ClassicModel) -> Iterator[Rows] | None:
     """None if the rows are not laid out as CRF++ has them."""
     grid = text_grid(file, find_separator(file.head, "\t "))
     try:
         layout = find_layout(grid, options, any_tags=True)
     except UnlabelledError:
-        return _as_written(grid, None, model)
+        return _sentences_of(grid, None, model)
     in_order = (layout.word, *layout.features) == tuple(range(len(layout.features) + 1))
     if not in_order or layout.header_line or layout.wrapping or any(line.startswith(NOTE_MARK) for line in file.head):
         return None
-    return _as_written(grid, 1 + max(len(layout.features), model.required_column), model)
+    return _sentences_of(grid, 1 + max(len(layout.features), model.required_column), model)
 
 
-def _as_written(grid: Grid, width: int | None, model: ClassicModel) -> Iterator[Rows]:
+def _sentences_of(grid: Grid, width: int | None, model: ClassicModel) -> Iterator[Rows]:
     """The model sees the first `width` cells of each row."""
     for filled, run in groupby(grid.rows(), key=lambda row: bool(row[1])):
         if filled:
             numbers, rows = zip(*run, strict=True)
-            _check_widths(rows, numbers, grid.name)
+            for number, row in zip(numbers, rows, strict=True):
+                if len(row) != len(rows[0]):
+                    raise NerError(
+                        f"{grid.name}:{number}: the row has {len(row)} columns, and its sentence's first has "
+                        f"{len(rows[0])}. Give one word a row, with an empty row after each sentence."
+                    )
             source = ColumnText.from_rows([row[:width] for row in rows])
             origin = f"{grid.name}:{numbers[0]}"
             sentence = Sentence(source.text, list(source.words), source.features, origin, model.config.normalize_text)
             yield Rows(model.checked(sentence), rows)
-
-
-def _check_widths(rows: Sequence[Sequence[str]], numbers: Sequence[int], name: str) -> None:
-    for number, row in zip(numbers, rows, strict=True):
-        if len(row) != len(rows[0]):
-            raise NerError(
-                f"{name}:{number}: the row has {len(row)} columns, and its sentence's first has {len(rows[0])}. "
-                "Give one word a row, with an empty row after each sentence."
-            )

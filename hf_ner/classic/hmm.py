@@ -94,6 +94,7 @@ class Hmm(ClassicModel):
 
     def __init__(self, config: ClassicConfig, symbols: Symbols, tables: Tables) -> None:
         self.config, self.symbols, self.tables, self.transitions = config, symbols, tables, tables.transitions
+        self.states = len(config.tags)
         # Tagging takes float32, for the engine's compiled back end.
         self._start, self._steps, self._emitted = (
             torch.tensor(part, dtype=torch.float32).contiguous() for part in (*tables[:2], tables.emissions.T)
@@ -103,9 +104,8 @@ class Hmm(ClassicModel):
     def random(cls, sequences: Iterable[Words], states: int, seed: int = 42) -> Self:
         """A start for `baum_welch`, over the words of `sequences`."""
         symbols, generator = Symbols.of(as_sequences(sequences)), np.random.default_rng(seed)
-        counts = Tables(
-            *(generator.uniform(0.1, 1, size) for size in (states, (states, states), (states, len(symbols))))
-        )
+        shapes = states, (states, states), (states, len(symbols))
+        counts = Tables(*(generator.uniform(0.1, 1, extents) for extents in shapes))
         config = ClassicConfig([f"state{state}" for state in range(states)], PLAIN, keeps_words=True)
         return cls(config, symbols, counts.logarithms())
 
@@ -122,7 +122,7 @@ class Hmm(ClassicModel):
             result[batch] = Lattice(emissions.T[symbols], transitions, mask, start).log_partition()
         return result.tolist()
 
-    def _strongest_features(self, count: int) -> dict[str, dict[str, float]]:
+    def strongest_features(self, count: int) -> dict[str, dict[str, float]]:
         """The symbols that each tag emits most, with their probabilities."""
         names = [*self.symbols.words.strings, *(f"<{name}>" for name in self.symbols.classes.strings)]
         return {

@@ -58,6 +58,7 @@ class LinearModel(ClassicModel):
         check_tag_count(extractor.templates, len(config.tags))
         self.config, self.extractor, self.required_column = config, extractor, extractor.required_column
         self.unigrams, self.bigrams, self.transitions = unigrams, bigrams, transitions
+        self.states = len(config.tags) ** (2 if extractor.templates.bigrams else 1)
 
     @staticmethod
     @abstractmethod
@@ -74,20 +75,14 @@ class LinearModel(ClassicModel):
         transitions = torch.from_numpy(self.transitions)
         if self.extractor.templates.bigrams:
             transitions = transitions + self.bigrams.scores(bigrams, mask).unflatten(2, transitions.shape)
-        emissions, transitions = self.normalised(
-            self.unigrams.scores(unigrams, mask), transitions, torch.from_numpy(mask)
-        )
-        return Lattice(emissions, transitions, torch.from_numpy(mask), legal=self.config.tag_set.constraints)
-
-    @property
-    def states(self) -> int:
-        return len(self.config.tags) ** (2 if self.extractor.templates.bigrams else 1)
+        emissions, words = self.unigrams.scores(unigrams, mask), torch.from_numpy(mask)
+        return Lattice(*self.normalised(emissions, transitions, words), words, legal=self.config.tag_set.constraints)
 
     def checked(self, sentence: Sentence) -> Sentence:
         self.extractor.check(sentence)
         return sentence
 
-    def _strongest_features(self, count: int) -> dict[str, dict[str, float]]:
+    def strongest_features(self, count: int) -> dict[str, dict[str, float]]:
         tags, unigrams = self.config.tags, self.unigrams.features.strings
         bigrams = ["B", *self.bigrams.features.strings]
         transitions = np.concatenate([self.transitions, self.bigrams.values.reshape(-1, len(tags))])

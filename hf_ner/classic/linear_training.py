@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain, compress, count, pairwise
 from typing import NamedTuple
 
@@ -69,7 +70,7 @@ class _FeatureTable:
         self.names, self.width = list(compress(names, kept)), width
         self._ids = [renumbered[part] for part in ids]
 
-    def choose(self, outcomes: Sequence[Indices], all_pairs: bool) -> Indices:
+    def choose_weights(self, outcomes: Sequence[Indices], all_pairs: bool) -> Indices:
         """Settles which outcomes of each feature get a weight, and returns how often each of those occurs."""
         pairs = zip(self._ids, outcomes, strict=True)
         seen = np.concatenate([(ids.astype(np.int64) * self.width + gold[:, None])[ids >= 0] for ids, gold in pairs])
@@ -124,7 +125,7 @@ class Objective:
         singles = [rows.numpy() for rows in self._tags]
         pairs = [(previous_tags(rows) * size + rows).numpy() for rows in self._tags]
         counts = [
-            table.choose([rows[mask] for rows, mask in zip(outcomes, masks, strict=True)], self.all_pairs)
+            table.choose_weights([rows[mask] for rows, mask in zip(outcomes, masks, strict=True)], self.all_pairs)
             for table, outcomes in zip(self._tables, (singles, pairs), strict=True)
         ]
         self._bounds = np.cumsum([len(part) for part in counts])
@@ -165,23 +166,16 @@ class Objective:
         return loss.item(), parts, of_transitions.numpy().ravel()
 
 
-class _Numbering:
-    """Numbers features in the order that they occur."""
-
-    def __init__(self) -> None:
-        self.ids: dict[str, int] = defaultdict(count().__next__)
-
-    def __call__(self, expansion: Expansion, templates: Sequence[Template]) -> Ids:
-        return np.fromiter(map(self.ids.__getitem__, chain.from_iterable(map(expansion.strings, templates))), np.int32)
-
-
 def _extract(extractor: Extractor, batches: Sequence[Sequence[Sentence]], size: int, freq: int) -> list[_FeatureTable]:
-    unigrams, bigrams = _Numbering(), _Numbering()
-    ids = [extractor.ids(batch, unigrams, bigrams) for batch in batches]
-    return [
-        _FeatureTable(list(unigrams.ids), [part for part, _ in ids], size, freq),
-        _FeatureTable(list(bigrams.ids), [part for _, part in ids], size * size, freq),
-    ]
+    """The tables of unigrams and of bigrams. Features are numbered in the order that they occur."""
+
+    def number(known: dict[str, int], expansion: Expansion, templates: Sequence[Template]) -> Ids:
+        return np.fromiter(map(known.__getitem__, chain.from_iterable(map(expansion.strings, templates))), np.int32)
+
+    singles, pairs = (defaultdict[str, int](count().__next__) for _ in range(2))
+    ids = [extractor.ids(batch, partial(number, singles), partial(number, pairs)) for batch in batches]
+    unigrams, bigrams = zip(*ids, strict=True)
+    return [_FeatureTable(list(singles), unigrams, size, freq), _FeatureTable(list(pairs), bigrams, size * size, freq)]
 
 
 def fit(objective: Objective, options: TemplateOptions) -> tuple[Doubles, list[float]]:
@@ -189,7 +183,8 @@ def fit(objective: Objective, options: TemplateOptions) -> tuple[Doubles, list[f
     size, is_l1 = len(objective.counts), options.penalty == "l1"
     # Counts run from 1 to millions. Searching in rescaled weights finds the same minimum in far fewer steps.
     scale = (1 / options.cost + _CURVATURE * objective.counts) ** -0.5
-    progress = _Progress(options.eta)
+    losses, started = list[float](), time.monotonic()
+    shown = started
 
     def weights_at(point: Doubles) -> Doubles:
         # Under L1 a weight is the difference of two parts that are bounded by 0, which makes the penalty linear.
@@ -203,6 +198,17 @@ def fit(objective: Objective, options: TemplateOptions) -> tuple[Doubles, list[f
             return loss + float(slopes @ point), slopes + np.concatenate([scale * gradient, -scale * gradient])
         return loss + float(weights @ weights) / (2 * options.cost), scale * (gradient + weights / options.cost)
 
+    def after_iteration(intermediate_result: OptimizeResult) -> None:
+        nonlocal shown
+        losses.append(float(intermediate_result.fun))
+        gains = [1 - after / before for before, after in pairwise(losses[-_PATIENCE - 1 :])]
+        if gains and time.monotonic() >= shown + _SECONDS_BETWEEN_LINES:
+            shown = time.monotonic()
+            figures = len(losses), losses[-1], gains[-1], shown - started
+            logger.info("iteration %d: objective %.2f, gain %.5f, %.0f s", *figures)
+        if len(gains) == _PATIENCE and max(gains) < options.eta:
+            raise StopIteration
+
     with _threads(options.threads or torch.get_num_threads()) as pool:
         result = minimize(
             evaluate,
@@ -211,28 +217,11 @@ def fit(objective: Objective, options: TemplateOptions) -> tuple[Doubles, list[f
             jac=True,
             method="L-BFGS-B",
             bounds=Bounds(0, np.inf) if is_l1 else None,
-            callback=progress.note,
+            callback=after_iteration,
             options={"maxcor": _MEMORY, "maxiter": options.maxiter, "maxfun": np.inf, "ftol": 0},
         )
     logger.info("Stopped after %d iterations, with the objective at %.2f.", result.nit, result.fun)
-    return weights_at(result.x), progress.values or [float(result.fun)]
-
-
-class _Progress:
-    def __init__(self, eta: float) -> None:
-        self.values: list[float] = []
-        self._eta = eta
-        self._started = self._shown = time.monotonic()
-
-    def note(self, intermediate_result: OptimizeResult) -> None:
-        self.values.append(float(intermediate_result.fun))
-        gains = [1 - after / before for before, after in pairwise(self.values[-_PATIENCE - 1 :])]
-        if gains and (now := time.monotonic()) >= self._shown + _SECONDS_BETWEEN_LINES:
-            self._shown = now
-            figures = len(self.values), self.values[-1], gains[-1], now - self._started
-            logger.info("iteration %d: objective %.2f, gain %.5f, %.0f s", *figures)
-        if len(gains) == _PATIENCE and max(gains) < self._eta:
-            raise StopIteration
+    return weights_at(result.x), losses or [float(result.fun)]
 
 
 @contextmanager

@@ -80,6 +80,7 @@ class ClassicModel(ABC):
     lists_words: ClassVar = True
     config: ClassicConfig
     transitions: NDArray[np.floating]  # (K, K), [from, to]
+    states: int  # how many scores a word has in the lattice
     card: str | None = None
     # The last of a file's columns that the input has to bring, or 0 if raw text will do.
     required_column = 0
@@ -89,7 +90,8 @@ class ClassicModel(ABC):
         """The scores of sentences that each have a word at least."""
 
     @abstractmethod
-    def _strongest_features(self, count: int) -> dict[str, dict[str, float]]: ...
+    def strongest_features(self, count: int) -> dict[str, dict[str, float]]:
+        """For each tag, the `count` features that speak most for it, with their weights."""
 
     @abstractmethod
     def _hashed(self, config: ClassicConfig) -> Self: ...
@@ -110,19 +112,13 @@ class ClassicModel(ABC):
     def schema(self) -> Schema:
         return self.config.schema
 
-    @property
-    def states(self) -> int:
-        """How many scores a word has in the lattice."""
-        return len(self.config.tags)
-
     def checked(self, sentence: Sentence) -> Sentence:
         """Stops if the sentence lacks the `required_column`."""
         return sentence
 
     def split(self, document: Document) -> Sentence:
-        return self.checked(
-            split_sentence(document, self.config.word_rule, self.config.keeps_words, self.config.normalize_text)
-        )
+        config = self.config
+        return self.checked(split_sentence(document, config.word_rule, config.keeps_words, config.normalize_text))
 
     def tag(self, documents: Iterable[Document], options: TagOptions) -> Iterator[list[Span]]:
         for sentences in buffers(map(self.split, documents), lambda sentence: len(sentence.words) + 1, BUFFER_WORDS):
@@ -141,15 +137,6 @@ class ClassicModel(ABC):
             for start in range(0, len(sentence.words), size):
                 left = min(start, MARGIN_WORDS)
                 yield _Window(index, sentence.part(start - left, start + size + MARGIN_WORDS), range(left, left + size))
-
-    def strongest_features(self, count: int) -> dict[str, dict[str, float]]:
-        """For each tag, the `count` features that speak most for it, with their weights."""
-        if self.config.hashed:
-            raise NerError(
-                "This model was pushed with hashes in place of its words, so its features cannot be listed. "
-                "Give the folder that training wrote."
-            )
-        return self._strongest_features(count)
 
     def hashed(self) -> Self:
         """A copy that tags alike, and holds hashes in place of the words of its training data and dictionaries."""

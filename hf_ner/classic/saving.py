@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.numpy
-from numpy.typing import NDArray
 from transformers.utils import CONFIG_NAME, SAFE_WEIGHTS_NAME, cached_file
 
 from hf_ner.classic import is_classic
@@ -25,7 +24,7 @@ FEATURES_NAME, TEMPLATE_NAME = "features.json", "template.txt"
 
 
 class Contents(NamedTuple):
-    arrays: Mapping[str, NDArray[Any]]
+    arrays: Mapping[str, np.ndarray]
     features: Mapping[str, object]
     template: str | None = None
 
@@ -33,7 +32,7 @@ class Contents(NamedTuple):
 def save_folder(
     directory: str | os.PathLike[str], config: dict[str, object], contents: Contents, card: str | None
 ) -> None:
-    tensors: dict[str, NDArray[Any]] = {}
+    tensors: dict[str, np.ndarray] = {}
     for name, array in contents.arrays.items():
         # Most weights of a large model are 0, and take a bit each.
         tensors |= {f"{name}.nonzero": np.packbits(array != 0), f"{name}.values": array[array != 0]}
@@ -77,7 +76,7 @@ class SavedFiles:
         except ValueError as error:
             raise self._damaged(FEATURES_NAME, error) from error
 
-    def array(self, name: str, *shape: int) -> NDArray[Any]:
+    def array(self, name: str, *shape: int) -> np.ndarray:
         size, tensors = int(np.prod(shape)), self._tensors
         packed, values = (tensors.get(f"{name}.{part}") for part in ("nonzero", "values"))
         if packed is None or values is None or len(packed) != -(-size // 8):
@@ -87,7 +86,7 @@ class SavedFiles:
         return array.reshape(shape)
 
     @cached_property
-    def _tensors(self) -> dict[str, NDArray[Any]]:
+    def _tensors(self) -> dict[str, np.ndarray]:
         try:
             return safetensors.numpy.load_file(self._path(SAFE_WEIGHTS_NAME))
         except safetensors.SafetensorError as error:

@@ -10,7 +10,7 @@ from dataclasses import asdict, replace
 from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from hf_ner.classic.features import Extractor, Templates, parse_column_names
 from hf_ner.classic.hmm import Hmm, Symbols
@@ -19,7 +19,7 @@ from hf_ner.classic.lattice import PLAIN
 from hf_ner.classic.linear import Memm, TemplateCrf, check_tag_count
 from hf_ner.classic.linear_training import Objective, fit
 from hf_ner.classic.model import ClassicConfig, ClassicModel
-from hf_ner.classic.options import OPTIONS, ClassicOptions, HmmOptions, TemplateOptions
+from hf_ner.classic.options import ClassicOptions, HmmOptions, TemplateOptions
 from hf_ner.classic.sentences import DictionaryColumn, Sentence, rule_for_words, split_sentence
 from hf_ner.data.atomic import atomic_write
 from hf_ner.data.cleaning import clean
@@ -32,7 +32,7 @@ from hf_ner.data.schemes import SCHEMES, WordSpan
 from hf_ner.data.splits import Sources, named_splits
 from hf_ner.data.tagging import ColumnText, predictions
 from hf_ner.data.texts import read_texts
-from hf_ner.evaluation.scores import HISTORY_NAME, tally
+from hf_ner.evaluation.scores import HISTORY_NAME, Figures, tally
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.nesting import depths
 from hf_ner.modeling.pipeline import NerPipeline
@@ -50,32 +50,26 @@ _STRAY_SHARE = 0.02
 
 
 class Trained(NamedTuple):
-    """`losses` has what was minimised, at each iteration, and `scores` are by split."""
-
     model: ClassicModel
-    losses: list[float]
-    scores: Mapping[str, Mapping[str, Any]]
+    scores: Mapping[str, Figures]  # by split
 
 
 def train_classic(
     kind: str,
-    output_dir: str | os.PathLike[str],
+    folder: Path,
     *,
-    train: Sources | None = None,
-    validation: Sources | None = None,
-    test: Sources | None = None,
-    options: TemplateOptions | HmmOptions | None = None,
-    reading: ReadOptions | None = None,
-    name: str | None = None,
-    language: str | None = None,
-    license: str | None = None,
-    dataset_name: str | None = None,
+    train: Sources | None,
+    validation: Sources | None,
+    test: Sources | None,
+    options: TemplateOptions | HmmOptions,
+    reading: ReadOptions,
+    name: str,
+    **card: str | None,
 ) -> Trained:
     """What `hf_ner.train` runs for a `"template-crf"`, an `"memm"` or an `"hmm"`: it trains, saves and scores.
 
-    `name`, `language`, `license` and `dataset_name` are for the card.
+    `name` is for the card, as are `language`, `license` and `dataset_name` in `card`.
     """
-    options, reading, folder = options or OPTIONS[kind](), reading or ReadOptions(), Path(output_dir)
     if isinstance(options, HmmOptions) and options.states:
         if train or not options.unlabelled:
             raise NerError("--states starts at random, so it needs --unlabelled and no --train.")
@@ -94,18 +88,12 @@ def train_classic(
         json.dump([{"step": step, "loss": loss} for step, loss in enumerate(losses, 1)], history)
     ner = NerPipeline(model)
     scores = {split: tally(predictions(ner, data[split])).scores() for split in data if split != "train"}
-    model.card = model.render_card(
-        name or folder.absolute().name,
-        contents={split: _counts(examples) for split, examples in data.items()},
-        scores=scores,
-        language=language,
-        license=license,
-        dataset_name=dataset_name,
-    )
+    contents = {split: _counts(examples) for split, examples in data.items()}
+    model.card = model.render_card(name, contents=contents, scores=scores, **card)
     model.save_pretrained(folder)
     if model.required_column:
         logger.warning("The model reads columns that raw text lacks, so it tags only data that has them.")
-    return Trained(model, losses, scores)
+    return Trained(model, scores)
 
 
 def fit_classic(
@@ -229,18 +217,19 @@ def _tag_examples(
     for example in examples:
         edges = [edge for entity in example.entities for edge in (entity.start, entity.end)]
         sentence = split_sentence(ColumnText.from_example(example), rule, keeps_words, options.normalize_text, edges)
-        spans = _word_spans(example.entities, sentence)
+        covered = ((*overlapping(sentence.words, e.start, e.end), e.label) for e in example.entities)
+        spans = sorted((span for span in covered if span[0] < span[1]), key=outer_first)
         flat = flattened(spans, options.flatten)
         totals["blank"] += len(example.entities) - len(spans)
         totals["flattened"] += len(spans) - len(flat)
         totals["overlapping"] += sum(depth > 0 for depth in depths([span[:2] for span in flat]))
-        totals["inside_given"] += _misfits(example.entities, example.words) if example.words else 0
+        totals["inside_given"] += _count_inside_words(example.entities, example.words) if example.words else 0
         totals["merged"] += scheme == "io" and sum(a[1:] == (b[0], b[2]) for a, b in pairwise(flat))
         labels.update(label for *_, label in flat)
         across_lines.update(e.label for e in example.entities if any(line_breaks(example.text, e.start, e.end)))
         sentences.append(sentence)
         tags.append(_encode(flat, len(sentence.words), scheme))
-    _report(totals, labels)
+    _check_totals(totals, labels)
     names = sorted({tag for row in tags for tag in row})
     numbers = {name: number for number, name in enumerate(names)}
     observed = {
@@ -264,10 +253,12 @@ def _choose_words(examples: Sequence[Example], by_rows: bool) -> tuple[str, bool
             return rule, by_rows and not single
     entities = sum(len(example.entities) for example in sample)
     for rule in WORD_RULES:
-        misfits = sum(_misfits(each.entities, split_words(each.text, rule, skip_invisible=True)) for each in sample)
-        if misfits <= _STRAY_SHARE * entities:
+        inside = sum(
+            _count_inside_words(each.entities, split_words(each.text, rule, skip_invisible=True)) for each in sample
+        )
+        if inside <= _STRAY_SHARE * entities:
             break
-    if misfits and rule != "characters":
+    if inside and rule != "characters":
         logger.warning(
             "Some training entities start or end inside a word. They are trained on, but in new text only "
             "--word_rule characters could find such a boundary."
@@ -275,17 +266,12 @@ def _choose_words(examples: Sequence[Example], by_rows: bool) -> tuple[str, bool
     return rule, False
 
 
-def _misfits(entities: Sequence[Entity], words: Sequence[Range]) -> int:
+def _count_inside_words(entities: Sequence[Entity], words: Sequence[Range]) -> int:
     edges = {edge for word in words for edge in word} if entities else set()
     return sum(entity.start not in edges or entity.end not in edges for entity in entities)
 
 
-def _word_spans(entities: Sequence[Entity], sentence: Sentence) -> list[WordSpan]:
-    spans = ((*overlapping(sentence.words, entity.start, entity.end), entity.label) for entity in entities)
-    return sorted((span for span in spans if span[0] < span[1]), key=outer_first)
-
-
-def _report(totals: Counter[str], labels: Counter[str]) -> None:
+def _check_totals(totals: Counter[str], labels: Counter[str]) -> None:
     report_overlaps(totals["overlapping"], totals["flattened"])
     if not labels:
         raise NerError("The training data has no entities, so there is nothing to learn.")

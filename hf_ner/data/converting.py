@@ -2,18 +2,17 @@
 
 import logging
 import pickle
-import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
-from typing import Any, BinaryIO, Generic, Literal, NamedTuple, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from hf_ner.modeling.errors import NerError
 
-from . import exporting, spreadsheets, writing
+from . import exporting, spreadsheets
 from .example import Entity, Example
 from .files import COMPRESSION_SUFFIXES, data_suffix
 from .options import ReadOptions
@@ -23,7 +22,7 @@ from .relabelling import Relabelling, types_in
 from .report import Report
 from .schemes import scheme_named
 from .splits import Source, Sources, listed
-from .writing import Record, to_record
+from .writing import Record, to_record, write_json
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -31,7 +30,7 @@ T = TypeVar("T")
 _SCHEME_OF_SUFFIX = dict.fromkeys((".conll", ".bio", ".iob", ".iob2"), "iob2") | {".bmes": "bmes", ".bioes": "bioes"}
 Format = Literal["jsonl", "json", "csv", "tsv", "xlsx", "parquet", "conll", "brat", "label-studio", "doccano", "spacy"]
 # The extensions that suit each format. Of several formats with one extension, the first is what it means by itself.
-SUFFIXES = {
+SUFFIXES: dict[Format, tuple[str, ...]] = {
     "jsonl": (".jsonl", ".ndjson"),
     "json": (".json",),
     "csv": (".csv",),
@@ -48,21 +47,9 @@ _NOT_WRITTEN = (
     *(".xls", ".xlsm", ".ods", ".doc", ".docx", ".pdf", ".html", ".htm", ".xml", ".yaml", ".yml", ".ann", ".conllu"),
     *(".arrow", ".feather", ".pkl", ".pickle", ".db", ".sqlite", ".zip", ".tar", ".zst", ".7z"),
 )
-_TABLES = ("csv", "tsv", "xlsx")
+_JSON, _TABLES = ("jsonl", "json"), ("csv", "tsv", "xlsx", "parquet")
 _TITLES = {"conll": "CoNLL", "label-studio": "Label Studio", "spacy": "spaCy"}
 _ENTITY = {"start": 0, "end": 0, "label": ""}
-
-
-class Layout(NamedTuple):
-    """The choices that CoNLL, brat and the annotation tools leave. `convert` describes them."""
-
-    scheme: str | None = None
-    layers: bool = False
-    lossy: bool = False
-    notes: bool = True
-
-
-_PLAIN = Layout()
 
 
 class ExampleOutput(Output):
@@ -81,41 +68,47 @@ class ExampleOutput(Output):
         command: str,
         inputs: Iterable[Source | None] = (),
         overwrite: bool = False,
-        to: str | None = None,
+        to: Format | None = None,
     ) -> None:
         inputs = list(inputs)
         super().__init__(path, command, inputs, overwrite, folder=to == "brat")
         self._suffix = data_suffix(self.path) if self.path else ""
         self.format = self._choose_format(to)
         if self.format == "spacy":
-            writing.import_spacy()
+            exporting.import_spacy()
         if self.format == "label-studio" and self.path:
             name = self.path.name.partition(self._suffix)[0] if self._suffix else self.path.name
             self._config = Output(self.path.with_name(f"{name}.label_config.xml"), command, inputs, overwrite)
 
-    def write(self, examples: Iterable[Example], layout: Layout = _PLAIN) -> None:
-        """Entities that the format cannot hold are refused with a count before anything is written."""
-        if self.format in ("jsonl", "json", "parquet", *_TABLES):
-            return self._write_records(map(to_record, examples), per_entity=self.format in _TABLES, keep_empty=True)
-        with ExitStack() as stack:
-            examples = _Spool(examples, stack) if isinstance(examples, Iterator) else examples
-            if self.format == "conll":
-                self._write_conll(examples, layout)
-            else:
-                self._write_for_tool(examples, layout)
+    def write(
+        self,
+        examples: Iterable[Example],
+        scheme: str | None = None,
+        layers: bool = False,
+        lossy: bool = False,
+        notes: bool = True,
+    ) -> None:
+        """The options are those of `convert`. What the format cannot hold is refused before anything is written."""
+        if self.format in _JSON + _TABLES:
+            return self._write_records(map(to_record, examples), per_entity=self.format != "parquet", keep_empty=True)
+        examples = _Spool(examples) if isinstance(examples, Iterator) else examples
+        if self.format == "conll":
+            self._write_conll(examples, scheme or _SCHEME_OF_SUFFIX.get(self._suffix, "iob2"), layers, lossy, notes)
+        else:
+            self._write_for_tool(examples, lossy, notes)
 
     def write_predictions(self, tagged: Iterable[tuple[Example, list[Record]]], keep_empty: bool = False) -> None:
         """As `write`, for texts with the records of their entities. Parquet too has a row per entity."""
-        if self.format in ("jsonl", "json", "parquet", *_TABLES):
+        if self.format in _JSON + _TABLES:
             records = (to_record(example) | {"entities": entities} for example, entities in tagged)
-            self._write_records(records, self.format not in ("jsonl", "json"), keep_empty)
+            self._write_records(records, per_entity=True, keep_empty=keep_empty)
         else:
             self.write(
                 replace(example, entities=tuple(Entity(e["start"], e["end"], e["label"], e["score"]) for e in entities))
                 for example, entities in tagged
             )
 
-    def _choose_format(self, to: str | None) -> str:
+    def _choose_format(self, to: Format | None) -> Format:
         if to is not None and to not in SUFFIXES:
             raise NerError(f"--to {to} is unknown. Choose from {', '.join(SUFFIXES)}.")
         if self.path is None:
@@ -133,78 +126,68 @@ class ExampleOutput(Output):
         return to or next(iter(fitting), "jsonl")
 
     def _write_records(self, records: Iterable[Record], per_entity: bool, keep_empty: bool) -> None:
-        if self.format in ("jsonl", "json"):
+        if self.format in _JSON:
             with self.text() as file:
-                return writing.write_json(records, file, lines=self.format == "jsonl")
-        with ExitStack() as stack:
-            # A table's columns must be known before its first row.
-            spooled = _Spool(records, stack)
-            if not per_entity:
-                known: Record = {"text": "", "entities": [_ENTITY]}
-                return self._write_binary(partial(spreadsheets.write_parquet, spooled.__iter__, known))
-            columns, rows = spreadsheets.table_columns(spooled), partial(spreadsheets.entity_rows, spooled, keep_empty)
-            if self.format == "parquet":
-                known = dict.fromkeys(columns) | {"text": "", **_ENTITY, "word": "", "score": 0.0}
-                self._write_binary(partial(spreadsheets.write_parquet, rows, known))
-            elif self.format == "xlsx":
-                self._write_binary(partial(spreadsheets.write_xlsx, rows(), columns))
-            else:
-                with self.text() as file:
-                    spreadsheets.write_csv(rows(), columns, file, "," if self.format == "csv" else "\t")
+                return write_json(records, file, lines=self.format == "jsonl")
+        records = _Spool(records)  # A table's columns must be known before its first row.
+        if not per_entity:
+            with self.binary() as binary:
+                return spreadsheets.write_parquet(lambda: records, {"text": "", "entities": [_ENTITY]}, binary)
+        columns, rows = spreadsheets.table_columns(records), partial(spreadsheets.entity_rows, records, keep_empty)
+        if self.format == "parquet":
+            known = dict.fromkeys(columns) | {"text": "", **_ENTITY, "word": "", "score": 0.0}
+            with self.binary() as binary:
+                spreadsheets.write_parquet(rows, known, binary)
+        elif self.format == "xlsx":
+            with self.binary() as binary:
+                spreadsheets.write_xlsx(rows(), columns, binary)
+        else:
+            with self.text() as file:
+                spreadsheets.write_csv(rows(), columns, file, "," if self.format == "csv" else "\t")
 
-    def _write_conll(self, examples: Iterable[Example], layout: Layout) -> None:
-        scheme, losses = scheme_named(layout.scheme or _SCHEME_OF_SUFFIX.get(self._suffix, "iob2")), Report()
-        depth, widths = 1, set()
+    def _write_conll(self, examples: Iterable[Example], scheme: str, layers: bool, lossy: bool, notes: bool) -> None:
+        tags, losses, depth, widths = scheme_named(scheme), Report(), 1, set()
         for example in examples:
-            depth = max(depth, len(exporting.fit_conll(example, scheme, layout.layers, losses)[1]))
+            depth = max(depth, len(exporting.fit_conll(example, tags, layers, losses)[1]))
             widths.add(exporting.feature_width(example))
-        self._refuse_or_warn(losses, layout.lossy)
+        self._refuse_or_warn(losses, lossy)
         with self.text() as file:
-            exporting.write_conll(examples, file, scheme, depth, widths.pop() if len(widths) == 1 else 0, layout.notes)
+            exporting.write_conll(examples, file, tags, depth, widths.pop() if len(widths) == 1 else 0, notes)
 
-    def _write_for_tool(self, examples: Iterable[Example], layout: Layout) -> None:
+    def _write_for_tool(self, examples: Iterable[Example], lossy: bool, notes: bool) -> None:
         fit = {"brat": exporting.fit_brat, "spacy": exporting.fit_spacy}.get(self.format, exporting.fit_spans)
         losses = Report()
         ids = [fit(example, losses).id for example in examples]
-        self._refuse_or_warn(losses, layout.lossy)
+        self._refuse_or_warn(losses, lossy)
         fitted = (fit(example, Report()) for example in examples)
         if self.format == "brat":
             with self.folder() as folder:
-                exporting.write_brat(fitted, folder, exporting.brat_names(ids), layout.notes)
+                exporting.write_brat(fitted, ids, folder, notes)
         elif self.format == "spacy":
             flat = all(a.end <= b.start for example in examples for a, b in pairwise(example.entities))
             if not flat:
                 logger.info("Some entities overlap, so all are in doc.spans['sc'] and none in doc.ents.")
             with self.binary() as binary:
-                binary.write(writing.to_docbin(fitted, flat))
+                binary.write(exporting.to_docbin(fitted, flat))
         elif self.format == "doccano":
             with self.text() as file:
-                writing.write_json(map(writing.to_doccano, fitted), file)
+                write_json(map(exporting.to_doccano, fitted), file)
         else:
-            scored = any(entity.score is not None for example in examples for entity in example.entities)
-            if scored or any(example.is_partial for example in examples):
-                logger.info(
-                    "Scored and partial labels are written as predictions: --tag_column predictions reads them."
-                )
-            tasks = (writing.to_label_studio(example, scored or self._command == "predict") for example in fitted)
-            with self.text() as file:
-                writing.write_json(tasks, file, lines=False)
-            self._write_config(writing.label_studio_config(types_in(examples)))
+            self._write_label_studio(fitted, examples)
 
-    def _write_config(self, config: str) -> None:
+    def _write_label_studio(self, fitted: Iterable[Example], examples: Iterable[Example]) -> None:
+        scored = any(entity.score is not None for example in examples for entity in example.entities)
+        if scored or any(example.is_partial for example in examples):
+            logger.info("Scored and partial labels are written as predictions: --tag_column predictions reads them.")
+        tasks = (exporting.to_label_studio(example, scored or self._command == "predict") for example in fitted)
+        with self.text() as file:
+            write_json(tasks, file, lines=False)
+        config = exporting.label_studio_config(types_in(examples))
         if self.path is None or not self.path.is_file():
             return logger.info("The project's labelling config:\n%s", config)
         with self._config.text() as file:
             file.write(config + "\n")
         logger.info("Wrote the project's labelling config, %s", self._config.path)
-
-    def _write_binary(self, write: Callable[[BinaryIO], None]) -> None:
-        """These writers go back in their file, which neither a pipe nor a compressor allows."""
-        with tempfile.TemporaryFile() as draft:
-            write(draft)
-            draft.seek(0)
-            with self.binary() as file:
-                shutil.copyfileobj(draft, file)
 
     def _refuse_or_warn(self, losses: Report, lossy: bool) -> None:
         name, counts = _TITLES.get(self.format, self.format), "; ".join(map(str, losses.problems.values()))
@@ -218,16 +201,19 @@ class ExampleOutput(Output):
 class _Spool(Generic[T]):
     """A stream kept in a temporary file, to be gone through more than once."""
 
-    def __init__(self, items: Iterable[T], stack: ExitStack) -> None:
-        self._file = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        self._length = 0
+    def __init__(self, items: Iterable[T]) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
         for item in items:
             pickle.dump(item, self._file)
-            self._length += 1
+        self._end = self._file.tell()
 
     def __iter__(self) -> Iterator[T]:
-        self._file.seek(0)
-        return (pickle.load(self._file) for _ in range(self._length))
+        position = 0
+        while position < self._end:
+            self._file.seek(position)  # Another pass may be under way.
+            item, position = pickle.load(self._file), self._file.tell()
+            yield item
 
 
 def convert(
@@ -276,6 +262,6 @@ def convert(
     if relabelling:
         relabelling.check(types := types_in(examples))
         examples = relabelling.examples(examples, types)
-    target.write(examples, Layout(to_scheme, layers, lossy, not no_notes))
+    target.write(examples, to_scheme, layers, lossy, notes=not no_notes)
     if target.path:
         logger.info("Wrote %s", target.path)

@@ -1,26 +1,31 @@
-"""Fitting examples to what a format can hold, and writing CoNLL and brat with their notes."""
+"""Examples in the formats of other tools: CoNLL, brat, Label Studio, doccano and spaCy.
+
+A `fit_` function returns what its format can hold of an example, and counts the rest in `losses`.
+"""
 
 import json
 import re
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any, TextIO
+from types import ModuleType
+from typing import TextIO
+from xml.etree import ElementTree
 
-from hf_ner.data.example import cut_words
+from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.text import split_words
 
-from .atomic import atomic_write
 from .cleaning import usable_entities
-from .example import Entity, Example, example_from_words, in_order, locate_words
+from .example import Entity, Example, cut_words, example_from_words, in_order, locate_words
 from .formats.layout import DOCUMENT_START
 from .formats.notes import NOTE_MARK, NOTES_FILE, make_note
 from .report import Report
 from .schemes import Scheme, WordSpan
 from .splits import natural_order
+from .writing import Record, to_record
 
-_LINE_BREAK = re.compile(r"[\r\n]")
 _UNFIT_FOR_A_CELL = re.compile(r"[\t\r\n]|^[ \ufeff]| $|^$")
 _FILE_NAME = re.compile(r"[^\W_][\w.-]{0,60}")
 
@@ -28,7 +33,7 @@ _FILE_NAME = re.compile(r"[^\W_][\w.-]{0,60}")
 def fit_conll(example: Example, scheme: Scheme, layered: bool, losses: Report) -> tuple[Example, list[list[WordSpan]]]:
     """The example with words and entities that CoNLL can hold, and those entities as layers of spans of words."""
     where = example.origin
-    entities = [_one_line(entity, r"[\t\r\n]", where, losses) for entity in _on_whole_tokens(example, losses)]
+    entities = [_with_safe_label(entity, r"[\t\r\n]", where, losses) for entity in _taggable_entities(example, losses)]
     words = _words(example, entities)
     starts = [start for start, _ in words]
     layers: list[list[WordSpan]] = [[]]
@@ -49,7 +54,7 @@ def fit_conll(example: Example, scheme: Scheme, layered: bool, losses: Report) -
 
 
 def write_conll(
-    examples: Iterable[Example], output: TextIO, scheme: Scheme, depth: int = 1, features: int = 0, notes: bool = True
+    examples: Iterable[Example], output: TextIO, scheme: Scheme, depth: int, features: int, notes: bool
 ) -> None:
     """Rows of a word, `features` other columns and `depth` tags. Entities that `fit_conll` counts are left out."""
     document_id, documents = None, 0
@@ -82,27 +87,15 @@ def feature_width(example: Example) -> int:
     return widths.pop() if fits and len(widths) == 1 else 0
 
 
-def fit_spans(example: Example, losses: Report) -> Example:
-    """For Label Studio and doccano, where an entity is one span."""
-    if broken := sum(bool(entity.fragments) for entity in example.entities):
-        losses.count("discontinuous", "discontinuous entities", example.origin, broken)
-    return replace(example, entities=tuple(entity for entity in example.entities if not entity.fragments))
-
-
-def fit_spacy(example: Example, losses: Report) -> Example:
-    entities = in_order(set(_on_whole_tokens(example, losses)))
-    return replace(example, entities=tuple(entities), words=tuple(_words(example, entities)))
-
-
 def fit_brat(example: Example, losses: Report) -> Example:
-    _count_marks(example, losses)
-    entities = (_one_line(entity, r"\s", example.origin, losses) for entity in example.entities)
+    _count_partial(example, losses)
+    entities = (_with_safe_label(entity, r"\s", example.origin, losses) for entity in example.entities)
     return replace(example, entities=tuple(dict.fromkeys(entities)))
 
 
-def write_brat(examples: Iterable[Example], folder: Path, names: Iterable[str], notes: bool = True) -> None:
+def write_brat(examples: Iterable[Example], ids: Sequence[str | None], folder: Path, notes: bool) -> None:
     lines = []
-    for name, example in zip(names, examples, strict=True):
+    for name, example in zip(_brat_names(ids), examples, strict=True):
         # A mark at the very start is taken for the file's own, so a text that starts with one gets two.
         mark = "\ufeff" * example.text.startswith("\ufeff")
         (folder / f"{name}.txt").write_text(mark + example.text, encoding="utf-8", newline="")
@@ -110,16 +103,14 @@ def write_brat(examples: Iterable[Example], folder: Path, names: Iterable[str], 
         if notes and (note := make_note(example, Example(example.text, id=name))):
             lines.append(_json([name, note]) + "\n")
     if lines:
-        with atomic_write(folder / NOTES_FILE) as output:
-            output.writelines(lines)
+        (folder / NOTES_FILE).write_text("".join(lines), encoding="utf-8", errors="backslashreplace", newline="")
 
 
-def brat_names(ids: Sequence[str | None]) -> list[str]:
+def _brat_names(ids: Sequence[str | None]) -> list[str]:
     """File names that sort in the order of the examples: their ids if those will do, or else numbers."""
     names = [name for name in ids if name is not None and _FILE_NAME.fullmatch(name)]
-    if len({name.lower() for name in names}) == len(ids) and names == sorted(
-        names, key=lambda name: natural_order(f"{name}.ann")
-    ):
+    are_distinct = len({name.lower() for name in names}) == len(ids)
+    if are_distinct and names == sorted(names, key=lambda name: natural_order(f"{name}.ann")):
         return names
     return [str(number).zfill(len(str(len(ids)))) for number in range(1, len(ids) + 1)]
 
@@ -128,18 +119,109 @@ def _brat_lines(example: Example) -> Iterator[str]:
     for number, entity in enumerate(example.entities, 1):
         parts = entity.fragments or [(entity.start, entity.end)]
         offsets = ";".join(f"{start} {end}" for start, end in parts)
-        surface = _LINE_BREAK.sub(" ", " ".join(example.text[start:end] for start, end in parts))
+        surface = re.sub(r"[\r\n]", " ", " ".join(example.text[start:end] for start, end in parts))
         yield f"T{number}\t{entity.label} {offsets}\t{surface}\n"
 
 
-def _on_whole_tokens(example: Example, losses: Report) -> list[Entity]:
+def fit_spans(example: Example, losses: Report) -> Example:
+    """For Label Studio and doccano, where an entity is one span."""
+    if broken := sum(bool(entity.fragments) for entity in example.entities):
+        losses.count("discontinuous", "discontinuous entities", example.origin, broken)
+    return replace(example, entities=tuple(entity for entity in example.entities if not entity.fragments))
+
+
+def to_label_studio(example: Example, predicted: bool) -> Record:
+    """A task. `predicted` entities and partial labels are `predictions`, which leaves the task for a person to do.
+
+    Label Studio counts code points, and a CRLF as two, as we do.
+    """
+    results = []
+    for number, entity in enumerate(example.entities, 1):
+        value = {"start": entity.start, "end": entity.end, "text": example.text[entity.start : entity.end]}
+        result = {"id": f"e{number}", "from_name": "label", "to_name": "text", "type": "labels"}
+        score = {} if entity.score is None else {"score": entity.score}
+        results.append(result | {"value": value | {"labels": [entity.label]}} | score)
+    data = _bare_record(replace(example, complete_for=None, unknown=()))
+    return {"data": data, "predictions" if predicted or example.is_partial else "annotations": [{"result": results}]}
+
+
+def label_studio_config(labels: Iterable[str]) -> str:
+    """The labelling config that the tasks of `to_label_studio` refer to."""
+    view = ElementTree.Element("View")
+    choices = ElementTree.SubElement(view, "Labels", name="label", toName="text")
+    for label in sorted(labels):
+        ElementTree.SubElement(choices, "Label", value=label)
+    ElementTree.SubElement(view, "Text", name="text", value="$text")
+    ElementTree.indent(view)
+    return ElementTree.tostring(view, "unicode")
+
+
+def to_doccano(example: Example) -> Record:
+    """doccano counts UTF-16 units. A field says so for the way back, as no entity's text does."""
+    record = _bare_record(example)
+    record = {f"input_{key}" if key in ("label", "offsets") else key: value for key, value in record.items()}
+    units: Sequence[int] = range(len(example.text) + 1)
+    if not example.text.isascii():
+        units = list(accumulate((1 + (character > "\uffff") for character in example.text), initial=0))
+        record["offsets"] = "utf16"
+    if example.unknown:
+        record["unknown"] = [{"start": units[start], "end": units[end]} for start, end in example.unknown]
+    return record | {"label": [[units[entity.start], units[entity.end], entity.label] for entity in example.entities]}
+
+
+def fit_spacy(example: Example, losses: Report) -> Example:
+    entities = in_order(set(_taggable_entities(example, losses)))
+    return replace(example, entities=tuple(entities), words=tuple(_words(example, entities)))
+
+
+def to_docbin(examples: Iterable[Example], flat: bool) -> bytes:
+    """Entities are the span group `sc`, and in `flat` data also `doc.ents`. Their edges must be those of words."""
+    spacy = import_spacy()
+    vocab, docs = spacy.vocab.Vocab(), spacy.tokens.DocBin(store_user_data=True)
+    for example in examples:
+        text, words, spaces = example.text, list[str](), list[bool]()
+        # spaCy notes one space after a word, and keeps any other white space as a token.
+        for (_, last), (start, end) in pairwise([(0, 0), *example.words, (len(text), len(text))]):
+            gap = text[last:start]
+            if words and gap.startswith(" "):
+                spaces[-1], gap = True, gap[1:]
+            words += (new := [word for word in (gap, text[start:end]) if word])
+            spaces += [False] * len(new)
+        fields = {key: value for key, value in _bare_record(example).items() if key != "text"}
+        # msgpack has no integers beyond 64 bits.
+        fields = json.loads(json.dumps(fields), parse_int=lambda digits: int(digits) if len(digits) < 19 else digits)
+        doc = spacy.tokens.Doc(vocab, words, spaces, user_data=fields)
+        doc.spans["sc"] = spans = [doc.char_span(entity.start, entity.end, entity.label) for entity in example.entities]
+        if flat:
+            doc.ents = spans
+        docs.add(doc)
+    return docs.to_bytes()
+
+
+def import_spacy() -> ModuleType:
+    try:
+        import spacy
+    except ImportError:
+        raise NerError("Writing spaCy's files needs spaCy: pip install 'hf-ner[spacy]'") from None
+    return spacy
+
+
+def _bare_record(example: Example) -> Record:
+    """The text with its ids and other fields."""
+    record = to_record(replace(example, entities=(), words=(), features=()))
+    del record["entities"]
+    return record
+
+
+def _taggable_entities(example: Example, losses: Report) -> list[Entity]:
     """The entities that tags on tokens can express."""
     where, changes = example.origin, Report()
-    _count_marks(example, losses)
+    _count_partial(example, losses)
     entities = list(usable_entities(example, changes))
     for kind, problem in changes.problems.items():
         losses.count(kind, problem.description.partition(",")[0], where, problem.count)
-    if joined := sum(bool(entity.fragments) for entity in example.entities) - _count(changes, "discontinuous"):
+    left_out = changes.problems["discontinuous"].count if "discontinuous" in changes.problems else 0
+    if joined := sum(bool(entity.fragments) for entity in example.entities) - left_out:
         losses.count("fragments", "entities in fragments with only white space between them", where, joined)
     return entities
 
@@ -155,24 +237,19 @@ def _words(example: Example, entities: Sequence[Entity]) -> list[tuple[int, int]
     return cut_words(split_words(text), cuts)
 
 
-def _one_line(entity: Entity, forbidden: str, where: str, losses: Report) -> Entity:
+def _with_safe_label(entity: Entity, forbidden: str, where: str, losses: Report) -> Entity:
     label = re.sub(forbidden, "_", entity.label)
     if label != entity.label:
         losses.count("spaced_types", "entities with white space in the name of their type", where)
     return replace(entity, label=label)
 
 
-def _count_marks(example: Example, losses: Report) -> None:
+def _count_partial(example: Example, losses: Report) -> None:
     if example.is_partial:
-        losses.count(
-            "partial", "examples with partial labels, whose unknown words would become outside", example.origin
-        )
+        description = "examples with partial labels, whose unknown words would become outside"
+        losses.count("partial", description, example.origin)
 
 
-def _count(report: Report, kind: str) -> int:
-    return report.problems[kind].count if kind in report.problems else 0
-
-
-def _json(value: Any) -> str:
+def _json(value: object) -> str:
     # Rows are split at spaces and tabs, so those inside strings must not run together.
     return json.dumps(value, ensure_ascii=False, default=str).replace("  ", " \\u0020")

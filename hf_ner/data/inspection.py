@@ -4,8 +4,8 @@ import re
 import unicodedata
 from bisect import bisect_left, bisect_right, insort
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from hashlib import blake2b
 from itertools import accumulate, combinations
 from typing import Any
@@ -13,7 +13,7 @@ from typing import Any
 from hf_ner.modeling.text import split_words
 
 from .cleaning import usable_entities
-from .example import Entity, Example
+from .example import Example
 from .options import ReadOptions
 from .reading import read_parts
 from .report import Report, UnlabelledError
@@ -33,50 +33,42 @@ _SYNONYMS = {
 }
 
 
-@dataclass
 class _Statistics:
-    """Running counts. Lengths are histograms and texts are digests, so large data fits in memory."""
+    """Running counts. Lengths are histograms, so large data fits in memory."""
 
-    examples: int = 0
-    unlabelled: int = 0
-    partial: int = 0
-    nested: int = 0
-    crossing: int = 0
-    same_span: int = 0
-    discontinuous: int = 0
-    depth: int = 0
-    labels: Counter[str] = field(default_factory=Counter)
-    first_seen: dict[str, str] = field(default_factory=dict)
-    lengths: dict[str, Counter[int]] = field(default_factory=lambda: defaultdict(Counter))
+    def __init__(self) -> None:
+        self.unlabelled = self.partial = 0
+        self.sizes, self.labels = Counter[str](), Counter[str]()
+        self.labels_by_split = defaultdict[str, Counter[str]](Counter)
+        self.lengths = defaultdict[str, Counter[int]](Counter)
+        self.nesting = dict.fromkeys(("nested", "crossing", "same_span", "discontinuous", "depth"), 0)
+        self.first_seen: dict[str, str] = {}
 
-    def add(self, example: Example) -> None:
-        self.examples += 1
+    def add(self, example: Example, split: str) -> None:
+        self.sizes[split] += 1
         self.unlabelled += not example.entities
         self.partial += example.is_partial
         self.lengths["text_characters"][len(example.text)] += 1
         self.lengths["text_words"][len(example.words or split_words(example.text))] += 1
+        self.labels_by_split[split].update(entity.label for entity in example.entities)
         for entity in example.entities:
             self.labels[entity.label] += 1
             self.first_seen.setdefault(entity.label, example.origin)
             self.lengths["entity_characters"][entity.end - entity.start] += 1
-            self.discontinuous += bool(entity.fragments)
-        self._add_overlaps([entity for entity in example.entities if not entity.fragments])
+            self.nesting["discontinuous"] += bool(entity.fragments)
+        self._add_overlaps([(entity.start, entity.end) for entity in example.entities if not entity.fragments])
 
-    def _add_overlaps(self, entities: Sequence[Entity]) -> None:
-        """`entities` are sorted by start, outer first, so only those that are still open can overlap the next."""
+    def _add_overlaps(self, spans: Sequence[tuple[int, int]]) -> None:
+        """`spans` are sorted by start, outer first, so only those that are still open can overlap the next."""
         open_ends: list[int] = []
-        previous = None
-        for entity in entities:
-            del open_ends[: bisect_right(open_ends, entity.start)]
-            if (entity.start, entity.end) == previous:
-                self.same_span += 1
-            elif open_ends and open_ends[-1] >= entity.end:
-                self.nested += 1
+        for previous, (start, end) in zip([None, *spans], spans, strict=False):
+            del open_ends[: bisect_right(open_ends, start)]
+            if (start, end) == previous:
+                self.nesting["same_span"] += 1
             elif open_ends:
-                self.crossing += 1
-            insort(open_ends, entity.end)
-            self.depth = max(self.depth, len(open_ends))
-            previous = (entity.start, entity.end)
+                self.nesting["nested" if open_ends[-1] >= end else "crossing"] += 1
+            insort(open_ends, end)
+            self.nesting["depth"] = max(self.nesting["depth"], len(open_ends))
 
 
 def inspect(data: Sources, *, split: str | None = None, **read_options: Any) -> dict[str, Any]:
@@ -95,38 +87,30 @@ def inspect(data: Sources, *, split: str | None = None, **read_options: Any) -> 
         []
     """
     report, statistics = Report(), _Statistics()
-    labels: dict[str, Counter[str]] = {}
-    sizes: Counter[str] = Counter()
     texts, documents = _Texts(report), _Documents()
-    for name, examples in _splits(listed(data), ReadOptions(**read_options), split, report):
-        labels[name] = Counter()
-        for example in examples:
-            statistics.add(example)
-            documents.add(example, name)
-            texts.add(example, name)
-            labels[name].update(entity.label for entity in example.entities)
-            sizes[name] += 1
-            list(usable_entities(example, report))  # Counts what training would trim or leave out.
+    for name, example in _examples(listed(data), ReadOptions(**read_options), split, report):
+        statistics.add(example, name)
+        documents.add(example, name)
+        texts.add(example, name)
+        list(usable_entities(example, report))  # Counts what training would trim or leave out.
     document_count = documents.count(report)
-    _check_types(statistics, labels, report)
+    _check_types(statistics, report)
     model, reason = _fitting_model(statistics)
+    splits = {
+        name: {"examples": statistics.sizes[name], "entities": counts.total(), "labels": dict(counts.most_common())}
+        for name, counts in statistics.labels_by_split.items()
+    }
     return {
-        "examples": statistics.examples,
+        "examples": statistics.sizes.total(),
         "entities": statistics.labels.total(),
         "documents": document_count,
         "examples_without_entities": statistics.unlabelled,
         "partial_examples": statistics.partial,
         "repeated_texts": texts.repeats,
         "labels": dict(statistics.labels.most_common()),
-        "splits": {
-            name: {"examples": sizes[name], "entities": counts.total(), "labels": dict(counts.most_common())}
-            for name, counts in labels.items()
-            if len(labels) > 1
-        },
+        "splits": splits if len(splits) > 1 else {},
         "lengths": {name: _quantiles(histogram) for name, histogram in statistics.lengths.items()},
-        "nesting": {
-            name: getattr(statistics, name) for name in ("nested", "crossing", "same_span", "discontinuous", "depth")
-        },
+        "nesting": statistics.nesting,
         "formats": list(report.formats),
         "problems": [asdict(problem) for problem in report.problems.values()],
         "model": model,
@@ -134,26 +118,24 @@ def inspect(data: Sources, *, split: str | None = None, **read_options: Any) -> 
     }
 
 
-def _splits(
+def _examples(
     sources: Sequence[Source], options: ReadOptions, split: str | None, report: Report
-) -> Iterator[tuple[str, Iterable[Example]]]:
+) -> Iterator[tuple[str, Example]]:
+    """Each example, after the name of its split."""
     for source in dict.fromkeys(sources):
         splits = find_splits(source, options)
         for name, parts in ({split: choose_split(splits, source, split)} if split else splits).items():
             full_name = name if len(sources) == 1 else str(source) if name == WHOLE else f"{source} ({name})"
-            examples = read_parts(parts, options, report, verbatim=True)
-            yield full_name, _unless_unlabelled(examples, report) if name == "test" and len(splits) > 1 else examples
-
-
-def _unless_unlabelled(examples: Iterable[Example], report: Report) -> Iterator[Example]:
-    try:
-        yield from examples
-    except UnlabelledError as error:
-        report.count("unlabelled_split", "test splits with no labels, left out", str(error).partition(": ")[0])
+            try:
+                yield from ((full_name, example) for example in read_parts(parts, options, report, verbatim=True))
+            except UnlabelledError as error:
+                if name != "test" or len(splits) == 1:
+                    raise
+                report.count("unlabelled_split", "test splits with no labels, left out", str(error).partition(": ")[0])
 
 
 class _Texts:
-    """Finds texts that come again: with other labels, or in another split."""
+    """Finds texts that come again: with other labels, or in another split. It keeps only their digests."""
 
     def __init__(self, report: Report) -> None:
         self.repeats = 0
@@ -196,7 +178,7 @@ class _Documents:
     def count(self, report: Report) -> int:
         counted: dict[str, set[str]] = defaultdict(set)
         for (earlier, first), (split, second) in combinations(self._seen.items(), 2):
-            if self._counts_its_documents(earlier) and self._counts_its_documents(split):
+            if self._is_numbered_by_reader(earlier) and self._is_numbered_by_reader(split):
                 continue
             for name in filter(first.__contains__, second):
                 counted[split].add(name)
@@ -204,53 +186,44 @@ class _Documents:
                 report.count(f"shared_documents:{earlier}:{split}", description, f"{second[name]}, as at {first[name]}")
         return sum(len(names) - len(counted[split]) for split, names in self._seen.items())
 
-    def _counts_its_documents(self, split: str) -> bool:
+    def _is_numbered_by_reader(self, split: str) -> bool:
         """`-DOCSTART-` numbers the documents of each file from 1, and the same number in two files means nothing."""
         names = list(self._seen[split])
         return split not in self._have_own_ids and names == [str(number) for number in range(1, len(names) + 1)]
 
 
-def _check_types(statistics: _Statistics, by_split: dict[str, Counter[str]], report: Report) -> None:
+def _check_types(statistics: _Statistics, report: Report) -> None:
     def note(kind: str, description: str, types: Sequence[str]) -> None:
         if types:
             names = ", ".join(types[:10]) + ", ..." * (len(types) > 10)
             report.count(kind, f"{description} ({names})", statistics.first_seen[types[-1]], len(types))
 
-    groups = _similar_names([label for label, _ in statistics.labels.most_common()])
-    note("similar_types", "types with nearly the same name", [label for group in groups for label in group])
-    if "train" in by_split:
-        note(
-            "unseen_types",
-            "types that are not in train",
-            [name for name in statistics.labels if name not in by_split["train"]],
-        )
+    similar = _similar_names([label for label, _ in statistics.labels.most_common()])
+    note("similar_types", "types with nearly the same name", similar)
+    if (train := statistics.labels_by_split.get("train")) is not None:
+        note("unseen_types", "types that are not in train", [name for name in statistics.labels if name not in train])
     # In a handful of examples every type is rare, which says nothing.
     if statistics.labels and max(statistics.labels.values()) >= 20 * RARE_BELOW:
         rare = [name for name, count in statistics.labels.items() if count < RARE_BELOW]
         note("rare_types", f"types with fewer than {RARE_BELOW} entities", rare)
 
 
-def _similar_names(labels: Sequence[str]) -> list[list[str]]:
-    """Groups that differ only in case, punctuation, a plural, a usual abbreviation or one slip of the finger."""
+def _similar_names(labels: Sequence[str]) -> list[str]:
+    """Those that differ from another only in case, punctuation, a plural, a usual abbreviation or one typo."""
     groups: dict[str, list[str]] = defaultdict(list)
     for label in labels:
         key = re.sub(r"[\s_./-]+", "", unicodedata.normalize("NFKC", label).casefold())
         key = key.removesuffix("s") if len(key) > 3 else key
         groups[_SYNONYMS.get(key, key)].append(label)
-    # Two names are one slip apart if leaving a letter out of one or both makes them equal.
+    # Two names are one typo apart if leaving a letter out of one or both makes them equal.
     shortened: dict[str, set[str]] = defaultdict(set)
     for label in labels:
         name = label.casefold()
         if 6 <= len(name) <= 50 and name.isascii():
             for variant in (name, *(name[:i] + name[i + 1 :] for i in range(1, len(name) - 1) if name[i].isalpha())):
                 shortened[variant].add(label)
-    similar = [group for group in groups.values() if len(group) > 1]
-    known = {label for group in similar for label in group}
-    for group in shortened.values():
-        if len(group) > 1 and not group <= known:
-            similar.append(sorted(group - known))
-            known |= group
-    return similar
+    alike = [*groups.values(), *map(sorted, shortened.values())]
+    return list(dict.fromkeys(label for group in alike if len(group) > 1 for label in group))
 
 
 def _quantiles(histogram: Counter[int]) -> dict[str, int]:
@@ -261,7 +234,7 @@ def _quantiles(histogram: Counter[int]) -> dict[str, int]:
 
 
 def _fitting_model(statistics: _Statistics) -> tuple[str, str]:
-    overlapping = statistics.nested + statistics.crossing + statistics.same_span
+    overlapping = sum(statistics.nesting[kind] for kind in ("nested", "crossing", "same_span"))
     if overlapping and overlapping >= NESTED_FROM * statistics.labels.total():
         share = overlapping / statistics.labels.total()
         return "span", f"{share:.0%} of the entities lie inside or overlap another, and a flat model cannot learn those"

@@ -6,7 +6,9 @@ with the command's name and a digest of what it wrote, and a rerun replaces only
 
 import hashlib
 import os
+import shutil
 import sys
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -77,22 +79,23 @@ class Output:
 
     @contextmanager
     def binary(self) -> Iterator[BinaryIO]:
-        """As `text`, for bytes."""
-        with atomic_bytes(path := self._named()) as file:
-            yield file
-        self._sign(path)
+        """As `text`, for bytes. The handle can seek, as xlsx and Parquet need, even for a pipe or a compressor."""
+        assert self.path, "only text goes to standard output"
+        with tempfile.TemporaryFile() as draft:
+            yield draft
+            draft.seek(0)
+            with atomic_bytes(self.path) as file:
+                shutil.copyfileobj(draft, file)
+        self._sign(self.path)
 
     @contextmanager
     def folder(self) -> Iterator[Path]:
         """An empty folder, which takes the place of `path` if the block succeeds."""
-        with atomic_path(path := self._named()) as draft:
+        assert self.path, "only text goes to standard output"
+        with atomic_path(self.path) as draft:
             draft.mkdir()
             yield draft
-        self._sign(path)
-
-    def _named(self) -> Path:
-        assert self.path is not None, "only text goes to standard output"
-        return self.path
+        self._sign(self.path)
 
     def _check_file(self, path: Path, sources: list[str], overwrite: bool) -> None:
         is_own = self._is_unchanged(path)
@@ -103,7 +106,7 @@ class Output:
         if not is_own and _belongs_to_model(path):
             raise NerError(f"{path} is a model's file, and is never replaced. Give another name to write to.")
         if not (is_own or overwrite or path.stat().st_size == 0):
-            raise NerError(f"{path} is already there, and {self._history(path)}. Give another name, or --overwrite.")
+            raise NerError(f"{path} is already there, and {self._why_kept(path)}. Give another name, or --overwrite.")
 
     def _check_folder(self, path: Path, sources: list[str], overwrite: bool) -> None:
         if not path.is_dir() or Path.cwd().is_relative_to(path.resolve()):
@@ -116,9 +119,9 @@ class Output:
         if not self._was_written(path) or any(map(_belongs_to_model, _files(path))):
             raise NerError(f"{path} is already there, and has other files in it. Name a new or empty folder.")
         if not overwrite:
-            raise NerError(f"{path} is already there, and {self._history(path)}. Name a new folder, or --overwrite.")
+            raise NerError(f"{path} is already there, and {self._why_kept(path)}. Name a new folder, or --overwrite.")
 
-    def _history(self, path: Path) -> str:
+    def _why_kept(self, path: Path) -> str:
         if self._was_written(path):
             return f"has been changed since `hf-ner {self._command}` wrote it"
         return f"is not known as an earlier output of `hf-ner {self._command}`"

@@ -74,8 +74,4 @@ class Relabelling:
 
 def types_in(examples: Iterable[Example]) -> set[str]:
     """The types that have an entity, or that some text is said to be complete for."""
-    return {
-        name
-        for example in examples
-        for name in (*(entity.label for entity in example.entities), *(example.complete_for or ()))
-    }
+    return {name for each in examples for name in (*(e.label for e in each.entities), *(each.complete_for or ()))}

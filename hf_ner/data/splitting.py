@@ -118,7 +118,7 @@ def _groups(examples: Iterable[Example], by: str | None) -> list[int]:
     return [root(number) for number in range(len(parents))]
 
 
-def _values(field: Any) -> Iterator[str]:
+def _values(field: object) -> Iterator[str]:
     """A list, such as of authors, links its record to each of them. 7 and "7" are one value."""
     texts = (str(value).strip() for value in (field if isinstance(field, list) else [field]) if value is not None)
     return filter(None, texts)

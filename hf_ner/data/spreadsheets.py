@@ -6,7 +6,7 @@ import logging
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, BinaryIO, TextIO
+from typing import TYPE_CHECKING, BinaryIO, TextIO
 
 from hf_ner.modeling.errors import NerError
 
@@ -73,8 +73,8 @@ def write_xlsx(rows: Iterable[Record], columns: Sequence[str], file: BinaryIO) -
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
 
-    def excel_cell(value: Any, number: int, column: str) -> Any:
-        if value is None or (not isinstance(value, str) and _is_exact_in_excel(value)):
+    def excel_cell(value: object, number: int, column: str) -> object:
+        if value is None or (isinstance(value, int | float) and _is_exact_in_excel(value)):
             return value
         text = _UNFIT_FOR_XML.sub(lambda match: f"_x{ord(match[0]):04X}_", str(value))
         if len(text.encode("utf-16-le")) > 2 * EXCEL_CELL_LENGTH:
@@ -133,13 +133,13 @@ def _own_cells(record: Record) -> Record:
     return cells
 
 
-def _cells(rows: Iterable[Record], columns: Sequence[str]) -> Iterator[Sequence[Any]]:
+def _cells(rows: Iterable[Record], columns: Sequence[str]) -> Iterator[Sequence[object]]:
     yield columns
     for row in rows:
         yield [_as_text(value) if isinstance(value, list | dict) else value for value in map(row.get, columns)]
 
 
-def _as_text(value: Any) -> str | None:
+def _as_text(value: object) -> str | None:
     if value is None:
         return None
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
@@ -166,7 +166,7 @@ def _batches(rows: Iterable[Record]) -> Iterator[list[Record]]:
         yield batch
 
 
-def _common_type(earlier: "pa.DataType | None", values: Sequence[Any]) -> "pa.DataType | None":
+def _common_type(earlier: "pa.DataType | None", values: Sequence[object]) -> "pa.DataType | None":
     import pyarrow as pa
 
     if earlier is None:

@@ -45,7 +45,7 @@ def predictions(
 
 
 def share_of(document_ids: Sequence[str | None], index: int, count: int, whole_documents: bool) -> range:
-    """The texts for one of `count` processes."""
+    """The indices of the texts for process `index` of `count`. With `whole_documents`, no document is divided."""
 
     def edge(share: int) -> int:
         place = len(document_ids) * share // count

@@ -1,8 +1,7 @@
 """Error analysis: what became of each entity, and the scores by length, nesting, level and what training showed."""
 
-from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import partial
@@ -10,8 +9,9 @@ from operator import attrgetter
 from typing import Self
 
 from hf_ner.data.example import Entity, Example
-from hf_ner.evaluation.scores import Counts, Figures, match_scores, ratio
-from hf_ner.modeling.text import split_words
+from hf_ner.evaluation.scores import Counts, Figures, recall_only
+from hf_ner.modeling.spans import Range
+from hf_ner.modeling.text import overlapping, split_words
 from hf_ner.modeling.tree import path_to
 
 reading_order = attrgetter("start", "end", "label")
@@ -29,8 +29,8 @@ Breakdown = dict[str, Figures]
 
 NO_ENTITY = "(none)"
 # The least value of each band, and its name.
-LENGTH_BANDS = ((0, "1"), (2, "2"), (3, "3"), (4, "4"), (5, "5-9"), (10, "10+"))
-FREQUENCY_BANDS = ((0, "0"), (1, "1-9"), (10, "10-99"), (100, "100-999"), (1000, "1000+"))
+LENGTH_BANDS = {0: "1", 2: "2", 3: "3", 4: "4", 5: "5-9", 10: "10+"}
+FREQUENCY_BANDS = {0: "0", 1: "1-9", 10: "10-99", 100: "100-999", 1000: "1000+"}
 
 
 class OutcomeKind(StrEnum):
@@ -150,25 +150,31 @@ def confusion(texts: Sequence[JudgedText]) -> dict[str, dict[str, int]]:
 def by_length(texts: Sequence[JudgedText]) -> Breakdown:
     """By length in words: the file's own words where it has them, and otherwise those of the default rule."""
 
-    def grouper(example: Example) -> Callable[[Entity], str]:
-        words = example.words or split_words(example.text)
-        starts, ends = [start for start, _ in words], [end for _, end in words]
-        return lambda entity: _band(LENGTH_BANDS, bisect_left(starts, entity.end) - bisect_right(ends, entity.start))
+    def band(words: Sequence[Range], entity: Entity) -> str:
+        first, stop = overlapping(words, entity.start, entity.end)
+        return _band(LENGTH_BANDS, stop - first)
 
-    return _by_group(texts, grouper, [name for _, name in LENGTH_BANDS])
+    counts = Counts()
+    for text in texts:
+        if text.outcomes:
+            counts.add(text.gold, text.predicted, partial(band, text.example.words or split_words(text.example.text)))
+    return {name: counts.of(name) for name in LENGTH_BANDS.values() if name in counts.labels}
 
 
-def by_seen(texts: Sequence[JudgedText], names: Set[str]) -> Breakdown:
-    """By whether the `name_of` an entity is among the `names` of the training entities."""
+def by_seen(texts: Sequence[JudgedText], train: Iterable[Example]) -> Breakdown:
+    """By whether an entity's text is that of a training entity, whatever its case and spacing."""
+    names = {_name(example, entity) for example in train for entity in example.entities}
 
     def group(example: Example, entity: Entity) -> str:
-        return "seen" if name_of(example, entity) in names else "unseen"
+        return "seen" if _name(example, entity) in names else "unseen"
 
-    return _by_group(texts, lambda example: partial(group, example), ["seen", "unseen"])
+    counts = Counts()
+    for text in texts:
+        counts.add(text.gold, text.predicted, partial(group, text.example))
+    return counts.scores()["per_label"]
 
 
-def name_of(example: Example, entity: Entity) -> str:
-    """The text of an entity without case or spaces, so that tokenised and raw text compare."""
+def _name(example: Example, entity: Entity) -> str:
     return "".join(example.text[entity.start : entity.end].casefold().split())
 
 
@@ -177,23 +183,16 @@ def by_nesting(texts: Sequence[JudgedText]) -> Breakdown:
 
     Empty where no gold entity lies in another.
     """
-    gold: Counter[str] = Counter()
-    correct: Counter[str] = Counter()
+    counts = Counts()
     for text in texts:
-        places, predicted = _nesting_of(text.gold), set(text.predicted)
-        gold.update(places[entity.start, entity.end] for entity in text.gold)
-        correct.update(places[entity.start, entity.end] for entity in text.gold if entity in predicted)
-    if not gold["inner"]:
-        return {}
-    return {
-        place: {"recall": ratio(correct[place], gold[place]), "support": gold[place]}
-        for place in ("inner", "outer", "flat")
-    }
+        counts.add(text.gold, set(text.gold).intersection(text.predicted), _nesting_of(text.gold))
+    places = ("inner", "outer", "flat") if counts.gold["inner"] else ()
+    return {place: recall_only(counts.of(place)) for place in places}
 
 
 def by_frequency(counts: Counts, label_counts: Mapping[str, int]) -> Breakdown:
     """By how many training entities the type had."""
-    bands = {name: Counts() for _, name in FREQUENCY_BANDS}
+    bands = {name: Counts() for name in FREQUENCY_BANDS.values()}
     for label in counts.labels:
         band = bands[_band(FREQUENCY_BANDS, label_counts.get(label, 0))]
         band.gold[label] = counts.gold[label]
@@ -224,31 +223,12 @@ def by_level(texts: Sequence[JudgedText], labels: Iterable[str], parents: Mappin
     return levels
 
 
-def _by_group(
-    texts: Sequence[JudgedText], grouper: Callable[[Example], Callable[[Entity], str]], groups: Sequence[str]
-) -> Breakdown:
-    """Scores of groups that the span alone decides, so that a prediction and its gold entity fall in the same one."""
-    gold: Counter[str] = Counter()
-    predicted: Counter[str] = Counter()
-    correct: Counter[str] = Counter()
-    for text in texts:
-        if text.outcomes:
-            group_of = grouper(text.example)
-            gold.update(map(group_of, text.gold))
-            predicted.update(map(group_of, text.predicted))
-            correct.update(map(group_of, set(text.gold).intersection(text.predicted)))
-    return {
-        group: match_scores(correct[group], gold[group], predicted[group])
-        for group in groups
-        if gold[group] or predicted[group]
-    }
+def _band(bands: Mapping[int, str], value: int) -> str:
+    return bands[max((least for least in bands if least <= value), default=0)]
 
 
-def _band(bands: Sequence[tuple[int, str]], value: int) -> str:
-    return next((name for least, name in reversed(bands) if value >= least), bands[0][1])
-
-
-def _nesting_of(entities: Iterable[Entity]) -> dict[tuple[int, int], str]:
+def _nesting_of(entities: Iterable[Entity]) -> Callable[[Entity], str]:
+    """Tells whether one of `entities` is `inner`, `outer` or `flat` among them."""
     places = {}
     furthest = (-1, -1)
     for span in sorted({(entity.start, entity.end) for entity in entities}, key=lambda span: (span[0], -span[1])):
@@ -256,7 +236,7 @@ def _nesting_of(entities: Iterable[Entity]) -> dict[tuple[int, int], str]:
             places[span], places[furthest] = "inner", "outer"
         else:
             places[span], furthest = "flat", span
-    return places
+    return lambda entity: places[entity.start, entity.end]
 
 
 def _relabelled(entities: Iterable[Entity], labels: Mapping[str, str]) -> set[Entity]:

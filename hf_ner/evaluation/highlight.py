@@ -30,7 +30,8 @@ class Highlighted:
         """A fragment that brings its own style."""
         hues = assign_colours((entity.label for entity in self.entities), HUES[:8])
         marked = mark_up(self.text, self.entities, hues)
-        return f'<style>{highlight_css()}</style><div class="ner-text" dir="auto">{marked}</div>'
+        style = (files(__package__) / "templates" / "highlight.css").read_text(encoding="utf-8")
+        return f'<style>{style}</style><div class="ner-text" dir="auto">{marked}</div>'
 
     def ansi(self) -> str:
         """The bracketed text, in colour for a terminal."""
@@ -43,8 +44,7 @@ class Highlighted:
     def __repr__(self) -> str:
         return "".join(piece for piece, _, _ in self._bracketed())
 
-    def _repr_html_(self) -> str:
-        return self.html()
+    _repr_html_ = html
 
     def _bracketed(self) -> Iterator[tuple[str, Entity | None, int]]:
         """The pieces of `[[北京 LOC]大学 ORG]`, each with the entity that colours it and 1 for bold or 0."""
@@ -72,10 +72,6 @@ def highlight(text: str, entities: Iterable[EntityLike]) -> Highlighted:
                 f"{len(text):,} characters. Pass the text that the entities were found in."
             )
     return Highlighted(text, unique)
-
-
-def highlight_css() -> str:
-    return (files(__package__) / "templates" / "highlight.css").read_text(encoding="utf-8")
 
 
 def assign_colours(labels: Iterable[str], palette: Sequence[int]) -> dict[str, int]:

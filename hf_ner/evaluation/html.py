@@ -4,15 +4,14 @@ import math
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from itertools import cycle
 from operator import attrgetter
 from pathlib import PurePath
-from typing import Any
+from typing import NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from hf_ner.data.example import Entity, Example
+from hf_ner.data.example import Entity
 from hf_ner.evaluation import tables
 from hf_ner.evaluation.analysis import NO_ENTITY, JudgedText, Outcome, OutcomeKind
 from hf_ner.evaluation.highlight import HUES, mark_up
@@ -38,6 +37,17 @@ MAX_POINTS = 400
 _HEADLINES = ("f1", "precision", "recall", "macro_f1")
 _VALIDATION_SERIES = {"eval_f1": "F1", "eval_precision": "precision", "eval_recall": "recall"}
 
+_TEMPLATES = Environment(
+    loader=PackageLoader(__package__, "templates"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    # Finished markup is a subclass of str, and passes as it is.
+    finalize=lambda value: printable(value) if type(value) is str else value,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters.update(percent=tables.percent, thousands="{:,}".format)
+
 
 def render_html(
     report: Report, *, history: History | None = None, transitions: Transitions | None = None, title: str | None = None
@@ -52,8 +62,7 @@ def render_html(
     """
     figures = report.figures
     hues = dict(zip(figures["per_label"], cycle(HUES), strict=False))
-    template = _environment().get_template("report.html.jinja")
-    return template.render(
+    return _TEMPLATES.get_template("report.html.jinja").render(
         title=title,
         figures=figures,
         hues=hues,
@@ -70,26 +79,7 @@ def render_html(
     )
 
 
-def _environment() -> Environment:
-    environment = Environment(
-        loader=PackageLoader(__package__, "templates"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        finalize=_without_control_characters,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(percent=tables.percent, thousands="{:,}".format)
-    return environment
-
-
-def _without_control_characters(value: Any) -> Any:
-    # Finished markup is a subclass of str, and passes as it is.
-    return printable(value) if type(value) is str else value
-
-
-@dataclass(frozen=True)
-class Case:
+class Case(NamedTuple):
     """An outcome, with its excerpt as HTML twice: marked with the gold entities, and with the predicted ones."""
 
     outcome: Outcome
@@ -131,14 +121,10 @@ def _case(judged: JudgedText, number: int, outcome: Outcome, hues: Mapping[str, 
         shown = dict.fromkeys(focused + _clipped(_neighbours(entities, outcome.entities[0]), start, end))
         return "… " * (start > 0) + mark_up(text[start:end], shown, hues, focused) + " …" * (end < len(text))
 
-    source = _source(judged.example, number)
+    # Where to go to mend the label. Folders are left out, as pages get passed around.
+    source = PurePath(judged.example.origin).name or f"text {number + 1}"
+    source += "" if judged.example.id is None else f", id {judged.example.id}"
     return Case(outcome, source, side(judged.gold, outcome.gold), side(judged.predicted, outcome.predicted))
-
-
-def _source(example: Example, number: int) -> str:
-    """Where to go to mend the label. Folders are left out, as pages get passed around."""
-    place = PurePath(example.origin).name or f"text {number + 1}"
-    return place if example.id is None else f"{place}, id {example.id}"
 
 
 def _excerpt(text: str, entities: Sequence[Entity]) -> tuple[int, int]:
@@ -163,15 +149,13 @@ def _clipped(entities: Sequence[Entity], start: int, end: int) -> list[Entity]:
     return [part for part in parts if part.start < part.end]
 
 
-@dataclass(frozen=True)
-class Cell:
+class Cell(NamedTuple):
     text: str = ""
     tone: str = ""
     heat: float = 0.0
 
 
-@dataclass(frozen=True)
-class HeatMap:
+class HeatMap(NamedTuple):
     """A square matrix over `names`, which leaves out `omitted` more."""
 
     names: Sequence[str]
@@ -179,8 +163,7 @@ class HeatMap:
     omitted: int
 
 
-@dataclass(frozen=True)
-class Chart:
+class Chart(NamedTuple):
     """Lines, and the ticks of both axes, placed from 0 to 1."""
 
     title: str
@@ -193,27 +176,21 @@ class Chart:
 def confusion_map(figures: Figures) -> HeatMap:
     """Shaded by the share of the row. Of too many types, those with the most errors are kept."""
     confusion, labels = figures["confusion"], figures["per_label"]
-    errors = dict.fromkeys([*labels, NO_ENTITY], 0)
+    errors = Counter[str]()
     for gold, row in confusion.items():
-        for predicted, count in row.items():
-            if gold != predicted:
-                errors[gold] += count
-                errors[predicted] += count
+        for predicted in row.keys() - {gold}:
+            errors.update({gold: row[predicted], predicted: row[predicted]})
     kept = sorted(sorted(labels, key=lambda label: -errors[label])[:MAX_CONFUSED_TYPES])
     names = [*kept, NO_ENTITY]
+    totals = {gold: sum(row.values()) for gold, row in confusion.items()}
 
-    def cells(gold: str) -> list[Cell]:
-        row = confusion.get(gold, {})
-        total = sum(row.values())
+    def cell(gold: str, predicted: str) -> Cell:
+        if not (count := confusion.get(gold, {}).get(predicted)):
+            return Cell()
         # The root keeps a rare confusion visible beside a full diagonal.
-        return [
-            Cell(f"{row[name]:,}", "good" if name == gold else "bad", math.sqrt(row[name] / total))
-            if name in row
-            else Cell()
-            for name in names
-        ]
+        return Cell(f"{count:,}", "good" if predicted == gold else "bad", math.sqrt(count / totals[gold]))
 
-    return HeatMap(names, [cells(gold) for gold in names], len(labels) - len(kept))
+    return HeatMap(names, [[cell(gold, predicted) for predicted in names] for gold in names], len(labels) - len(kept))
 
 
 def transition_map(transitions: Transitions) -> HeatMap:

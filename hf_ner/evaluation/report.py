@@ -141,16 +141,15 @@ def build_report(
         texts.append(JudgedText.judge(example, predicted))
         tally.add_example(example, predicted)
 
-    names = None
     if train is not None:
-        names, counted = _names_and_label_counts(train)
-        label_counts = label_counts or counted
+        train = list(train)
+        label_counts = label_counts or Counter(entity.label for example in train for entity in example.entities)
     breakdowns = {
         "by_length": analysis.by_length(texts),
         "by_nesting": analysis.by_nesting(texts),
         "by_level": analysis.by_level(texts, tally.labels, parents) if parents else {},
         "by_frequency": analysis.by_frequency(tally, label_counts) if label_counts else {},
-        "by_seen": analysis.by_seen(texts, names) if names is not None else {},
+        "by_seen": analysis.by_seen(texts, train) if train is not None else {},
     }
     if tally.is_partial:
         breakdowns = {
@@ -176,15 +175,6 @@ def build_report(
     return Report(figures, texts, tally)
 
 
-def _names_and_label_counts(train: Iterable[Example]) -> tuple[set[str], Counter[str]]:
-    names: set[str] = set()
-    counts: Counter[str] = Counter()
-    for example in train:
-        names.update(analysis.name_of(example, entity) for entity in example.entities)
-        counts.update(entity.label for entity in example.entities)
-    return names, counts
-
-
 def _threshold_remark(section: Figures, scope: str) -> str:
     wanted = percent(section["wanted"]) + scope
     if section["threshold"] is None:
@@ -198,7 +188,7 @@ def _threshold_remark(section: Figures, scope: str) -> str:
 
 def _error_table(figures: Figures) -> Table:
     total = sum(figures["errors"].values())
-    rows = [[kind.replace("_", " "), f"{n:,}", f"{n / total:.0%}"] for kind, n in figures["errors"].items() if n]
+    rows = [[kind.replace("_", " "), n, f"{n / total:.0%}"] for kind, n in figures["errors"].items() if n]
     return Table(["errors", "count", "share"], rows)
 
 
@@ -209,7 +199,7 @@ def _confusion_table(figures: Figures) -> Table:
         for predicted, count in row.items()
         if gold != predicted and NO_ENTITY not in (gold, predicted)
     )
-    rows = [[pair, f"{-count:,}"] for count, pair in nsmallest(CONFUSIONS_SHOWN, confused)]
+    rows = [[pair, -count] for count, pair in nsmallest(CONFUSIONS_SHOWN, confused)]
     return Table(["most confused (gold -> predicted)", "count"], rows)
 
 

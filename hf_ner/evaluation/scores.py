@@ -1,11 +1,11 @@
 """Precision, recall and F1 of exact matches: the same start, the same end and the same label."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import lru_cache
 from itertools import pairwise
-from operator import index
+from operator import attrgetter, index
 from typing import Any, Literal, Self
 
 from seqeval.scheme import IOB2, Tokens
@@ -23,6 +23,7 @@ Metric = Literal["f1", "recall"]
 
 # seqeval's chunker takes quadratic time, so a long text is handed over in parts.
 _ENTITIES_AT_ONCE = 32
+_label = attrgetter("label")
 
 
 @dataclass
@@ -33,12 +34,12 @@ class Counts:
     predicted: Counter[str] = field(default_factory=Counter)
     correct: Counter[str] = field(default_factory=Counter)
 
-    def add(self, gold: Iterable[Entity], predicted: Iterable[Entity]) -> None:
-        """Count the entities of one text."""
+    def add(self, gold: Iterable[Entity], predicted: Iterable[Entity], key: Callable[[Entity], str] = _label) -> None:
+        """Count the entities of one text. `key` counts them by something other than their label."""
         gold, predicted = set(gold), set(predicted)
-        self.gold.update(entity.label for entity in gold)
-        self.predicted.update(entity.label for entity in predicted)
-        self.correct.update(entity.label for entity in gold & predicted)
+        self.gold.update(map(key, gold))
+        self.predicted.update(map(key, predicted))
+        self.correct.update(map(key, gold & predicted))
 
     def __add__(self, other: Self) -> Self:
         return type(self)(*(getattr(self, each.name) + getattr(other, each.name) for each in fields(self)))
@@ -200,9 +201,7 @@ def seqeval_scores(texts: Sequence[tuple[list[Entity], list[Entity]]]) -> Figure
 
 
 def _is_flat(entities: Sequence[Entity]) -> bool:
-    return all(entity.start < entity.end for entity in entities) and all(
-        left.end <= right.start for left, right in pairwise(entities)
-    )
+    return all(e.start < e.end for e in entities) and all(a.end <= b.start for a, b in pairwise(entities))
 
 
 def _chunks(
@@ -215,9 +214,9 @@ def _chunks(
             start, end = tokens[entity.start] - offset, tokens[entity.end] - offset
             number = numbers.setdefault(entity.label, len(numbers))
             tags += ["O"] * (start - len(tags)) + [f"B-{number}"] + [f"I-{number}"] * (end - start - 1)
-        yield from ((start + offset, end + offset, number) for start, end, number in _read(tuple(tags)))
+        yield from ((start + offset, end + offset, number) for start, end, number in _seqeval_chunks(tuple(tags)))
 
 
 @lru_cache(maxsize=4096)
-def _read(tags: tuple[str, ...]) -> list[tuple[int, int, str]]:
+def _seqeval_chunks(tags: tuple[str, ...]) -> list[tuple[int, int, str]]:
     return [(chunk.start, chunk.end, chunk.tag) for chunk in Tokens(list(tags), IOB2).entities]

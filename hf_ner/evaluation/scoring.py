@@ -81,7 +81,7 @@ def score(
 
     def lined_up(source: Source) -> list[Pair]:
         # The options describe the gold file. They would misread what `predict` wrote, which needs none.
-        own = ReadOptions() if _is_ours(source) else options.unmarked()
+        own = ReadOptions() if _is_from_predict(source) else options.unmarked()
         own = replace(own, strict=strict, tag_column=predicted_tag_column or own.tag_column)
         found = read_examples(source, own, prefer=[split] if split else SCORED_SPLITS)
         return line_up(examples, found, str(gold), str(source))
@@ -163,7 +163,7 @@ def line_up(
             number, example = numbered[len(pairs)]
             raise NerError(
                 f"{gold_name} has {len(wanted):,} texts and {predicted_name} has {len(found):,}. The first without "
-                f"a partner is\n  {_place(name, number, example)} {_around(example.text, 0)[0]}\n{_CURE}"
+                f"a partner is\n  {_place(name, number, example)} {_excerpt(example.text, 0)[0]}\n{_CURE}"
             )
     return pairs
 
@@ -175,9 +175,8 @@ def _numbered(examples: Iterable[Example]) -> list[Numbered]:
 def _in_order_of_ids(wanted: list[Numbered], found: list[Numbered]) -> list[Numbered]:
     by_id = {example.id: (number, example) for number, example in found}
     ids = [example.id for _, example in wanted]
-    if None in by_id or not len(ids) == len(by_id) == len(found) or by_id.keys() != set(ids):
-        return found
-    return [by_id[id_] for id_ in ids]
+    are_the_same = None not in by_id and len(ids) == len(by_id) == len(found) and by_id.keys() == set(ids)
+    return [by_id[id_] for id_ in ids] if are_the_same else found
 
 
 def _unspaced(text: str) -> str:
@@ -185,7 +184,6 @@ def _unspaced(text: str) -> str:
 
 
 def _non_space_offsets(text: str) -> list[int]:
-    """The offsets of the characters that are not spaces."""
     return [offset for offset, character in enumerate(text) if not character.isspace()]
 
 
@@ -206,7 +204,7 @@ def _difference(ours: Numbered, theirs: Numbered, names: tuple[str, str]) -> str
     shared = next((index for index in range(shorter) if left[index] != right[index]), shorter)
     lines = [f"{names[0]} and {names[1]} do not line up. The first difference is"]
     for name, (number, example) in zip(names, (ours, theirs), strict=True):
-        excerpt, column = _around(example.text, [*_non_space_offsets(example.text), len(example.text)][shared])
+        excerpt, column = _excerpt(example.text, [*_non_space_offsets(example.text), len(example.text)][shared])
         lines += [f"  {_place(name, number, example)}", f"    {excerpt}", f"    {' ' * column}^"]
     if shared == shorter:
         lines.append("One text ends where the other goes on, so the files may break sentences in different places.")
@@ -217,7 +215,7 @@ def _place(name: str, number: int, example: Example) -> str:
     return printable(f"{example.origin or name}, text {number:,}:")
 
 
-def _around(text: str, offset: int) -> tuple[str, int]:
+def _excerpt(text: str, offset: int) -> tuple[str, int]:
     """A line's worth of `text`, and the column at which `offset` is in it."""
     start, end = max(0, offset - _SHOWN_AROUND), offset + _SHOWN_AROUND
     before = "..." * (start > 0) + printable(text[start:offset])
@@ -233,7 +231,7 @@ def _read_hierarchies(paths: Sequence[Source]) -> dict[str, str]:
     return {child: parent for child, parent in parents_in(children).items() if parent}
 
 
-def _is_ours(source: Source) -> bool:
+def _is_from_predict(source: Source) -> bool:
     """Whether `source` is standard input, or starts with a record as `predict` writes them."""
     if not (path := Path(source).expanduser()).is_file():
         return str(source) == "-"

@@ -20,13 +20,13 @@ BINS = 10
 Scored = tuple[float, bool]
 
 
-def bootstrap_interval(texts: Sequence[JudgedText], metric: Metric, seed: int = 0) -> Figures:
+def bootstrap_interval(texts: Sequence[JudgedText], metric: Metric) -> Figures:
     """The percentile bootstrap interval of the micro score, with texts as the units that are resampled."""
     rows, repeats = _distinct_rows(_counts(text, metric) for text in texts)
-    return _interval(_score(_bootstrap(rows, repeats, np.random.default_rng(seed))))
+    return _interval(_score(_bootstrap(rows, repeats, np.random.default_rng(0))))
 
 
-def paired_test(first: Sequence[JudgedText], second: Sequence[JudgedText], metric: Metric, seed: int = 0) -> Figures:
+def paired_test(first: Sequence[JudgedText], second: Sequence[JudgedText], metric: Metric) -> Figures:
     """The first system's score less the second's on the same texts, its interval, and a two-sided p-value.
 
     The p-value is by approximate randomisation: how often the gap is at least as wide when a coin decides, for each
@@ -34,7 +34,7 @@ def paired_test(first: Sequence[JudgedText], second: Sequence[JudgedText], metri
     """
     pairs = zip(first, second, strict=True)
     rows, repeats = _distinct_rows(_counts(one, metric) + _counts(other, metric) for one, other in pairs)
-    random = np.random.default_rng(seed)
+    random = np.random.default_rng(0)
     totals = repeats @ rows  # (4,)
     change_on_swap = np.roll(rows, 2, axis=1) - rows  # (rows, 4)
     shuffled = totals + _in_rounds(lambda size: random.binomial(repeats, 0.5, (size, len(repeats))) @ change_on_swap)

@@ -20,7 +20,7 @@ from hf_ner.data.formats.tables import sheet_grids
 from hf_ner.data.options import ReadOptions
 from hf_ner.data.reading import open_file
 from hf_ner.data.report import Report
-from hf_ner.data.splits import Source
+from hf_ner.data.splits import Sources, listed
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.spans import Range
 from hf_ner.modeling.text import line_breaks, normalize
@@ -44,8 +44,8 @@ _NAME_HEADS = (
     *("name", "names", "entityname", "text", "term", "phrase", "pattern", "mention", "surface", "word", "keyword"),
     *("alias", "entity", "label", "名称", "实体名称", "实体", "词"),
 )
-# From this many rows on, types that hardly ever repeat are no types.
-_ENOUGH_TO_DOUBT = 20
+# From this many rows on, a column whose values hardly ever repeat cannot hold the types.
+_MIN_ROWS_FOR_REPEATS = 20
 
 
 class Dictionary:
@@ -114,23 +114,17 @@ def respell(text: str, change: Callable[[str], str]) -> tuple[str, list[int]]:
     return "".join(pieces), [*offsets, len(text)]
 
 
-def read_dictionary(sources: Source | Iterable[Source], encoding: str | None = None) -> list[Entry]:
-    """The distinct pairs of a name and its type, in the order of the files.
-
-    Args:
-        sources: One or more of `FILE`, a table of names and types, and `TYPE=FILE`, a list of names of one type.
-        encoding: Of text files. By default it is recognised.
-    """
-    return list(dict.fromkeys(read_entries(sources, encoding)))
+def read_dictionary(sources: Sources) -> list[Entry]:
+    """The distinct entries of each `FILE`, a table of names and types, or `TYPE=FILE`, a list of names, in order."""
+    return list(dict.fromkeys(read_entries(sources)))
 
 
-def read_entries(sources: Source | Iterable[Source], encoding: str | None = None) -> Iterator[Entry]:
+def read_entries(sources: Sources) -> Iterator[Entry]:
     """`read_dictionary` as a stream, with any repeats."""
-    for source in [sources] if isinstance(sources, str | os.PathLike) else sources:
+    for source in listed(sources):
         label, path = _label_and_path(os.fspath(source))
-        report = Report()
-        counts: Counter[str] = Counter()
-        with open_file(path, ReadOptions(encoding=encoding)) as file:
+        report, counts = Report(), Counter[str]()
+        with open_file(path, ReadOptions()) as file:
             for grid in _grids(file, is_list=label is not None):
                 for entry in _entries(grid, label, report):
                     counts[entry[1]] += 1
@@ -178,8 +172,17 @@ def _grids(file: TextFile, is_list: bool) -> list[Grid]:
 
 
 def _entries(grid: Grid, label: str | None, report: Report) -> Iterator[Entry]:
-    if (layout := _find_layout(grid, label, report)) is None:
+    if not (rows := list(islice(_filled_rows(grid), _SAMPLE_ROWS))):
         return
+    layout = (
+        _list_layout(rows, label, grid.name)
+        if label
+        else (_layout_by_header(rows) or _layout_by_content(rows, grid.name))
+    )
+    if layout.header is None or layout.width == 1:
+        for number, cells in (row for row in rows if row[0] <= layout.skipped):
+            place = f"{grid.name}:{number}, {' '.join(cells)!r:.60}"
+            report.count("headings", "lines taken for a title or a header, and not for names", place)
     report.recognise(grid.name, f"{grid.description}; {layout}")
     for number, cells in _filled_rows(grid):
         if number <= layout.skipped or cells == layout.header:
@@ -224,20 +227,7 @@ def _filled_rows(grid: Grid) -> Iterator[Row]:
             yield number, cells
 
 
-def _find_layout(grid: Grid, label: str | None, report: Report) -> _Layout | None:
-    """None if there are no rows. With a `label`, no column of types is looked for."""
-    rows = list(islice(_filled_rows(grid), _SAMPLE_ROWS))
-    if not rows:
-        return None
-    layout = _list(rows, label, grid.name) if label else (_headed_table(rows) or _bare_table(rows, grid.name))
-    if layout.header is None or layout.width == 1:
-        for number, cells in (row for row in rows if row[0] <= layout.skipped):
-            place = f"{grid.name}:{number}, {' '.join(cells)!r:.60}"
-            report.count("headings", "lines taken for a title or a header, and not for names", place)
-    return layout
-
-
-def _headed_table(rows: Sequence[Row]) -> _Layout | None:
+def _layout_by_header(rows: Sequence[Row]) -> _Layout | None:
     for number, cells in rows[: MAX_TITLE_ROWS + 1]:
         type_ = _column(cells, _TYPE_HEADS)
         if type_ is not None and (name := _column(cells, _NAME_HEADS, but=type_)) is not None:
@@ -245,7 +235,7 @@ def _headed_table(rows: Sequence[Row]) -> _Layout | None:
     return None
 
 
-def _bare_table(rows: Sequence[Row], name: str) -> _Layout:
+def _layout_by_content(rows: Sequence[Row], name: str) -> _Layout:
     full = [(number, cells) for number, cells in rows if sum(map(bool, cells)) > 1]
     if not full or rows.index(full[0]) > MAX_TITLE_ROWS:
         raise NerError(f"{name}:{rows[0][0]}: {rows[0][1][-1]!r:.60} has no type beside it. {_CURE}")
@@ -259,7 +249,7 @@ def _bare_table(rows: Sequence[Row], name: str) -> _Layout:
         if len(top) == width and _is_header(top[type_], top[other], [cells[type_] for cells in table[1:]]):
             return _Layout(other, type_, width, number)
     names, types = _names_then_types(table, columns, name)
-    if len(table) >= _ENOUGH_TO_DOUBT and len({cells[types] for cells in table}) > 0.9 * len(table):
+    if len(table) >= _MIN_ROWS_FOR_REPEATS and len({cells[types] for cells in table}) > 0.9 * len(table):
         raise NerError(f"{name}: nearly every row would have a type of its own. {_CURE}")
     titles = [title for title, _ in rows if title < number]
     return _Layout(names, types, width, max(titles, default=0))
@@ -285,7 +275,7 @@ def _names_then_types(table: Sequence[list[str]], columns: Sequence[int], name: 
     return columns[::-1] if capitals != [False, True] and len(second) >= max(4, 2 * len(first)) else columns
 
 
-def _list(rows: Sequence[Row], label: str, name: str) -> _Layout:
+def _list_layout(rows: Sequence[Row], label: str, name: str) -> _Layout:
     width = Counter(len(cells) for _, cells in reversed(rows)).most_common(1)[0][0]
     for position, (number, cells) in enumerate(rows[: MAX_TITLE_ROWS + 1]):
         # Alone on its line, `Word` or `Pattern` may well be a name.

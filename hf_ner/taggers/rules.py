@@ -119,7 +119,7 @@ class Rules:
         if widen and words:
             # The best match inside a word gives it its type.
             matches = [(*_whole_words(words, start, end), labels) for start, end, labels in matches]
-        return [Span(*entity, 1.0) for entity in _entities(self._settle(matches))]
+        return [Span(*entity, 1.0) for entity in _entities(self._resolve_overlaps(matches))]
 
     def annotate(self, example: Example, complete_for: Sequence[str] = ()) -> Example:
         """`example` with the rules' entities as its labels, which are partial but for the types of `complete_for`.
@@ -130,7 +130,7 @@ class Rules:
         for start, end, labels in self._matches(example.text, example.words):
             whole = _whole_words(example.words, start, end)
             matches.append((*whole, labels if whole == (start, end) else ()))
-        matches = self._settle(matches)
+        matches = self._resolve_overlaps(matches)
         unknown = sorted({(start, end) for start, end, labels in matches if not labels}) if complete_for else []
         entities = tuple(Entity(*entity) for entity in _entities(matches))
         return replace(example, entities=entities, complete_for=tuple(complete_for), unknown=tuple(unknown))
@@ -152,7 +152,7 @@ class Rules:
             found = [(start, end, labels[:kept] if len(labels) > 1 else labels) for start, end, labels in found]
         return sorted(found, key=_longest_first)
 
-    def _settle(self, matches: Iterable[Match]) -> list[Match]:
+    def _resolve_overlaps(self, matches: Iterable[Match]) -> list[Match]:
         best: dict[Range, Match] = {}
         ranked = sorted(matches, key=_longest_first)
         for match in ranked:
@@ -188,15 +188,15 @@ class RulesBesideModel:
             # Only the entities that the caller would see can rule others out, and in their final extent.
             spans = tidy(document, spans, schema)
             found = [span for span in spans if span.label is not None and span.score >= (options.min_score or 0)]
-            ruled = self.rules.find(document.text, document.words, widen=not schema.splits_words)
-            ruled, found = ([s for s in side if s.label not in options.ignore_labels] for side in (ruled, found))
-            yield self._merge(ruled, found) + [span for span in spans if span.label is None]
+            matched = self.rules.find(document.text, document.words, widen=not schema.splits_words)
+            matched, found = ([s for s in side if s.label not in options.ignore_labels] for side in (matched, found))
+            yield self._merge(matched, found) + [span for span in spans if span.label is None]
 
-    def _merge(self, ruled: list[Span], found: list[Span]) -> list[Span]:
+    def _merge(self, matched: list[Span], found: list[Span]) -> list[Span]:
         """Best first, each entity rules out those of the other side that have its span or may not overlap it."""
-        if not ruled or not found:
-            return ruled or found
-        sides = (found, ruled) if self.prefer == "model" else (ruled, found)
+        if not matched or not found:
+            return matched or found
+        sides = (found, matched) if self.prefer == "model" else (matched, found)
         ranked = [(side, span) for side, spans in enumerate(sides) for span in spans]
         if self.prefer == "longer":
             ranked.sort(key=lambda pair: pair[1].start - pair[1].end)

@@ -14,6 +14,7 @@ from pyarrow import parquet
 
 import hf_ner
 from hf_ner.data import spreadsheets
+from hf_ner.data.converting import SUFFIXES
 from hf_ner.data.reading import read_examples
 from tests.cli.test_convert import random_records
 
@@ -201,3 +202,17 @@ def test_parquet_keeps_fields_whose_types_differ_between_batches(monkeypatch):
         "none": ["{}", None],
         "late": [None, True],
     }
+
+
+@pytest.mark.parametrize("to", SUFFIXES)
+def test_a_stream_is_written_whole_in_every_format(to):
+    if to == "spacy":
+        pytest.importorskip("spacy")
+    texts = ["We met in Oslo", "Lima is far from Oslo"]
+    predicted, renamed = (name + "".join(SUFFIXES[to][:1]) for name in ("predicted", "renamed"))
+    hf_ner.predict(hf_ner.Rules({"Oslo": "LOC", "Lima": "LOC"}), text=texts, output="found.jsonl")
+    hf_ner.predict(hf_ner.Rules({"Oslo": "LOC", "Lima": "LOC"}), text=texts, output=predicted, to=to)
+    hf_ner.convert("found.jsonl", renamed, to=to, rename={"LOC": "CITY"})
+    options = {"tag_column": "predictions"} if to == "label-studio" else {}
+    assert hf_ner.inspect(predicted, **options)["labels"] == {"LOC": 3}
+    assert hf_ner.inspect(renamed, **options)["labels"] == {"CITY": 3}

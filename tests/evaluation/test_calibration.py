@@ -56,13 +56,12 @@ def test_a_threshold_needs_every_score():
         report_of([(0.5, True), (None, True)]).at_precision(0.9)
 
 
-def test_from_the_command_line(cli, tmp_path, capsys):
+def test_from_the_command_line(cli, tmp_path):
     entities = [{"start": 0, "end": 1, "label": "A", "score": 0.75}, {"start": 2, "end": 3, "label": "A", "score": 0.5}]
     files = tmp_path / "gold.jsonl", tmp_path / "found.jsonl"
     for count, path in enumerate(files, 1):
         path.write_text(json.dumps({"text": "a b", "entities": entities[:count]}))
     output = cli("score", *files, "--precision", 0.95)[1]
     assert "calibration error 37.50" in output and "use --min_score 0.75: precision 100.00 and recall 100.00" in output
-    with pytest.raises(SystemExit):
-        cli("score", *files, "--precision", 95)
-    assert "such as 0.95" in capsys.readouterr().err
+    status, _, errors = cli("score", *files, "--precision", 95)
+    assert status == 2 and "such as 0.95" in errors
