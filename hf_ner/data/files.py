@@ -61,7 +61,7 @@ class TextFile:
             opener = next((opener for start, opener in _OPENERS.items() if magic.startswith(start)), None)
             try:
                 yield opener(raw) if opener else raw
-            except (EOFError, gzip.BadGzipFile, zlib.error, lzma.LZMAError) as error:
+            except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:  # gzip and bz2 raise OSError.
                 raise NerError(f"{self.name} is damaged or cut short ({error}). Fetch or compress it again.") from None
 
     @cached_property

@@ -1,9 +1,12 @@
 """The made-up files in `samples`, which also seed scripts/fuzz.py, and the inputs on which it found faults."""
 
+import io
+import zipfile
 from pathlib import Path
 
 import pytest
 
+from hf_ner import convert
 from hf_ner.data.reading import read_examples
 from hf_ner.modeling.errors import NerError
 
@@ -38,3 +41,26 @@ def test_half_a_surrogate_pair_is_replaced_in_any_field(write):
 def test_what_once_gave_a_traceback_gives_a_message(content, message, write, read):
     with pytest.raises(NerError, match=message):
         read(write(content))
+
+
+def broken_sheet(content):
+    output = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(content)) as source, zipfile.ZipFile(output, "w") as target:
+        for name in source.namelist():
+            target.writestr(name, source.read(name).replace(b"</row>", b"</bow>"))
+    return output.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [
+        ("a.jsonl.bz2", lambda content: content[:20] + bytes(20) + content[40:]),
+        ("a.parquet", lambda content: content[:4] + bytes(40) + content[44:]),
+        ("a.xlsx", broken_sheet),
+    ],
+    ids=["bzip2", "parquet", "xlsx"],
+)
+def test_a_damaged_container_gives_a_message(name, damage, write, read, tmp_path):
+    convert(SAMPLES[0], tmp_path / name)
+    with pytest.raises(NerError, match=r"Fetch or|save it as xlsx"):
+        read(write(damage((tmp_path / name).read_bytes())))

@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -38,24 +39,36 @@ class Table:
     @classmethod
     def from_parquet(cls, path: Path, name: str) -> "Table":
         from datasets import Features
-        from pyarrow import ArrowException, parquet
+        from pyarrow import parquet
 
-        try:
+        with _reading(name):
             file = parquet.ParquetFile(path)
-        except (ArrowException, OSError) as error:
-            raise NerError(f"{name} is not a readable Parquet file ({error}). Fetch or write it again.") from None
-        features = Features.from_arrow_schema(file.schema_arrow)
+            features = Features.from_arrow_schema(file.schema_arrow)
         return cls(name, "Parquet", "", features, lambda: file.iter_batches(_BATCH_SIZE))
+
+    def _rows(self) -> Iterator[dict[str, Any]]:
+        with _reading(self.name):
+            for batch in self.batches():
+                yield from batch.to_pylist()
 
     def values(self, name_labels: bool = True) -> Iterator[tuple[str, Any]]:
         """The rows, with the names of class labels in place of their numbers."""
         labelled = {
             key: feature for key, feature in self.features.items() if name_labels and "ClassLabel" in repr(feature)
         }
-        rows = (row for batch in self.batches() for row in batch.to_pylist())
-        for number, row in enumerate(rows, 1):
+        for number, row in enumerate(self._rows(), 1):
             where = f"{self.name}, row {number}"
             yield where, row | {key: _named(row[key], feature, where) for key, feature in labelled.items()}
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    from pyarrow import ArrowException
+
+    try:
+        yield
+    except (ArrowException, OSError, ValueError) as error:
+        raise NerError(f"{name} is not a readable Parquet or Arrow file ({error}). Fetch or write it again.") from None
 
 
 def read(table: Table, options: ReadOptions, report: Report) -> Iterator[Example]:

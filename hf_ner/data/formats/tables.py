@@ -4,8 +4,8 @@ import ast
 import datetime
 import json
 import re
-import zipfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
@@ -122,19 +122,20 @@ def _parse_list(cell: str) -> Any:
 
 def sheet_grids(file: TextFile) -> list[Grid]:
     """A grid for each visible sheet that has cells."""
-    from openpyxl import load_workbook
+    from openpyxl import Workbook, load_workbook
 
-    def rows(title: str | None) -> Iterator[Any]:
+    @contextmanager
+    def opened() -> Iterator[Workbook]:
         with file.open_bytes() as stream:
             try:
-                workbook = load_workbook(stream, read_only=True)
-            except (zipfile.BadZipFile, KeyError, OSError) as error:
+                yield load_workbook(stream, read_only=True)
+            except Exception as error:  # The zip file, two XML parsers and openpyxl each have errors of their own.
                 raise NerError(
                     f"{file.name} is not an xlsx workbook ({error}). Unpack it, or save it as xlsx."
                 ) from None
-            if title is None:
-                yield from (sheet.title for sheet in workbook.worksheets if sheet.sheet_state == "visible")
-                return
+
+    def rows(title: str) -> Iterator[Row]:
+        with opened() as workbook:
             workbook[title].reset_dimensions()  # Many programs write a wrong size, which would cut the sheet short.
             for number, values in enumerate(workbook[title].iter_rows(values_only=True), 1):
                 cells = [_cell_text(value) for value in values]
@@ -145,7 +146,9 @@ def sheet_grids(file: TextFile) -> list[Grid]:
     def grid(title: str) -> Grid:
         return Grid(f"{file.name}[{title}]", _SHEET, lambda: rows(title), spreadsheet=True)
 
-    return [sheet for sheet in map(grid, list(rows(None))) if any(cells for _, cells in sheet.rows())]
+    with opened() as workbook:
+        titles = [sheet.title for sheet in workbook.worksheets if sheet.sheet_state == "visible"]
+    return [sheet for sheet in map(grid, titles) if any(cells for _, cells in sheet.rows())]
 
 
 def _cell_text(value: Any) -> str:
