@@ -245,7 +245,10 @@ def _from_config(ner: "NerPipeline", name: str, default: T) -> T:
 
 def _history(model: "Model") -> list[dict[str, float]] | None:
     if isinstance(model, str | os.PathLike) and (path := Path(model, HISTORY_NAME).expanduser()).is_file():
-        return json.loads(path.read_text(encoding="utf-8"))
+        try:
+            return json.loads(path.read_bytes())
+        except ValueError as error:
+            logger.warning("%s is damaged (%s), so the page has no training curves.", path, error)
     return None
 
 

@@ -90,10 +90,6 @@ class Templates:
         self.reach = max((abs(row) for template in self.all for row, _ in template.cells), default=0)
 
     @classmethod
-    def from_text(cls, text: str, name: str = "template") -> Self:
-        return cls(enumerate(re.split(r"\r\n?|\n", text), 1), name)
-
-    @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> Self:
         if not Path(path).is_file():
             raise NerError(f"The template file {path} does not exist.")

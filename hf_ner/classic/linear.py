@@ -14,7 +14,7 @@ from torch.nn import functional
 from hf_ner.classic.features import Expansion, Extractor, Template, Templates, feature_matrix
 from hf_ner.classic.lattice import Lattice, mask_of, previous_tags
 from hf_ner.classic.model import ClassicConfig, ClassicModel
-from hf_ner.classic.saving import TEMPLATE_NAME, Contents, SavedFiles
+from hf_ner.classic.saving import Contents, SavedFiles
 from hf_ner.classic.sentences import DictionaryColumn, Sentence
 from hf_ner.classic.vocabulary import Ids, Vocabulary
 from hf_ner.modeling.chain import IGNORE
@@ -110,12 +110,12 @@ class LinearModel(ClassicModel):
     @classmethod
     def _from_files(cls, config: ClassicConfig, files: SavedFiles) -> Self:
         features, size = files.features(), len(config.tags)
-        templates = Templates.from_text(files.template(), f"{files.name}/{TEMPLATE_NAME}")
         unigrams, bigrams = (
             Weights(Vocabulary(features[name], config.hashed), files.array(name, len(features[name]), width))
             for name, width in (("unigrams", size), ("bigrams", size * size))
         )
-        extractor = Extractor(templates, config.column_names, DictionaryColumn.from_json(features, config.hashed))
+        dictionary = DictionaryColumn.from_json(features, config.hashed)
+        extractor = Extractor(files.templates(), config.column_names, dictionary)
         return cls(config, extractor, unigrams, bigrams, files.array("transitions", size, size))
 
 

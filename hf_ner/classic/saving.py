@@ -12,6 +12,8 @@ import safetensors.numpy
 from transformers.utils import CONFIG_NAME, SAFE_WEIGHTS_NAME, cached_file
 
 from hf_ner.classic import is_classic
+from hf_ner.classic.features import Templates
+from hf_ner.data.files import TextFile
 from hf_ner.modeling.errors import NerError
 from hf_ner.models.loading import read_config
 from hf_ner.shipping.cards import CARD_NAME
@@ -66,8 +68,9 @@ class SavedFiles:
         path = self._find(CARD_NAME)
         return path.read_text(encoding="utf-8", errors="replace") if path else None
 
-    def template(self) -> str:
-        return self._path(TEMPLATE_NAME).read_text(encoding="utf-8-sig")
+    def templates(self) -> Templates:
+        file = TextFile(self._path(TEMPLATE_NAME), "utf-8", f"{self.name}/{TEMPLATE_NAME}")
+        return Templates(file.lines(), file.name)
 
     def features(self) -> dict[str, Any]:
         content = self._path(FEATURES_NAME).read_bytes()

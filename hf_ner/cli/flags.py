@@ -4,6 +4,7 @@ import argparse
 import inspect
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, get_args, get_origin
 
 from hf_ner.options import choices_of
@@ -24,8 +25,10 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.given: set[str] = set()
-        for name, action in {None: _Store, "store": _Store, "store_true": _On, "store_false": _Off}.items():
-            self.register("action", name, action)
+        self.register("action", None, _Store)
+        self.register("action", "store", _Store)
+        self.register("action", "store_true", partial(_Store, nargs=0, const=True, default=False))
+        self.register("action", "store_false", partial(_Store, nargs=0, const=False, default=True))
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         self.given = set()
@@ -91,13 +94,3 @@ class _Store(argparse.Action):
             values = [*getattr(namespace, self.dest), *values]
         parser.given.add(self.dest)
         setattr(namespace, self.dest, self.const if self.nargs == 0 else values)
-
-
-class _On(_Store):
-    def __init__(self, option_strings: Sequence[str], dest: str, default: Any = False, **kwargs: Any) -> None:
-        super().__init__(option_strings, dest, nargs=0, const=True, default=default, **kwargs)
-
-
-class _Off(_Store):
-    def __init__(self, option_strings: Sequence[str], dest: str, default: Any = True, **kwargs: Any) -> None:
-        super().__init__(option_strings, dest, nargs=0, const=False, default=default, **kwargs)

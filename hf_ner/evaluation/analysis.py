@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import Self
 
 from hf_ner.data.example import Entity, Example
-from hf_ner.evaluation.scores import Counts, Figures, recall_only
+from hf_ner.evaluation.scores import Counts, Figures, Grouping, recall_only
 from hf_ner.modeling.spans import Range
 from hf_ner.modeling.text import overlapping, split_words
 from hf_ner.modeling.tree import path_to
@@ -157,7 +157,8 @@ def by_length(texts: Sequence[JudgedText]) -> Breakdown:
     counts = Counts()
     for text in texts:
         if text.outcomes:
-            counts.add(text.gold, text.predicted, partial(band, text.example.words or split_words(text.example.text)))
+            words = text.example.words or split_words(text.example.text)
+            counts.add(text.gold, text.predicted, key=partial(band, words))
     return {name: counts.of(name) for name in LENGTH_BANDS.values() if name in counts.labels}
 
 
@@ -170,7 +171,7 @@ def by_seen(texts: Sequence[JudgedText], train: Iterable[Example]) -> Breakdown:
 
     counts = Counts()
     for text in texts:
-        counts.add(text.gold, text.predicted, partial(group, text.example))
+        counts.add(text.gold, text.predicted, key=partial(group, text.example))
     return counts.scores()["per_label"]
 
 
@@ -185,7 +186,7 @@ def by_nesting(texts: Sequence[JudgedText]) -> Breakdown:
     """
     counts = Counts()
     for text in texts:
-        counts.add(text.gold, set(text.gold).intersection(text.predicted), _nesting_of(text.gold))
+        counts.add(text.gold, set(text.gold).intersection(text.predicted), key=_nesting_of(text.gold))
     places = ("inner", "outer", "flat") if counts.gold["inner"] else ()
     return {place: recall_only(counts.of(place)) for place in places}
 
@@ -227,7 +228,7 @@ def _band(bands: Mapping[int, str], value: int) -> str:
     return bands[max((least for least in bands if least <= value), default=0)]
 
 
-def _nesting_of(entities: Iterable[Entity]) -> Callable[[Entity], str]:
+def _nesting_of(entities: Iterable[Entity]) -> Grouping:
     """Tells whether one of `entities` is `inner`, `outer` or `flat` among them."""
     places = {}
     furthest = (-1, -1)

@@ -9,7 +9,7 @@ import evaluate
 from hf_ner.data.example import Entity
 from hf_ner.data.report import Report
 from hf_ner.data.schemes import SCHEMES, TagDecoder, split_tag
-from hf_ner.evaluation.scores import Counts, EntityLike, as_entity
+from hf_ner.evaluation.scores import Counts, EntityLike, Figures, as_entity
 from hf_ner.modeling.errors import NerError
 
 Labelling = Sequence[EntityLike] | Sequence[str]
@@ -67,7 +67,7 @@ class SpanMetric(evaluate.Metric):
             features=datasets.Features({"predictions": spans, "references": spans}),
         )
 
-    def _compute(self, *, predictions: list[list[EntityLike]], references: list[list[EntityLike]]) -> dict[str, Any]:
+    def _compute(self, *, predictions: list[list[EntityLike]], references: list[list[EntityLike]]) -> Figures:
         counts = Counts()
         for gold, predicted in zip(references, predictions, strict=True):
             counts.add(map(as_entity, gold), map(as_entity, predicted))
@@ -80,7 +80,7 @@ def _tag_count(labelling: Labelling) -> int:
     return sum(isinstance(item, str) for item in labelling)
 
 
-def _rows(labelling: Sequence[Any]) -> list[dict[str, Any]]:
+def _rows(labelling: Sequence[Any]) -> list[dict[str, int | str]]:
     entities = _decode(labelling) if _tag_count(labelling) else map(as_entity, labelling)
     return [{"start": entity.start, "end": entity.end, "label": entity.label} for entity in entities]
 

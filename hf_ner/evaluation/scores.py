@@ -20,6 +20,7 @@ EntityLike = Entity | Mapping[str, Any]
 # Scores in plain JSON types, under the keys that docs/evaluation.md lists.
 Figures = dict[str, Any]
 Metric = Literal["f1", "recall"]
+Grouping = Callable[[Entity], str]
 
 # seqeval's chunker takes quadratic time, so a long text is handed over in parts.
 _ENTITIES_AT_ONCE = 32
@@ -34,7 +35,7 @@ class Counts:
     predicted: Counter[str] = field(default_factory=Counter)
     correct: Counter[str] = field(default_factory=Counter)
 
-    def add(self, gold: Iterable[Entity], predicted: Iterable[Entity], key: Callable[[Entity], str] = _label) -> None:
+    def add(self, gold: Iterable[Entity], predicted: Iterable[Entity], *, key: Grouping = _label) -> None:
         """Count the entities of one text. `key` counts them by something other than their label."""
         gold, predicted = set(gold), set(predicted)
         self.gold.update(map(key, gold))

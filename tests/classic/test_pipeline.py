@@ -102,3 +102,18 @@ def test_a_damaged_model_is_refused(classic, tmp_path, name, change, message):
     file.write_bytes(change(file.read_bytes())) if change else file.unlink()
     with pytest.raises(NerError, match=message):
         hf_ner.load(file.parent)
+
+
+def test_a_damaged_history_costs_only_the_curves(classic, cli, tmp_path):
+    shutil.copytree(classic("hmm"), folder := tmp_path / "model")
+    (folder / "training_history.json").write_text('[{"step": ')
+    (data := tmp_path / "test.conll").write_text("in O\nOslo B-LOC\n")
+    status, output, errors = cli("evaluate", folder, data, "--html", tmp_path / "page.html")
+    assert status == 0 and "micro" in output and "training_history.json is damaged" in errors
+    assert 'id="types"' in (tmp_path / "page.html").read_text(encoding="utf-8")
+
+
+def test_features_reach_the_terminal_without_control_characters(train, cli, tmp_path):
+    (data := tmp_path / "train.conll").write_text("in O\nOslo B-LOC\n\nat O\nLima B-LOC\n")
+    output = cli("features", train(data, template="U\x1b[2J:%x[0,0]"))[1]
+    assert "\x1b" not in output and r"U\x1b[2J:Oslo" in output
