@@ -49,7 +49,8 @@ def add_flags(parser: argparse._ActionsContainer, function: Callable[..., object
         flag: dict[str, Any] = {"help": helps.get(name, "").replace("%", "%%"), "metavar": _METAVARS.get(name)}
         if is_required or name == "data":
             names, flag["metavar"] = [name], flag["metavar"] or name.upper()
-            flag["nargs"] = "+" if Sequence in map(get_origin, get_args(kind)) else None if is_required else "?"
+            takes_several = any(get_origin(member) is Sequence for member in get_args(kind))
+            flag["nargs"] = "+" if takes_several else None if is_required else "?"
         elif kind is bool:
             flag["action"] = "store_true"
         elif name in ("rename", "drop", "complete_for"):
