@@ -5,15 +5,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from hf_ner.modeling.errors import NerError
 
 if TYPE_CHECKING:
     from peft import PeftConfig, PeftModel
-    from torch import nn
 
     from hf_ner.models.base import PretrainedNerModel
+
+# One of our models, or PEFT's wrapper round one, which hands on its attributes.
+AnyModel = Any
 
 # Inside output_dir. In one folder with the model, transformers would load the adapter in the model's place.
 ADAPTER_FOLDER = "adapter"
@@ -37,11 +39,11 @@ def import_peft() -> ModuleType:
     return peft
 
 
-def has_adapter(model: "nn.Module") -> bool:
+def has_adapter(model: AnyModel) -> bool:
     return hasattr(model, "get_base_model")
 
 
-def without_adapter(model: "nn.Module") -> "PretrainedNerModel":
+def without_adapter(model: AnyModel) -> "PretrainedNerModel":
     """The model inside PEFT's wrapper. The adapter's layers are in it, so it tags as the wrapper does."""
     return model.get_base_model() if has_adapter(model) else model
 

@@ -85,6 +85,8 @@ class NerTrainingArguments(TrainingArguments):
     metric_for_best_model: str = option("f1", "Or `macro_f1`, `precision`, `recall` or `loss`.")
     resume_from_checkpoint: bool | str | None = option(None, "By default, this run's last one in output_dir.")
     use_cpu: bool = option(False, "Train on the CPU although there is a GPU.")
+    ddp_find_unused_parameters: bool = option(False, "Every weight takes part in every loss, so there is no need.")
+    ddp_broadcast_buffers: bool = option(False, "No buffer changes in training, so there is no need.")
     logging_steps: float = option(50, "Steps between logs of the loss.")
 
     layerwise_lr_decay: float | None = option(None, "Each layer's rate against the next: 0.9, or 1 up to six layers.")
@@ -114,9 +116,6 @@ class NerTrainingArguments(TrainingArguments):
         self._check()
         # Checkpoints hold pickles, and stay local.
         self.hub_strategy = "end"
-        self.ddp_find_unused_parameters = bool(self.ddp_find_unused_parameters)
-        # No buffer changes in training, and the untrained part of the embedding table is one.
-        self.ddp_broadcast_buffers = bool(self.ddp_broadcast_buffers)
         self.saves_each_best = self.load_best_model_at_end or self.save_strategy == "best"
         self.save_strategy = "no" if self.save_strategy == "best" else self.save_strategy
         self._filled_in: dict[str, Any] = {}
@@ -149,11 +148,11 @@ class NerTrainingArguments(TrainingArguments):
             "train_sampling_strategy": "random" if can_pack(model.encoder) else "group_by_length",
         }
         chosen = {name: value for name, value in defaults.items() if getattr(self, name) is None}
-        vars(self).update(chosen, _filled_in=self._filled_in | chosen)
+        self.__dict__.update(chosen, _filled_in=self._filled_in | chosen)
 
     def reopen_defaults(self) -> None:
         """Undoes `fill_in_defaults` for another model, except for the settings that have been changed since."""
-        vars(self).update({name: None for name, value in self._filled_in.items() if getattr(self, name) == value})
+        self.__dict__.update({name: None for name, value in self._filled_in.items() if getattr(self, name) == value})
 
     @property
     def best_metric_key(self) -> str:
@@ -186,7 +185,7 @@ class NerTrainingArguments(TrainingArguments):
 
     def check_push(self, lists_words: bool, **options: Any) -> str:
         """Stops a run whose push would fail. Creates the repo, and returns its full name."""
-        card = {"language": self.language, "license": self.license}
+        card: dict[str, Any] = {"language": self.language, "license": self.license}
         return check_push(self.model_name, lists_words=lists_words, **card, **self.push_options | options)
 
     def _check(self) -> None:

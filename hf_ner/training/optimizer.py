@@ -12,12 +12,10 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from transformers import PreTrainedModel
 
-from hf_ner.training.arguments import NerTrainingArguments
-
 _LAYER_NUMBER = re.compile(r"\.(\d+)\.")
 
 
-def parameter_groups(model: nn.Module, args: NerTrainingArguments) -> list[dict[str, Any]]:
+def parameter_groups(model: nn.Module, args: Any) -> list[dict[str, Any]]:
     """Optimizer groups. The one at `learning_rate` itself comes first, since logs show the first group's rate."""
     named = [(name, parameter) for name, parameter in model.named_parameters() if parameter.requires_grad]
     # A checkpoint has the optimizer's state by position, and these weights have always come first in it.
@@ -70,13 +68,13 @@ class PartlyTrainedEmbedding(nn.Module):
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         destination[f"{prefix}weight"] = self.merged()
 
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: NerTrainingArguments) -> None:
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
         with torch.no_grad():
             self.rows.copy_(self.table.copy_(state_dict[f"{prefix}weight"])[self.ids])
 
 
 @contextmanager
-def training_only_rows(encoder: PreTrainedModel, ids: np.ndarray | None) -> Iterator[nn.Parameter | None]:
+def training_only_rows(encoder: PreTrainedModel, ids: np.ndarray | None) -> Iterator[Tensor | None]:
     """Within the block, only the rows `ids` of the embedding table train, or with None all. Gives their parameter."""
     full = encoder.get_input_embeddings()
     if type(full) is not nn.Embedding or not full.weight.requires_grad:
@@ -92,7 +90,7 @@ def training_only_rows(encoder: PreTrainedModel, ids: np.ndarray | None) -> Iter
             encoder.set_input_embeddings(full)
 
 
-def accept_fewer_rows(optimizer: Optimizer, table: nn.Parameter, rows: np.ndarray) -> None:
+def accept_fewer_rows(optimizer: Optimizer, table: Tensor, rows: np.ndarray) -> None:
     """Lets `optimizer` load a state of 0.2.0 or before, which trained only these `rows` of `table`."""
     index = [id(weight) for group in optimizer.param_groups for weight in group["params"]].index(id(table))
 

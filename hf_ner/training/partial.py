@@ -36,7 +36,7 @@ class LabelledShares(NamedTuple):
     @classmethod
     def estimate(cls, schema: Schema, data: DatasetStats, others: Sequence[DatasetStats], share: float | None) -> Self:
         """Compares each type's rate in the partial texts of `data` with that in complete ones. `share` overrides."""
-        shares = {}
+        shares: dict[CompleteFor, dict[str, float]] = {}
         for complete_for, counts in data.counts.items():
             if complete_for is None:
                 continue

@@ -85,15 +85,17 @@ class PreparedData:
         self._earlier: EarlierTypes | None = None
         self.splits: dict[str, Dataset | Tokenized] = {}
         self.stats: dict[str, DatasetStats | Tokenized] = {}
-        for name, split in given.items():
-            if split is not None:
-                self.splits[name] = data = self._join(split) if name == "validation" else self.read(split)
-                self.stats[name] = stats = data if isinstance(data, Tokenized) else DatasetStats.of(data)
-                if name == "train" and isinstance(stats, DatasetStats):
-                    self._earlier = EarlierTypes(model, stats, args.device)
+        given = {name: split for name, split in given.items() if split is not None}
+        self._read_splits(given)
+        # Of the data as it was given, so that they tell whether a run resumes on the same.
+        self.digests = {name: stats.digest for name, stats in self.stats.items()}
         self.train: Rows | Tokenized | None = self.splits.get("train")
-        if self._earlier:
-            self.train = self._training_rows(self._earlier, augment)
+        if isinstance(train := self.stats.get("train"), DatasetStats):
+            self._earlier = EarlierTypes(model, train, args.device)
+            if self._earlier.unlabelled:
+                self._read.clear()
+                self._read_splits({name: split for name, split in given.items() if name != "train"})
+            self.train = self._training_rows(self.splits["train"], train, self._earlier, augment)
         elif self.train is not None and augment is not None:
             raise NerError("augment changes text, so it needs labelled text in place of a tokenized train_dataset.")
 
@@ -115,11 +117,7 @@ class PreparedData:
         if isinstance(dataset, IterableDataset | torch.utils.data.IterableDataset):
             raise NerError("NerTrainer passes over its data more than once, so it needs a Dataset, not a stream.")
         if id(dataset) not in self._read:
-            if (
-                isinstance(dataset, Dataset | list | torch.utils.data.Dataset)
-                and len(dataset)
-                and "input_ids" in dataset[0]
-            ):
+            if _has_input_ids(dataset):
                 result = Tokenized(dataset, self.model.config, all_columns=not self.args.remove_unused_columns)
             else:
                 result = as_ner_dataset(dataset).with_format(None)
@@ -137,9 +135,10 @@ class PreparedData:
             self._rows[id(dataset)] = _rows(self.model, self.args, dataset, stats, shares, **limits)
         return self._rows[id(dataset)]
 
-    def _training_rows(self, earlier: EarlierTypes, augment: Augmentation | None) -> Rows:
+    def _training_rows(
+        self, dataset: Dataset, stats: DatasetStats, earlier: EarlierTypes, augment: Augmentation | None
+    ) -> Rows:
         model, args, config = self.model, self.args, self.model.config
-        dataset, stats = self.splits["train"], self.stats["train"]
         if not stats.label_counts:
             raise NerError("The training data has no entities, so there is nothing to learn.")
         if unknown := sorted(stats.label_counts.keys() - set(config.labels)):
@@ -161,6 +160,11 @@ class PreparedData:
         model.observe(replace(observed, cuts_given_words=stats.cuts_given_words, multiline=multiline))
         return replace(rows, augment=augment, seed=args.order_seed)
 
+    def _read_splits(self, given: Mapping[str, Any]) -> None:
+        for name, split in given.items():
+            self.splits[name] = data = self._join(split) if name == "validation" else self.read(split)
+            self.stats[name] = data if isinstance(data, Tokenized) else DatasetStats.of(data)
+
     def _join(self, split: Any) -> Dataset | Tokenized:
         if not isinstance(split, Mapping):
             return self.read(split)
@@ -170,6 +174,11 @@ class PreparedData:
         if all(isinstance(part, Tokenized) for part in parts):
             return self.read(torch.utils.data.ConcatDataset(parts))
         raise NerError("The validation sets must all be labelled text, or all be tokenized.")
+
+
+def _has_input_ids(dataset: Any) -> bool:
+    is_indexed = isinstance(dataset, Dataset | list | torch.utils.data.Dataset)
+    return is_indexed and len(dataset) > 0 and "input_ids" in dataset[0]
 
 
 def word_spans(labels: torch.Tensor, config: CheckedConfig) -> list[tuple[int, int, str]]:

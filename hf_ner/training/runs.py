@@ -143,7 +143,9 @@ class _NeuralRun:
             self.options |= take(settings, BiLstmSettings)
         self.augmentation = AugmentationSettings(**take(settings, AugmentationSettings))
         self.peft_config = LoraSettings(**take(settings, LoraSettings)).peft_config()
-        arguments = take(settings, NerTrainingArguments) | ({"hub_private_repo": False} if run.public else {})
+        arguments = take(settings, NerTrainingArguments)
+        if run.public:
+            arguments["hub_private_repo"] = False
         refuse_leftovers(settings)
         arguments["output_dir"] = str(_output_dir(arguments))
         if isinstance(path := self.options.get("hierarchy"), str | os.PathLike):

@@ -34,6 +34,7 @@ from hf_ner.models.loading import MODEL_TYPE_PREFIX
 from hf_ner.shipping.cards import CARD_NAME, is_edited, render_card
 from hf_ner.shipping.hub import advising_retry
 from hf_ner.training import adapters, checkpoints
+from hf_ner.training.adapters import AnyModel
 from hf_ner.training.arguments import NerTrainingArguments
 from hf_ner.training.batching import count_words, train_loader
 from hf_ner.training.callbacks import Progress, Schedule, has_stalled, keep_best_or_stop
@@ -82,7 +83,8 @@ class NerTrainer(Trainer):
 
     args: NerTrainingArguments
     control: Any
-    hub_model_id: str | None
+    hub_model_id: str
+    train_dataset: Any
     optimizer: Any
 
     def __init__(
@@ -128,7 +130,7 @@ class NerTrainer(Trainer):
                 "The model has grown for this run, so your optimizer lacks it. Use optimizer_cls_and_kwargs."
             )
         self._model_description = checkpoints.describe_model(model)
-        super().__init__(model, args, self.data_collator, self.train_dataset, eval_dataset, **kwargs)
+        super().__init__(model, args, self.data_collator, self.train_dataset, eval_dataset, processing_class, **kwargs)
         self.model_init = model_init
         # A nested head declines the stock count, which is of labels. `get_batch_samples` counts words.
         self.model_accepts_loss_kwargs = True
@@ -155,14 +157,14 @@ class NerTrainer(Trainer):
         """Trains, or resumes this run if it was cut short. Then tunes on validation data, saves, and may push."""
         if self.train_dataset is None:
             raise NerError("There is nothing to train on. Pass a train_dataset.")
-        self._checkpoints = self._resumed_state = None
+        self._checkpoints, self._resumed_state, self._overflows = None, None, 0
         if trial is not None:
             return self._run_loop(resume_from_checkpoint, trial=trial, **kwargs)
         args = self.args
         self._checkpoints = own = Checkpoints(Path(args.output_dir), self._describe_run())
         checkpoint = self._clear_the_way(own, resume_from_checkpoint)
         try:
-            output = self._run_loop(checkpoint and str(checkpoint), **kwargs)
+            output = self._run_loop(str(checkpoint) if checkpoint else None, **kwargs)
         except KeyboardInterrupt:
             raise KeyboardInterrupt(checkpoints.HOW_TO_RESUME) from None
 
@@ -360,7 +362,7 @@ class NerTrainer(Trainer):
         with advising_retry(args.output_dir, self.hub_model_id, **options):
             return model.push_to_hub(self.hub_model_id, commit_message=commit_message, **options)
 
-    def _fit_to_data(self, model: nn.Module) -> nn.Module:
+    def _fit_to_data(self, model: AnyModel) -> AnyModel:
         """Settles what `model` and the arguments leave open, and prepares the data for it."""
         args, base = self.args, adapters.without_adapter(model)
         base.tokenizer = self._tokenizer or base.tokenizer
@@ -383,7 +385,7 @@ class NerTrainer(Trainer):
         self.train_dataset = self.data.train
         if self.data_collator is self._default_collator:
             self.data_collator = self._default_collator = self.data.default_collator(self.data.is_tokenized)
-        elif not self.data.is_tokenized and hasattr(self.data_collator, "tokenizer"):
+        elif self.data.splits and not self.data.is_tokenized and hasattr(self.data_collator, "tokenizer"):
             raise NerError(
                 f"{type(self.data_collator).__name__} pads tokenized examples, but the data is labelled text, which "
                 "NerTrainer tokenizes itself. Leave out data_collator, or wrap hf_ner.RowCollator(model)."
@@ -409,7 +411,7 @@ class NerTrainer(Trainer):
 
     def _describe_run(self) -> dict[str, Any]:
         """Everything that must be the same for a checkpoint to belong to this run."""
-        data = {f"{name} data": stats.digest for name, stats in self.data.stats.items() if name != "test"}
+        data = {f"{name} data": digest for name, digest in self.data.digests.items() if name != "test"}
         # A function's `repr` has its address in it, which differs from run to run.
         augmentation = self.augment and (getattr(self.augment, "__qualname__", None) or repr(self.augment))
         own = {"augmentation": augmentation, "metric_for_best_model": self._asked_metric}
@@ -425,7 +427,6 @@ class NerTrainer(Trainer):
         return self.accelerator.mixed_precision if self.accelerator.native_amp or self.is_deepspeed_enabled else "no"
 
     def _run_loop(self, checkpoint: str | bool | None, **kwargs: Any) -> TrainOutput:
-        self._overflows = 0
         try:
             with ExitStack() as self._after_loop:
                 return super().train(checkpoint, **kwargs)
@@ -443,7 +444,7 @@ class NerTrainer(Trainer):
         extras = self.data_collator, self.compute_metrics, self.preprocess_logits_for_metrics
         return Validator(self._whole_model(), self.args, self.data, *extras)
 
-    def _unwrapped(self) -> nn.Module:
+    def _unwrapped(self) -> AnyModel:
         return self.accelerator.unwrap_model(self.model, keep_torch_compile=False)
 
     def _whole_model(self) -> PretrainedNerModel:

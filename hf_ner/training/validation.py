@@ -79,7 +79,8 @@ class Validator:
     def evaluate(self, datasets: Any, prefix: str) -> dict[str, float]:
         """The metrics of a dataset; or of each in a dict, and ours for all of them together."""
         named = {f"{prefix}_{name}": datasets[name] for name in datasets} if isinstance(datasets, Mapping) else {}
-        metrics, total = {}, Results()
+        metrics: dict[str, float] = {}
+        total = Results()
         for name, dataset in (named or {prefix: datasets}).items():
             results = self._results(self.data.read(dataset), keep_outputs=self.compute_metrics is not None)
             metrics |= _prefixed(self._metrics(results), name)
@@ -122,6 +123,8 @@ class Validator:
         """Labelled text is scored through the pipeline, so that its F1 is the one that users get."""
         if isinstance(dataset, Tokenized):
             return self._forward(dataset, range(len(dataset)), keep_outputs)
+        if not any(text.strip() for text in dataset["text"]):
+            return Results(self._tally(dataset))
         rows = self.data.rows_for_loss(dataset)
         count = len(rows)
         if not (keep_outputs or self.args.best_metric_key.endswith("loss")):

@@ -102,7 +102,7 @@ def test_tokenized_data_trains_as_under_the_stock_trainer(encoder, tmp_path):
     for trainer, args in ((NerTrainer, ours), (Trainer, TrainingArguments(tmp_path / "stock", **settings))):
         model = new_model(encoder)
         data, collator = tokenized(model), DataCollatorForTokenClassification(model.tokenizer)
-        runs.append(trainer(model, args, collator, data, data, compute_metrics=stock_metrics(model)))
+        runs.append(trainer(model, args, collator, data, data, model.tokenizer, compute_metrics=stock_metrics(model)))
         runs[-1].train()
     (logits, labels, metrics), expected = (run.predict(data) for run in runs)
     torch.testing.assert_close(
@@ -159,6 +159,7 @@ def test_the_validation_loss_is_the_training_loss_per_word(head, encoder, tmp_pa
     assert run.evaluate(tiny.dataset(*tiny.sentences(head)))["eval_loss"] == pytest.approx(expected, rel=1e-4)
     beyond = tiny.dataset("[[[Oslo|LOC] x|ORG] " + "x " * 40 + "x|PER] [Lima|NEW]", "")
     assert 0 < run.evaluate(beyond)["eval_loss"] < 100
+    assert run.evaluate(tiny.dataset(" "))["eval_support"] == 0
 
 
 def test_the_loss_takes_a_sample_unless_it_chooses_the_model(encoder, tmp_path):

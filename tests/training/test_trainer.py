@@ -235,7 +235,7 @@ def test_an_earlier_model_is_not_overwritten_unasked(encoder, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "arguments", [{"bf16": True}, {"activation_checkpointing": True}, {"dataloader_num_workers": 1}], ids=str
+    "arguments", [{"bf16": True}, {CHECKPOINTING: True}, {"dataloader_num_workers": 1}], ids=str
 )
 @pytest.mark.parametrize("head", ["crf", "span"])
 def test_stock_options_work(encoder, tmp_path, head, arguments):
