@@ -15,6 +15,11 @@ from hf_ner import BertCrfForTokenClassification, NerError, NerTrainer, NerTrain
 from hf_ner.training.batching import SimilarLengthSampler
 from tests import tiny
 
+# Its name depends on the version of transformers.
+CHECKPOINTING = (
+    "activation_checkpointing" if hasattr(TrainingArguments, "activation_checkpointing") else "gradient_checkpointing"
+)
+
 
 @pytest.fixture(scope="module")
 def steady_encoder(tmp_path_factory):
@@ -234,16 +239,14 @@ def test_an_earlier_model_is_not_overwritten_unasked(encoder, tmp_path):
     assert {path.suffix for path in tmp_path.iterdir()} == {".json", ".md", ".py", ".safetensors"}
 
 
-@pytest.mark.parametrize(
-    "arguments", [{"bf16": True}, {CHECKPOINTING: True}, {"dataloader_num_workers": 1}], ids=str
-)
+@pytest.mark.parametrize("arguments", [{"bf16": True}, {CHECKPOINTING: True}, {"dataloader_num_workers": 1}], ids=str)
 @pytest.mark.parametrize("head", ["crf", "span"])
 def test_stock_options_work(encoder, tmp_path, head, arguments):
     run = tiny.trainer(head, encoder, tmp_path, max_steps=6, logging_steps=1, save_strategy="no", **arguments)
     run.train()
     losses = [entry["loss"] for entry in run.state.log_history if "loss" in entry]
     assert losses[-1] < losses[0]
-    assert run.model.encoder.is_activation_checkpointing == ("activation_checkpointing" in arguments)
+    assert getattr(run.model.encoder, f"is_{CHECKPOINTING}") == (CHECKPOINTING in arguments)
 
 
 def test_an_optimizer_that_lacks_the_grown_head_is_refused(encoder, tmp_path):
