@@ -6,10 +6,11 @@ import shlex
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from http import HTTPStatus
 from pathlib import Path
 from typing import Protocol
 
-from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, ModelCard, ModelCardData, get_token
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, ModelCardData, get_session, get_token
 from huggingface_hub.errors import HFValidationError
 from huggingface_hub.utils import validate_repo_id
 
@@ -69,7 +70,7 @@ def check_push(
         raise _public_words_refusal(f"{repo_id} would be public")
     api = HfApi(token=token)
     with _asking_hub(f"Could not create or open {repo_id} on the Hub. Check your login and network"):
-        _check_metadata(language, license)
+        _check_metadata(api, language, license)
         repo_id = api.create_repo(repo_id, private=private is not False, exist_ok=True).repo_id
         is_exposed = must_be_private and api.model_info(repo_id).private is False
     if is_exposed:
@@ -180,16 +181,18 @@ def _asking_hub(failure: str) -> Iterator[None]:
         raise HubError(f"{failure}: {error}") from error
 
 
-def _check_metadata(language: str | None, license: str | None) -> None:
+def _check_metadata(api: HfApi, language: str | None, license: str | None) -> None:
+    """Asks the Hub itself. In huggingface_hub 1, `ModelCard.validate` would ignore HF_ENDPOINT."""
     if not (language or license):
         return
     metadata = ModelCardData(language=cards.language_codes(language), license=license)
-    try:
-        ModelCard(f"---\n{metadata.to_yaml()}\n---\n").validate()
-    except ValueError as error:
+    request = {"repoType": "model", "content": f"---\n{metadata.to_yaml()}\n---\n"}
+    answer = get_session().post(f"{api.endpoint}/api/validate-yaml", json=request, headers={"Accept": "text/plain"})
+    if answer.status_code == HTTPStatus.BAD_REQUEST:
         raise NerError(
-            f"The Hub takes ISO 639 codes as --language, and an id such as apache-2.0 as --license. It says: {error}"
-        ) from error
+            f"The Hub takes ISO 639 codes as --language, and an id such as apache-2.0 as --license: {answer.text}"
+        )
+    answer.raise_for_status()
 
 
 def _is_ref(revision: str | None) -> bool:

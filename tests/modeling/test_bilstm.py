@@ -1,8 +1,4 @@
 import gzip
-import json
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -56,15 +52,6 @@ def test_long_and_empty_texts(folder):
     ner = hf_ner.load(folder)
     assert ner(["", " "]) == [[], []]
     assert [entity["word"] for entity in ner("Oslo and Lima " * 400)] == ["Oslo", "Lima"] * 400
-
-
-def test_it_loads_where_hf_ner_is_not_installed(folder, tmp_path):
-    request = {"models": [folder], "texts": ["We met in Oslo"], "snippet": "", "save_to": str(tmp_path)}
-    script = Path(__file__).parents[1] / "shipping/without_hf_ner.py"
-    result = subprocess.run([sys.executable, script], input=json.dumps(request), capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    assert triples(json.loads(result.stdout.splitlines()[-1])[folder][0][0]) == [(10, 14, "LOC")]
-    assert triples(hf_ner.load(tmp_path)("We met in Oslo")) == [(10, 14, "LOC")]
 
 
 def test_training_goes_on_from_a_saved_one(folder, tmp_path):

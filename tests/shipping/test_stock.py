@@ -95,7 +95,8 @@ def test_commands(stock, cli, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("model_type", "settings"), [("bert", {}), ("modernbert", {"cls_token_id": 2, "sep_token_id": 3})]
+    ("model_type", "settings"),
+    [("bert", {}), ("modernbert", {"cls_token_id": 2, "sep_token_id": 3, "num_hidden_layers": 2})],
 )
 def test_a_padded_batch_gets_the_checkpoints_own_logits(encoder, tmp_path, model_type, settings):
     save_stock(tmp_path, encoder, model_type=model_type, initializer_range=0.5, **settings)

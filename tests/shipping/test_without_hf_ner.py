@@ -30,8 +30,10 @@ def test_every_head_runs_where_hf_ner_is_not_installed(hub, trained, cli, tmp_pa
     if older:
         monkeypatch.setenv("PYTHONPATH", older)
     expected = {trained(head): hf_ner.load(trained(head))(TEXTS) for head in tiny.HEADS}
-    hf_ner.load(Path(__file__).parents[1] / "fixtures/format-2/bilstm").push_to_hub("me/bilstm")
-    expected["me/bilstm"] = hf_ner.load("me/bilstm")(TEXTS)
+    bilstm = hf_ner.load(Path(__file__).parents[1] / "fixtures/format-2/bilstm")
+    bilstm.save_pretrained(tmp_path / "bilstm")
+    bilstm.push_to_hub("me/bilstm")
+    expected |= dict.fromkeys([str(tmp_path / "bilstm"), "me/bilstm"], bilstm(TEXTS))
     for head in ("crf", "span"):
         assert cli("push", trained(head), f"me/{head}")[0] == 0
         expected[f"me/{head}"] = expected[trained(head)]

@@ -1,7 +1,10 @@
 """Tags with saved models as a user with only torch and transformers would. Reads and writes JSON."""
 
 import json
+import os
 import sys
+
+assert os.environ.get("HF_ENDPOINT", "").startswith("http://127.0.0.1:"), "This pushes, so it needs the `hub` fixture."
 
 # To `import` and to `find_spec`, a None here is a package that is not installed.
 sys.modules |= dict.fromkeys(
