@@ -43,7 +43,10 @@ def run_recipe(
         texts = [example.text for example in read_texts(args.file)] if args.file else args.text or list(examples)
         # With flags, `train` runs even if there is a model, so that it refuses them rather than leave them unused.
         if training_flags or not (args.output_dir / "config.json").exists():
-            own_flags = [f"--{key}={path}" for key, path in (paths | {"output_dir": args.output_dir}).items()]
+            # The user's files take the place of the recipe's, where a repeated flag would add to them.
+            given = {flag.partition("=")[0] for flag in training_flags}
+            own_flags = [f"--{key}={path}" for key, path in paths.items() if f"--{key}" not in given]
+            own_flags.append(f"--output_dir={args.output_dir}")
             with redirect_stdout(sys.stderr):
                 if status := hf_ner_command(["train", str(config), *own_flags, *training_flags]):
                     return status
@@ -65,5 +68,5 @@ def _parser(output_dir: Path) -> argparse.ArgumentParser:
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--text", action="append", help="a text to use instead of the examples; may be repeated")
     source.add_argument("--file", help="a text per line, or anything else that `hf-ner predict` reads; - is stdin")
-    parser.add_argument("--output_dir", type=Path, default=output_dir, help="the model's folder (%(default)s)")
+    parser.add_argument("-o", "--output_dir", type=Path, default=output_dir, help="the model's folder (%(default)s)")
     return parser
