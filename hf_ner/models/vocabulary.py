@@ -3,12 +3,14 @@
 import hashlib
 import json
 from collections.abc import Iterable
+from typing import NoReturn
 
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
 from hf_ner.modeling.bilstm import hash_entry
+from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.model import NerModel
 
 SPECIAL_TOKENS = ["[PAD]", "[UNK]"]
@@ -18,7 +20,17 @@ def word_tokenizer(entries: Iterable[str]) -> PreTrainedTokenizerFast:
     """`entries` are in the order of their ids, and begin with `SPECIAL_TOKENS`."""
     backend = Tokenizer(models.WordLevel({entry: index for index, entry in enumerate(entries)}, unk_token="[UNK]"))
     backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    return PreTrainedTokenizerFast(tokenizer_object=backend, unk_token="[UNK]", pad_token="[PAD]")
+    return keep_local(PreTrainedTokenizerFast(tokenizer_object=backend, unk_token="[UNK]", pad_token="[PAD]"))
+
+
+def keep_local(tokenizer: PreTrainedTokenizerFast) -> PreTrainedTokenizerFast:
+    """Pushed alone, a BiLSTM's tokenizer would publish the training words, and not fit the hashed model's ids."""
+    tokenizer.push_to_hub = _refuse_push  # A subclass would put its name in the saved files.
+    return tokenizer
+
+
+def _refuse_push(*args: object, **kwargs: object) -> NoReturn:
+    raise NerError("A BiLSTM's tokenizer holds its training words. model.push_to_hub uploads it too, with hashes.")
 
 
 @torch.no_grad()

@@ -17,7 +17,7 @@ from hf_ner.modeling.pipeline import NerPipeline
 from hf_ner.models.configuration import CheckedConfig
 from hf_ner.models.loading import read_config
 from hf_ner.shipping.cards import CARD_NAME, as_text, seal
-from hf_ner.shipping.saving import CONFIG_NAME, EXPORT_TYPE, check_output_folder, writing_model
+from hf_ner.shipping.saving import CONFIG_NAME, EXPORT_TYPE, check_output_folder, model_folder, writing_model
 from hf_ner.taggers.loading import load, load_model
 from hf_ner.taggers.onnx import Exportable, require, save_beside_graph
 
@@ -78,11 +78,11 @@ def export_onnx(
         raise NerError("int8 can ruin a model without a sign, so it needs labelled text to check: add --validation.")
     if not max_f1_loss >= 0:
         raise NerError(f"max_f1_loss is in F1 points, and must be 0 or more, not {max_f1_loss}.")
-    if is_classic(saved := read_config(model)):
+    if is_classic(saved := read_config(os.path.expanduser(model))):  # noqa: PTH111
         raise NerError(f"{model} has no neural network to export, and is fast on a CPU already. Use it as it is.")
     if saved["model_type"] == EXPORT_TYPE:
         raise NerError(f"{model} is already an ONNX export. Export from the original model.")
-    _check_folder(Path(out), overwrite)
+    _check_folder(model_folder(out), overwrite)
     examples = None if validation is None else _examples(validation)
 
     original = cast(Exportable, load_model(model, dtype="float32"))

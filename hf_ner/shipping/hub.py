@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Protocol
 
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, ModelCardData, get_session, get_token
-from huggingface_hub.errors import HFValidationError
+from huggingface_hub.errors import HFValidationError, RevisionNotFoundError
 from huggingface_hub.utils import validate_repo_id
 
 from hf_ner.modeling.errors import NerError
@@ -177,6 +177,8 @@ def _asking_hub(failure: str) -> Iterator[None]:
         yield
     except NerError:
         raise
+    except RevisionNotFoundError as error:
+        raise NerError("The repo has no such branch or pull request. Check --revision, or leave it out.") from error
     except Exception as error:  # The client lets its HTTP library's own errors through.
         raise HubError(f"{failure}: {error}") from error
 

@@ -58,8 +58,7 @@ def writing_model(directory: str | os.PathLike[str]) -> Iterator[Path]:
         model.config.save_pretrained(staging)
     ```
     """
-    directory = Path(directory)
-    _refuse_file(directory)
+    directory = model_folder(directory)
     with _work_folder(directory) as work:
         staging, aside = work / "new", work / "old"
         staging.mkdir()
@@ -91,8 +90,7 @@ def check_output_folder(
         overwrite: Allow an earlier hf-ner model there.
         tokenizer: A neural model's. A copy of it in the folder is not in the way.
     """
-    directory = Path(directory)
-    _refuse_file(directory)
+    directory = model_folder(directory)
     if not directory.exists():
         return
     old = own_files(directory)
@@ -107,6 +105,15 @@ def check_output_folder(
             save_tokenizer(tokenizer, Path(folder))
             names -= _shared_tokenizer(Path(folder), directory, old)
     _refuse_strangers(directory, names, old)
+
+
+def model_folder(directory: str | os.PathLike[str]) -> Path:
+    """The folder that saving in `directory` would write to. `new/../old` is `old`, though it does not exist yet."""
+    path = Path(directory).expanduser()
+    path = path if path.exists() or ".." not in path.parts else path.resolve()
+    if path.is_file():
+        raise NerError(f"{path} is a file. Give a folder to save the model in.")
+    return path
 
 
 def save_tokenizer(tokenizer: "PreTrainedTokenizerBase", folder: Path) -> None:
@@ -162,11 +169,6 @@ def _work_folder(directory: Path) -> Iterator[Path]:
     finally:
         if is_new and not any(directory.iterdir()):
             directory.rmdir()
-
-
-def _refuse_file(directory: Path) -> None:
-    if directory.is_file():
-        raise NerError(f"{directory} is a file. Give a folder to save the model in.")
 
 
 def _refuse_strangers(directory: Path, names: set[str], own: set[str]) -> None:

@@ -100,6 +100,7 @@ def test_a_pull_request_is_pushed_to_and_not_created_as_a_branch(hub, trained, c
     repo = hub.repos["me/model"] = Repo(private=True, revisions={"refs/pr/1": {}})
     assert cli("push", trained(), "me/model", "--revision", "refs/pr/1")[0] == 0
     assert "config.json" in repo.revisions["refs/pr/1"] and not repo.files
+    assert "no such branch or pull request" in cli("push", trained(), "me/model", "--revision", "refs/pr/9")[2]
 
 
 STOCK = {
@@ -189,6 +190,13 @@ def test_training_words_go_up_as_hashes_and_to_a_public_repo_only_on_request(hub
         assert "can test a guess" in card and " lists " not in card and not is_edited(card)
         texts, options = ["Zebulon paid in 北京 and Oslo"], {"aggregation_strategy": "none", "ignore_labels": []}
         assert hf_ner.load(name)(texts, **options) == hf_ner.load(tmp_path / "out")(texts, **options)
+
+
+def test_a_bilstms_tokenizer_is_not_pushed_alone(hub):
+    for model in (hf_ner.bilstm_model(tiny.dataset("[Zebulon|PER]")), hf_ner.load(FIXTURES / "format-2/bilstm").model):
+        with pytest.raises(NerError, match=r"model\.push_to_hub"):
+            model.tokenizer.push_to_hub("me/model")
+    assert not hub.repos
 
 
 def test_a_bilstm_of_an_earlier_release_is_pushed_hashed_and_out_of_order(hub):

@@ -61,10 +61,12 @@ def test_a_strangers_other_files_outlast_any_number_of_saves(tmp_path):
     assert contents(tmp_path).keys() - mine == {"config.json", "model.safetensors", "features.json"}
 
 
-def test_an_earlier_model_needs_overwrite(tmp_path):
+def test_an_earlier_model_needs_overwrite(tmp_path, monkeypatch):
     save(tmp_path, NEURAL)
-    with pytest.raises(NerError, match="already holds a model"):
-        check_output_folder(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for spelling in (tmp_path, tmp_path / "absent/..", "~"):
+        with pytest.raises(NerError, match="already holds a model"):
+            check_output_folder(spelling)
     check_output_folder(tmp_path, overwrite=True)
 
 
