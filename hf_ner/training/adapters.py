@@ -51,8 +51,12 @@ def without_adapter(model: AnyModel) -> "PretrainedNerModel":
 def add_adapter(model: "PretrainedNerModel", config: "PeftConfig") -> "PeftModel":
     if has_adapter(model):
         raise NerError("The model has an adapter already. Leave out peft_config.")
+    config = replace(config, task_type=config.task_type or "TOKEN_CLS")
+    # PEFT adds this itself, but only after targets such as "all-linear" have matched the head's layers too.
+    if config.task_type == "TOKEN_CLS" and hasattr(config, "modules_to_save"):
+        config.modules_to_save = list(dict.fromkeys([*(config.modules_to_save or ()), "classifier"]))
     try:
-        adapted = import_peft().get_peft_model(model, replace(config, task_type=config.task_type or "TOKEN_CLS"))
+        adapted = import_peft().get_peft_model(model, config)
     except ValueError as error:
         raise NerError(f"PEFT cannot adapt this encoder: {error}") from error
     _share_config(model)
@@ -75,6 +79,11 @@ def bare_head(model: "PretrainedNerModel") -> Iterator[None]:
     if not hasattr(wrapper, "modules_to_save"):
         yield
         return
+    if any(hasattr(layer, "base_layer") for layer in wrapper.modules()):
+        raise NerError(
+            "target_modules matches layers of the head, which trains in full, so PEFT could not load this adapter. "
+            'Give its config modules_to_save=["classifier"].'
+        )
     (name,) = wrapper.active_adapters
     head = model.classifier = wrapper.modules_to_save[name]
     try:

@@ -74,6 +74,21 @@ def test_the_command_leaves_a_merged_model_and_its_adapter(cli, encoder, tmp_pat
     assert not Path("out/adapter").exists()
 
 
+@pytest.mark.parametrize(("head", "targets"), [("layered", "all-linear"), ("crf", r".*(query|classifier\.output)")])
+def test_targets_that_match_the_head_too_leave_it_alone(head, targets, encoder, tmp_path):
+    def model():
+        return MODELS[head].from_encoder_pretrained(encoder, labels=hf_ner.entity_labels(DATA))
+
+    config = {"task_type": "TOKEN_CLS", "target_modules": targets}
+    args = arguments(tmp_path)
+    NerTrainer(model(), args, train_dataset=DATA, eval_dataset=DATA, peft_config=LoraConfig(**config)).train()
+    base = MODELS[head].from_pretrained(encoder, config=AutoConfig.from_pretrained(tmp_path))
+    assert found(PeftModel.from_pretrained(base, tmp_path / "adapter").predict) == found(hf_ner.load(tmp_path))
+    with pytest.raises(NerError, match="modules_to_save"):
+        NerTrainer(get_peft_model(model(), LoraConfig(**config)), args, train_dataset=DATA)
+    NerTrainer(get_peft_model(model(), LoraConfig(**config, modules_to_save=["classifier"])), args, train_dataset=DATA)
+
+
 def test_a_lora_run_resumes_exactly(encoder, tmp_path):
     def run(folder, r=2):
         args = arguments(folder, max_steps=7, per_device_train_batch_size=3, bf16=True)
