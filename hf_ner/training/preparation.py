@@ -49,12 +49,11 @@ class Tokenized(torch.utils.data.Dataset[dict[str, Any]]):
     is_partial = False
 
     def __init__(self, dataset: Sequence[Mapping[str, Any]], config: CheckedConfig, all_columns: bool) -> None:
-        if "labels" not in dataset[0]:
-            raise NerError("The dataset has input_ids but no labels. Give a tag for each subword, or -100.")
         self.dataset, self.examples = dataset, len(dataset)
         self.columns = dataset[0].keys() & (dataset[0] if all_columns else _MODEL_INPUTS)
         self.lengths, self.label_counts, digest = [], Counter[str](), hashlib.sha256()
-        for example in map(self.__getitem__, range(len(dataset))):
+        self.has_labels = "labels" in self.columns
+        for example in map(self.__getitem__, range(len(dataset) if self.has_labels else 0)):
             ids, labels = np.asarray(example["input_ids"]), torch.as_tensor(example["labels"])
             self.lengths.append(len(ids))
             self.label_counts.update(label for *_, label in word_spans(labels, config))
@@ -112,7 +111,7 @@ class PreparedData:
     def default_collator(self, tokenized: bool) -> DataCollator:
         return DataCollatorForNer(self.model.tokenizer) if tokenized else RowCollator(self.model)
 
-    def read(self, dataset: Any) -> Dataset | Tokenized:
+    def read(self, dataset: Any, needs_labels: bool = True) -> Dataset | Tokenized:
         """Data that has `input_ids` is taken as it is, and any other as labelled text."""
         if isinstance(dataset, IterableDataset | torch.utils.data.IterableDataset):
             raise NerError("NerTrainer passes over its data more than once, so it needs a Dataset, not a stream.")
@@ -123,7 +122,10 @@ class PreparedData:
                 result = as_ner_dataset(dataset).with_format(None)
                 result = self._earlier.mark(result) if self._earlier else result
             self._read[id(dataset)] = dataset, result
-        return self._read[id(dataset)][1]
+        _, result = self._read[id(dataset)]
+        if needs_labels and isinstance(result, Tokenized) and not result.has_labels:
+            raise NerError("The dataset has input_ids but no labels. Give a tag for each subword, or -100.")
+        return result
 
     def rows_for_loss(self, dataset: Dataset) -> Rows:
         """The rows of what `read` returned. They leave out the entities that the model has no way to give."""

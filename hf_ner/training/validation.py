@@ -62,7 +62,7 @@ class Results:
         return loss | {name: scores[name] for name in (*ENTITY_METRICS, "support") if name in scores}
 
     def arrays(self) -> list[np.ndarray]:
-        return [pad_sequence(texts, True, IGNORE).numpy() for texts in (self.outputs, self.labels)]
+        return [_padded(self.outputs), _padded(self.labels)]
 
 
 @dataclass
@@ -74,7 +74,7 @@ class Validator:
     data: PreparedData
     collator: DataCollator
     compute_metrics: Callable[[EvalPrediction], dict[str, Any]] | None
-    preprocess_logits: Callable[[Tensor, Tensor], Tensor] | None
+    preprocess_logits: Callable[[Tensor, Tensor | None], Tensor] | None
 
     def evaluate(self, datasets: Any, prefix: str) -> dict[str, float]:
         """The metrics of a dataset; or of each in a dict, and ours for all of them together."""
@@ -88,7 +88,9 @@ class Validator:
         return _prefixed(total.metrics(), prefix) | metrics
 
     def predict(self, dataset: Any, prefix: str) -> PredictionOutput:
-        if isinstance(dataset := self.data.read(dataset), Tokenized):
+        if isinstance(dataset := self.data.read(dataset, needs_labels=False), Tokenized):
+            if not dataset.has_labels:
+                return PredictionOutput(_padded(self._unlabelled_outputs(dataset)), None, {})
             results = self._results(dataset, keep_outputs=True)
             return PredictionOutput(*results.arrays(), _prefixed(self._metrics(results), prefix))
         pairs = gather_object(list(self._predictions(dataset)))
@@ -132,17 +134,30 @@ class Validator:
         sample = [index * len(rows) // count for index in range(count)]
         return self._forward(rows, sample, keep_outputs) + Results(self._tally(dataset))
 
-    @torch.no_grad()
-    def _forward(self, examples: Rows | Tokenized, indices: Sequence[int], keep_outputs: bool) -> Results:
-        args, config, results = self.args, self.model.config, Results()
+    def _batches(self, examples: Rows | Tokenized, indices: Sequence[int]) -> Iterator[dict[str, Tensor]]:
+        """Of this process's share of `indices`."""
+        args, is_tokenized = self.args, isinstance(examples, Tokenized)
         own = np.array_split(indices, args.world_size)[args.process_index].tolist()
-        is_tokenized = isinstance(examples, Tokenized)
         collator = self.collator if is_tokenized == self.data.is_tokenized else self.data.default_collator(is_tokenized)
         # A batch with a loss takes as much memory as one in training.
         size = min(args.per_device_eval_batch_size, args.per_device_train_batch_size or 1)
-        self.model.eval()
         for start in range(0, len(own), size):
-            batch = send_to_device(dict(collator([examples[i] for i in own[start : start + size]])), self.model.device)
+            yield send_to_device(dict(collator([examples[i] for i in own[start : start + size]])), self.model.device)
+
+    @torch.no_grad()
+    def _unlabelled_outputs(self, examples: Tokenized) -> list[Tensor]:
+        self.model.eval()
+        texts: list[Tensor] = []
+        for batch in self._batches(examples, range(len(examples))):
+            outputs = self.model(**batch)["spans" if self.model.config.nested else "logits"]
+            texts += (self.preprocess_logits(outputs, None) if self.preprocess_logits else outputs).cpu()
+        return gather_object(texts)
+
+    @torch.no_grad()
+    def _forward(self, examples: Rows | Tokenized, indices: Sequence[int], keep_outputs: bool) -> Results:
+        config, results, is_tokenized = self.model.config, Results(), isinstance(examples, Tokenized)
+        self.model.eval()
+        for batch in self._batches(examples, indices):
             output = self.model(**batch, num_items_in_batch=1, skip_logits=not (keep_outputs or is_tokenized))
             results.loss += output.loss.item()
             results.words += count_words(batch)
@@ -240,6 +255,10 @@ def _best_threshold(thresholds: Sequence[float], totals: Sequence[Counts], untun
 def _where_complete(example: Example, entities: Iterable[Entity]) -> list[Entity]:
     """Where labels may be missing only right answers can be told, and counting those would flatter the model."""
     return [entity for entity in entities if not example.may_lack(entity)]
+
+
+def _padded(texts: list[Tensor]) -> np.ndarray:
+    return pad_sequence(texts, batch_first=True, padding_value=IGNORE).numpy()
 
 
 def _prefixed(metrics: Mapping[str, float], prefix: str) -> dict[str, float]:

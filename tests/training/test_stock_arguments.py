@@ -93,6 +93,17 @@ def tokenized(model):
     return Dataset.from_list(rows)
 
 
+def test_tokenized_data_needs_no_labels_to_be_predicted(trained, tmp_path):
+    model = hf_ner.load(trained()).model
+    data, collator = tokenized(model).remove_columns("labels"), DataCollatorForTokenClassification(model.tokenizer)
+    run = NerTrainer(model, arguments(tmp_path))
+    found, expected = run.predict(data), Trainer(model, TrainingArguments(tmp_path), collator).predict(data)
+    assert found.label_ids is None
+    torch.testing.assert_close(found.predictions, expected.predictions, atol=1e-3, rtol=0)
+    with pytest.raises(NerError, match="no labels"):
+        run.evaluate(data)
+
+
 def test_tokenized_data_trains_as_under_the_stock_trainer(encoder, tmp_path):
     settings = {"max_steps": 12, "learning_rate": 5e-3, "per_device_train_batch_size": 2, "weight_decay": 0.0}
     settings |= {"gradient_accumulation_steps": 2, "train_sampling_strategy": "sequential", "warmup_steps": 0}
