@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 from hf_ner.data.converting import ExampleOutput, Format
 from hf_ner.data.example import Example
 from hf_ner.data.options import ReadOptions
+from hf_ner.data.paths import user_path
 from hf_ner.data.reading import read_examples
 from hf_ner.data.relabelling import Relabelling, types_in
 from hf_ner.data.splits import Source, Sources, listed
@@ -152,7 +153,7 @@ def predict(
             raise NerError(f"--nbest must be between 1 and {_MAX_NBEST:,}, not {nbest}.")
         from hf_ner.classic.crfpp import crf_test
 
-        has_rows = data is not None and not whole_files and (data == "-" or Path(data).is_file())
+        has_rows = data is not None and not whole_files and (data == "-" or user_path(data).is_file())
         rows = crf_test(running.pipeline(model).tagger, str(data) if has_rows else examples, reading, marginals, nbest)
         with target.text() as file:
             return file.writelines(rows)
@@ -244,7 +245,7 @@ def _from_config(ner: "NerPipeline", name: str, default: T) -> T:
 
 
 def _history(model: "Model") -> list[dict[str, float]] | None:
-    if isinstance(model, str | os.PathLike) and (path := Path(model, HISTORY_NAME).expanduser()).is_file():
+    if isinstance(model, str | os.PathLike) and (path := user_path(model) / HISTORY_NAME).is_file():
         try:
             return json.loads(path.read_bytes())
         except ValueError as error:

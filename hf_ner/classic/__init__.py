@@ -26,7 +26,7 @@ def load_classic(name: str | os.PathLike[str], **download: Any) -> "ClassicModel
     from hf_ner.classic.linear import Memm, TemplateCrf
     from hf_ner.classic.saving import SavedFiles
 
-    files = SavedFiles(name, download)
+    files = SavedFiles(os.path.expanduser(name), download)
     for model_class in (TemplateCrf, Memm, Hmm):
         if files.config["model_type"] == f"hf-ner-{model_class.kind}":
             return model_class.load(files)

@@ -21,6 +21,7 @@ from hf_ner.data.formats.layout import find_layout
 from hf_ner.data.formats.notes import NOTE_MARK
 from hf_ner.data.formats.rows import Grid, find_separator, text_grid
 from hf_ner.data.options import ReadOptions
+from hf_ner.data.paths import output_path, user_path
 from hf_ner.data.reading import open_file
 from hf_ner.data.report import UnlabelledError
 from hf_ner.data.splits import Source, Sources
@@ -65,10 +66,10 @@ def import_crfpp(
         column_names: The built-in columns that rebuild columns 1, 2... of raw text, such as `"jieba_pos,shape"`.
         dictionary: Files of names for the `dictionary` column, each as `FILE` or `TYPE=FILE`.
     """
-    folder = Path(output_dir)
+    folder = output_path(output_dir)
     check_output_folder(folder, f"hf-ner-{TemplateCrf.kind}", overwrite=overwrite_output_dir)
     ClassicOptions(word_rule=word_rule)  # Refuses an unknown rule.
-    file = TextFile(Path(path), ReadOptions(encoding=encoding).encoding)
+    file = TextFile(user_path(path), ReadOptions(encoding=encoding).encoding)
     names = DictionaryColumn.from_entries(read_dictionary(dictionary), normalize_text=False)
     model = _read_model(file, word_rule, parse_column_names(column_names), names)
     model.card = model.render_card(folder.absolute().name)
@@ -184,7 +185,10 @@ def crf_test(
             "--columns is for a template CRF, an MEMM or an HMM, with no dictionary or patterns beside it. "
             "Otherwise, use --to conll."
         )
-    sentences = _read_rows(model, Path(data), options) if isinstance(data, str | os.PathLike) else _split(model, data)
+    if isinstance(data, str | os.PathLike):
+        sentences = _read_rows(model, user_path(data), options)
+    else:
+        sentences = _split(model, data)
     for buffer in buffers(sentences, lambda rows: len(rows.cells) + 1, 3 * BATCH_WORDS):
         blocks = ["\n"] * len(buffer)
         for batch in batches_by_length([len(rows.cells) for rows in buffer], BATCH_WORDS // (nbest or 1)):

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import repeat
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -16,6 +15,7 @@ from scipy.sparse import csr_array
 from hf_ner.classic.sentences import BUILT_IN_COLUMNS, Column, Columns, DictionaryColumn, Sentence
 from hf_ner.classic.vocabulary import Categorical, Hashes, Ids, Indices, Keys
 from hf_ner.data.files import TextFile
+from hf_ner.data.paths import user_path
 from hf_ner.modeling.errors import NerError
 
 MAX_REACH = 100
@@ -91,9 +91,9 @@ class Templates:
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> Self:
-        if not Path(path).is_file():
+        if not user_path(path).is_file():
             raise NerError(f"The template file {path} does not exist.")
-        return cls(TextFile(Path(path)).lines(), str(path))
+        return cls(TextFile(user_path(path)).lines(), str(path))
 
     @classmethod
     def default(cls, by_character: bool, dictionary: bool, jieba: bool) -> Self:

@@ -44,7 +44,7 @@ class TemplateOptions(ClassicOptions):
 @dataclass(kw_only=True)
 class HmmOptions(ClassicOptions):
     smoothing: float = option(0.1, "Added to every count.", within=(1e-9, 1e9))
-    unlabelled: str | None = option(None, "Raw text to go on learning from, by Baum-Welch.")
+    unlabelled: list[str] | None = option(None, "Files of raw text to go on learning from, by Baum-Welch.")
     states: int | None = option(None, "With no labelled data: this many states, from a random start.", within=(1, 1000))
     maxiter: int = option(10, "The most iterations of Baum-Welch.", within=(1, inf))
     seed: int = option(42, "Decides the random start.", within=(0, inf))

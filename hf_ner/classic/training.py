@@ -29,7 +29,7 @@ from hf_ner.data.options import ReadOptions
 from hf_ner.data.reading import read_parts
 from hf_ner.data.report import Report, UnlabelledError
 from hf_ner.data.schemes import SCHEMES, WordSpan
-from hf_ner.data.splits import Sources, named_splits
+from hf_ner.data.splits import Sources, listed, named_splits
 from hf_ner.data.tagging import ColumnText, predictions
 from hf_ner.data.texts import read_texts
 from hf_ner.evaluation.scores import HISTORY_NAME, Figures, tally
@@ -152,7 +152,7 @@ def _fit_hmm(
     examples: Sequence[Example], options: HmmOptions, scheme: str | None, reading: ReadOptions
 ) -> tuple[ClassicModel, list[float]]:
     """Counts in `examples`, then runs Baum-Welch on any unlabelled text. With no examples, it starts at random."""
-    texts = list(read_texts(options.unlabelled, reading, prefer=["train"])) if options.unlabelled else []
+    texts = [text for source in listed(options.unlabelled) for text in read_texts(source, reading, prefer=["train"])]
 
     def unlabelled(rule: str) -> list[list[str]]:
         documents = map(ColumnText.from_example, texts)

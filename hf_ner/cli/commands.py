@@ -56,7 +56,7 @@ class Predict(Command):
             if sys.stdin.isatty():
                 raise NerError("Give a file to tag, or --text, or pipe text in.")
             args.data = "-"
-        if args.data and " " in args.data and not os.path.exists(os.path.expanduser(args.data)):  # noqa: PTH110, PTH111
+        if args.data and " " in args.data and not os.path.exists(os.path.expanduser(args.data)):  # noqa: PTH110
             raise NerError(f"There is no file {args.data!r:.80}. To tag that text itself, put --text before it.")
         if args.text and sys.stderr.isatty() and "NO_COLOR" not in os.environ:
             args.on_tagged = lambda text, entities: print(hf_ner.highlight(text, entities).ansi(), file=sys.stderr)

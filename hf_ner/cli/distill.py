@@ -33,10 +33,15 @@ def run(args: argparse.Namespace) -> None:
         print(_HELP)
         raise SystemExit(2)
     from hf_ner.cli.settings import SettingsParser
+    from hf_ner.data.output import Output
     from hf_ner.training.settings import DistillSettings
 
     parser = SettingsParser(DistillSettings)
     if "--help_all" in args.words:
         parser.print_help()
     else:
-        print_run(lambda: hf_ner.distill(args.words[0], **parser.settings(args.words[1:])))
+        teacher, *words = args.words
+        settings = parser.settings(words)
+        if "keep_labels" in settings and not words[0].startswith("-"):
+            Output(settings["keep_labels"], "distill", words[:1], overwrite=True)  # The YAML file is an input too.
+        print_run(lambda: hf_ner.distill(teacher, **settings))

@@ -18,6 +18,7 @@ from hf_ner.modeling.errors import NerError
 
 from .atomic import atomic_bytes, atomic_path, atomic_write, use_utf8_stdout
 from .options import ReadOptions
+from .paths import output_path, user_path
 from .splits import Source, find_splits
 
 _ATTRIBUTE = "user.hf-ner"
@@ -49,7 +50,7 @@ class Output:
         overwrite: bool = False,
         folder: bool = False,
     ) -> None:
-        self.path = None if path is None or str(path) == "-" else Path(path).expanduser()
+        self.path = None if path is None or str(path) == "-" else output_path(path)
         self._command = command
         if self.path is None:
             return
@@ -101,7 +102,7 @@ class Output:
         is_own = self._is_unchanged(path)
         for source in sources:
             if _reads(source, path, is_own):
-                place = "the input itself" if not Path(source).expanduser().is_dir() else f"part of the input {source}"
+                place = "the input itself" if not user_path(source).is_dir() else f"part of the input {source}"
                 raise NerError(f"{path} is {place}, and is never replaced. Give another name to write to.")
         if not is_own and _belongs_to_model(path):
             raise NerError(f"{path} is a model's file, and is never replaced. Give another name to write to.")
@@ -112,7 +113,7 @@ class Output:
         if not path.is_dir() or Path.cwd().is_relative_to(path.resolve()):
             raise NerError(f"{path} is already there. Name a new folder.")
         for source in sources:
-            if any(file.resolve().is_relative_to(path.resolve()) for file in _files(Path(source).expanduser())):
+            if any(file.resolve().is_relative_to(path.resolve()) for file in _files(user_path(source))):
                 raise NerError(f"{path} holds the input {source}, and is never replaced. Name a new folder.")
         if not any(path.iterdir()) or self._is_unchanged(path):
             return
@@ -150,9 +151,9 @@ def _reads(source: str, output: Path, is_own: bool) -> bool:
         with suppress(OSError, ValueError):
             return os.path.samestat(os.fstat(sys.stdin.fileno()), output.stat())
         return False
-    path = Path(source).expanduser()
+    path = user_path(source)
     if not os.path.exists(path):  # noqa: PTH110 (`Path.exists` raises on a name that is too long.)
-        path = Path(source.partition("=")[2] or source).expanduser()
+        path = user_path(source.partition("=")[2] or source)
     files = _files(path)
     if not any(map(output.samefile, files)):
         return False

@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from hashlib import blake2b
-from pathlib import Path
 from typing import Any
 
 from hf_ner.modeling.errors import NerError
@@ -16,6 +15,7 @@ from hf_ner.modeling.errors import NerError
 from .example import Example
 from .options import ReadOptions
 from .output import Output
+from .paths import output_path
 from .reading import Rereadable
 from .splits import Source, Sources, listed
 from .writing import write_jsonl
@@ -62,7 +62,7 @@ def split(
     if not (validation_share >= 0 and test_share >= 0 and 0 < validation_share + test_share < 1):
         raise NerError("--validation_share and --test_share must be at least 0, with a sum above 0 and below 1.")
     shares = {"train": 1 - validation_share - test_share, "validation": validation_share, "test": test_share}
-    paths = {name: Path(output, f"{name}.jsonl").expanduser() for name in shares}
+    paths = {name: output_path(output) / f"{name}.jsonl" for name in shares}
     outputs = {name: Output(path, "split", listed(data), overwrite) for name, path in paths.items()}
     examples = Rereadable(data, ReadOptions(**read_options), split)
     groups = _groups(examples, by)

@@ -15,6 +15,7 @@ from hf_ner.data.example import Entity, Example
 from hf_ner.data.files import TextFile, data_suffix
 from hf_ner.data.options import ReadOptions
 from hf_ner.data.output import Output
+from hf_ner.data.paths import user_path
 from hf_ner.data.reading import read_examples
 from hf_ner.data.relabelling import Relabelling, types_in
 from hf_ner.data.splits import Source, Sources, listed
@@ -233,7 +234,7 @@ def _read_hierarchies(paths: Sequence[Source]) -> dict[str, str]:
 
 def _is_from_predict(source: Source) -> bool:
     """Whether `source` is standard input, or starts with a record as `predict` writes them."""
-    if not (path := Path(source).expanduser()).is_file():
+    if not (path := user_path(source)).is_file():
         return str(source) == "-"
     with TextFile(path).open_bytes() as file:
         line = file.readline()

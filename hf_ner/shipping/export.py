@@ -78,7 +78,7 @@ def export_onnx(
         raise NerError("int8 can ruin a model without a sign, so it needs labelled text to check: add --validation.")
     if not max_f1_loss >= 0:
         raise NerError(f"max_f1_loss is in F1 points, and must be 0 or more, not {max_f1_loss}.")
-    if is_classic(saved := read_config(os.path.expanduser(model))):  # noqa: PTH111
+    if is_classic(saved := read_config(os.path.expanduser(model))):
         raise NerError(f"{model} has no neural network to export, and is fast on a CPU already. Use it as it is.")
     if saved["model_type"] == EXPORT_TYPE:
         raise NerError(f"{model} is already an ONNX export. Export from the original model.")

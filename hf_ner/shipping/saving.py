@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from hf_ner.data.paths import output_path
 from hf_ner.modeling.errors import NerError
 from hf_ner.shipping.cards import CARD_NAME, is_edited, is_generated, with_licence_of
 
@@ -108,10 +109,8 @@ def check_output_folder(
 
 
 def model_folder(directory: str | os.PathLike[str]) -> Path:
-    """The folder that saving in `directory` would write to. `new/../old` is `old`, though it does not exist yet."""
-    path = Path(directory).expanduser()
-    path = path if path.exists() or ".." not in path.parts else path.resolve()
-    if path.is_file():
+    """The folder that saving in `directory` would write to."""
+    if (path := output_path(directory)).is_file():
         raise NerError(f"{path} is a file. Give a folder to save the model in.")
     return path
 

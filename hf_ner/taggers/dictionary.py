@@ -18,6 +18,7 @@ from hf_ner.data.formats.detect import detect_format
 from hf_ner.data.formats.rows import MAX_TITLE_ROWS, Grid, Row, csv_grid, normal_name
 from hf_ner.data.formats.tables import sheet_grids
 from hf_ner.data.options import ReadOptions
+from hf_ner.data.paths import user_path
 from hf_ner.data.reading import open_file
 from hf_ner.data.report import Report
 from hf_ner.data.splits import Sources, listed
@@ -140,8 +141,8 @@ def read_entries(sources: Sources) -> Iterator[Entry]:
 
 def _label_and_path(source: str) -> tuple[str | None, Path]:
     label, equals, rest = source.partition("=")
-    is_labelled = equals and label.strip() and not Path(source).exists()
-    path = Path(rest if is_labelled else source).expanduser()
+    is_labelled = equals and label.strip() and not user_path(source).exists()
+    path = user_path(rest if is_labelled else source)
     if not path.exists() or path.is_dir():
         raise NerError(f"The dictionary {path} is not a file. Give FILE, or TYPE=FILE for a list of names.")
     return label.strip() if is_labelled else None, path

@@ -63,7 +63,7 @@ def load_model(
     name: str | os.PathLike[str], download: Mapping[str, Any] = {}, **weights: object
 ) -> "PretrainedNerModel | StockModel | OnnxModel | ClassicModel":
     """The model alone. `weights` may give a neural model's `dtype` and `device_map`."""
-    name = os.path.expanduser(name)  # noqa: PTH111 (a Path would change the slash of a Hub name on Windows)
+    name = os.path.expanduser(name)
     saved = read_config(name, **download)
     model_type = saved["model_type"]
     if is_classic(saved) or model_type == EXPORT_TYPE:

@@ -16,6 +16,7 @@ import yaml
 
 from hf_ner.data.example import Entity, Example, cut_words
 from hf_ner.data.files import TextFile
+from hf_ner.data.paths import user_path
 from hf_ner.data.splits import Source, Sources, listed
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.spans import Document, Overlap, Range, Schema, Span, TagOptions, keep_compatible, outer_first
@@ -300,7 +301,7 @@ def read_patterns(sources: PatternSources) -> list[Pattern]:
             for label, value in sources.items()
             for expression in ([value] if isinstance(value, str) else value)
         ]
-    return [pattern for path in listed(sources) for pattern in _read_file(Path(path).expanduser())]
+    return [pattern for path in listed(sources) for pattern in _read_file(user_path(path))]
 
 
 def _read_file(path: Path) -> Iterator[Pattern]:

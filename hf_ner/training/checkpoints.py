@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from transformers import PreTrainedModel, TrainerState
 from transformers.trainer import TRAINER_STATE_NAME
 
 from hf_ner.data.atomic import atomic_path
+from hf_ner.data.paths import user_path
 from hf_ner.evaluation.scores import HISTORY_NAME
 from hf_ner.modeling.bilstm import BiLstmConfig
 from hf_ner.modeling.errors import NerError
@@ -23,6 +24,8 @@ from hf_ner.shipping.saving import CONFIG_NAME, STAGING_PREFIX, check_output_fol
 from hf_ner.training.adapters import ADAPTER_FOLDER, has_adapter, merged
 
 MANIFEST_NAME = "run.json"
+# Inside output_dir, from which distilling resumes until the student is saved.
+LABELS_FOLDER = ".teacher-labels"
 HOW_TO_RESUME = "Run the same command again to resume from the last checkpoint."
 
 _STAGING_NAME = f"{STAGING_PREFIX}checkpoint"
@@ -54,11 +57,11 @@ class Checkpoints:
             if asked and not own:
                 raise NerError(f"There is no whole checkpoint of this run to resume from in {self.folder}.")
             return own[-1] if own and asked is not False else None
-        if not _is_whole(Path(asked)):
+        if not _is_whole(checkpoint := user_path(asked)):
             raise NerError(f"{asked} is not a whole checkpoint.")
-        if self._changes(Path(asked)):
-            raise self._refusal(Path(asked))
-        return Path(asked)
+        if self._changes(checkpoint):
+            raise self._refusal(checkpoint)
+        return checkpoint
 
     def rewind_to(self, checkpoint: Path | None) -> None:
         """Leaves in the folder only this run's checkpoints up to `checkpoint`, which may lie elsewhere."""
@@ -143,6 +146,7 @@ def check_output_dir(folder: Path, model_type: str = "", adapter: bool = False, 
     those of `check_output_folder`.
     """
     _empty_trash(folder)
+    remove_used_labels(folder)
     check_output_folder(folder, model_type, **options)
     checkpoints = checkpoints_in(folder)
     # Only a neural model's run writes checkpoints.
@@ -155,6 +159,15 @@ def check_output_dir(folder: Path, model_type: str = "", adapter: bool = False, 
         raise NerError(
             f"Training could replace {foreign[0]}, which hf-ner did not write. Move it, or choose another --output_dir."
         )
+
+
+def remove_used_labels(folder: Path) -> None:
+    """Removes a teacher's labels if a model has been saved since. Beside an older model, they are still in use."""
+    labels = folder / LABELS_FOLDER
+    with suppress(OSError):
+        written = max(path.stat().st_mtime_ns for path in (labels, *labels.iterdir()))
+        if written <= (folder / CONFIG_NAME).stat().st_mtime_ns:
+            shutil.rmtree(labels)
 
 
 def describe_model(model: PreTrainedModel) -> dict[str, Any]:

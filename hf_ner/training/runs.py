@@ -15,7 +15,9 @@ from hf_ner.classic.training import train_classic
 from hf_ner.data.converting import ExampleOutput
 from hf_ner.data.dataset import entity_labels, load_ner_dataset
 from hf_ner.data.options import ReadOptions
+from hf_ner.data.paths import output_path
 from hf_ner.data.reading import read_examples
+from hf_ner.data.splits import listed
 from hf_ner.data.texts import read_texts
 from hf_ner.data.yaml_files import read_tree
 from hf_ner.labelling.augmentation import Augmenter
@@ -28,7 +30,7 @@ from hf_ner.models.loading import MODEL_TYPE_PREFIX, read_config
 from hf_ner.shipping.hub import advising_retry, check_push
 from hf_ner.taggers.dictionary import read_dictionary
 from hf_ner.training.arguments import NerTrainingArguments
-from hf_ner.training.checkpoints import check_output_dir
+from hf_ner.training.checkpoints import LABELS_FOLDER, check_output_dir, remove_used_labels
 from hf_ner.training.settings import (
     BILSTM,
     BILSTM_CRF,
@@ -45,8 +47,8 @@ from hf_ner.training.trainer import NerTrainer
 
 logger = logging.getLogger(__name__)
 
-# Inside output_dir, until the student is saved.
-_LABELS_FOLDER = ".teacher-labels"
+# The settings besides the data that name files to read.
+_OTHER_FILES = ("mention_dictionary", "hierarchy", "vectors", "bigram_vectors")
 # The fields of NerTrainingArguments that a classic model's run has too.
 _CARD_SETTINGS = ("language", "license", "dataset_name")
 _OUTPUT_SETTINGS = ("output_dir", "overwrite_output_dir", "push_to_hub", "hub_model_id", "hub_revision", "hub_token")
@@ -104,9 +106,11 @@ def distill(teacher: TeacherSource, **settings: Any) -> RunResult:
     own, run = DistillSettings(**take(settings, DistillSettings)), RunSettings(**take(settings, RunSettings))
     if run.model in CLASSIC_OPTIONS:
         raise NerError(f"{run.model} cannot learn from a teacher's partial labels. Try --model {BILSTM_CRF}.")
+    files = [own.unlabelled, *run.splits.values(), *map(settings.get, _OTHER_FILES)]
+    inputs = [source for given in files if not isinstance(given, Mapping) for source in listed(given)]
     student = _NeuralRun(run, settings)
-    args, sources = student.args, _listed(own.unlabelled)
-    inputs = chain(sources, *map(_listed, [*run.splits.values(), student.augmentation.mention_dictionary]))
+    teacher = os.path.expanduser(teacher) if isinstance(teacher, str | os.PathLike) else teacher
+    args, sources = student.args, listed(own.unlabelled)
     kept = own.keep_labels and args.should_save and ExampleOutput(own.keep_labels, "distill", inputs, own.overwrite)
     # Mistakes show before the teacher takes its time.
     if run.encoder not in (None, BILSTM):
@@ -114,7 +118,7 @@ def distill(teacher: TeacherSource, **settings: Any) -> RunResult:
     if args.push_to_hub and args.should_save:
         args.check_push(lists_words=run.encoder == BILSTM)
 
-    folder = Path(args.output_dir, _LABELS_FOLDER)
+    folder = Path(args.output_dir, LABELS_FOLDER)
     reading = ReadOptions(encoding=student.reading.get("encoding"), text_column=student.reading.get("text_column"))
     with args.main_process_first(desc="labelling the text"):
         if args.should_save and not isinstance(teacher, str | os.PathLike):
@@ -126,10 +130,10 @@ def distill(teacher: TeacherSource, **settings: Any) -> RunResult:
         if kept:
             kept.write(read_examples(labelled, verbatim=True))
         data = mix(labelled, gold, own.gold_share)
-    result = student.train(data)
-    if args.should_save:
-        shutil.rmtree(folder)
-    return result
+    try:
+        return student.train(data)
+    finally:  # A push can fail after the student is saved.
+        remove_used_labels(folder.parent)
 
 
 class _NeuralRun:
@@ -175,7 +179,7 @@ class _NeuralRun:
 
     def _new_model(self, dataset: Dataset) -> Any:
         if not (labels := entity_labels(dataset)):
-            sources = ", ".join(map(str, _listed(self.run.train))) or "The text"
+            sources = ", ".join(map(str, listed(self.run.train))) or "The text"
             raise NerError(f"{sources} has no entities, so there is nothing to learn.")
         model_class, options = MODELS[self.run.model], self.options | {"seed": self.args.seed}
         if self.run.encoder == BILSTM:
@@ -186,7 +190,7 @@ class _NeuralRun:
         settings = self.augmentation
         if settings == AugmentationSettings():
             return None
-        names = read_dictionary(_listed(settings.mention_dictionary)) if settings.mention_dictionary else ()
+        names = read_dictionary(listed(settings.mention_dictionary)) if settings.mention_dictionary else ()
         return Augmenter(dataset, settings.replace_mentions, settings.vary_case, names)
 
 
@@ -221,8 +225,4 @@ def _given(settings: Mapping[str, Any]) -> dict[str, Any]:
 def _output_dir(settings: Mapping[str, Any]) -> Path:
     if not settings.get("output_dir"):
         raise NerError("--output_dir is required.")
-    return Path(settings["output_dir"])
-
-
-def _listed(sources: Any) -> list[Any]:
-    return [sources] if isinstance(sources, str | os.PathLike) else list(sources or ())
+    return output_path(settings["output_dir"])

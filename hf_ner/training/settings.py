@@ -1,5 +1,6 @@
 """The settings of a whole run, in groups. Each is a keyword of `hf_ner.train` and a flag of `hf-ner train`."""
 
+import os
 from collections.abc import Iterable
 from dataclasses import Field, dataclass, fields
 from difflib import get_close_matches
@@ -46,7 +47,7 @@ class RunSettings:
     def __post_init__(self) -> None:
         if self.model.lower() not in MODEL_NAMES:
             raise NerError(f"There is no model {self.model!r}. Choose from {', '.join(MODEL_NAMES)}.")
-        self.model = self.model.lower()
+        self.model, self.encoder = self.model.lower(), self.encoder and os.path.expanduser(self.encoder)
         if self.model == BILSTM_CRF:
             if self.encoder not in (None, BILSTM):
                 raise NerError(f"{BILSTM_CRF} builds its own encoder. To go on from {self.encoder}, use --model crf.")

@@ -27,6 +27,7 @@ from transformers import (
 from transformers.trainer_utils import BestRun, PredictionOutput, TrainOutput, speed_metrics
 
 from hf_ner.data.atomic import atomic_write
+from hf_ner.data.paths import output_path
 from hf_ner.evaluation.scores import HISTORY_NAME, Figures
 from hf_ner.modeling.errors import NerError
 from hf_ner.models.base import PretrainedNerModel
@@ -286,7 +287,7 @@ class NerTrainer(Trainer):
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
         """Saves the model with its tokenizer, code and card. An adapter is merged into it, and also saved beside it."""
-        model, folder = self._unwrapped(), Path(output_dir or self.args.output_dir)
+        model, folder = self._unwrapped(), output_path(output_dir or self.args.output_dir)
         state_dict = self.accelerator.get_state_dict(self.model_wrapped) if self._is_sharded else None
         if self.args.should_save and _internal_call and output_dir:  # In a checkpoint, an adapter stands alone.
             model.save_pretrained(folder, state_dict=state_dict)

@@ -56,6 +56,14 @@ def test_an_unknown_word_is_judged_by_its_shape(train, tmp_path):
     assert [triples(found) for found in ner(["see Eve now", "see hop now"])] == [[(4, 7, "PER")], []]
 
 
+def test_files_of_raw_text_add_up(train, data, tmp_path):
+    texts = {"a": "We met in Lima\n", "b": "Ada left New York\n", "both": "We met in Lima\nAda left New York\n"}
+    a, b, both = (write(tmp_path / f"{name}.txt", text) for name, text in texts.items())
+    apart = train(data, "--unlabelled", a, "--unlabelled", b, model="hmm")
+    together = train(data, "--unlabelled", both, model="hmm")
+    assert (apart / "model.safetensors").read_bytes() == (together / "model.safetensors").read_bytes()
+
+
 def test_raw_text_after_a_supervised_start(train, data, tmp_path):
     lines = ["We met in Lima", "Ada left New York", "", "Lima is here ."]
     raw = write(tmp_path / "raw.txt", "\n".join(lines))

@@ -1,4 +1,5 @@
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -155,6 +156,23 @@ def test_labelling_resumes():
     assert path.read_bytes() == whole
 
 
+def test_labels_outlive_a_kill_only_until_the_student_is_saved(encoder, trained, monkeypatch):
+    settings = {"encoder": encoder, "unlabelled": "raw.txt", "max_steps": 1, "output_dir": "student"}
+    labels = Path("student/.teacher-labels")
+    with monkeypatch.context() as killed:
+        killed.setattr("hf_ner.training.runs.remove_used_labels", lambda folder: None)
+        hf_ner.distill(trained(), **settings)
+    assert labels.exists()
+    with pytest.raises(hf_ner.NerError, match="already holds a model"):
+        hf_ner.distill(trained(), **settings)
+    assert not labels.exists()
+
+    os.utime("student/config.json", (0, 0))  # The clock may not have moved on since it was written.
+    with pytest.raises(hf_ner.NerError, match="NaN"):
+        hf_ner.distill(trained(), **settings | {"max_steps": 3}, learning_rate=1e30, overwrite_output_dir=True)
+    assert list(labels.iterdir())
+
+
 def test_any_tagger_can_teach(encoder):
     Path("names.txt").write_text("Oslo\nLima\n")
     settings = {"encoder": encoder, "max_steps": 60, "save_strategy": "no", "keep_labels": "labels.csv"}
@@ -173,13 +191,17 @@ def test_any_tagger_can_teach(encoder):
         (["--unlabelled", "raw.txt", "--balanced_share", 70], "at most 1"),
         (["--unlabelled", "raw.txt", "--keep_labels", "./raw.txt"], "never replaced"),
         (["--unlabelled", "raw.txt", "--keep_labels", "run.yaml"], "run.yaml"),
+        (["--unlabelled", "raw.txt", "--keep_labels", "run.yaml", "--overwrite"], "never replaced"),
+        (["--unlabelled", "raw.txt", "--model", "bilstm-crf", "--encoder", "bilstm", "--vectors", "vectors.txt",
+          "--keep_labels", "vectors.txt", "--overwrite"], "never replaced"),
         (["--unlabelled", "raw.txt", "--vary_case", 2], "vary_case"),
         (["--unlabelled", "raw.txt", "--encoder", "./absent"], "absent"),
         (["--unlabelled", "raw.txt", "--model", "hmm"], "bilstm-crf"),
     ],
-)
+)  # fmt: skip
 def test_mistakes(cli, trained, flags, message):
     Path("run.yaml").write_text(f"encoder: {trained()}")
+    Path("vectors.txt").write_text("oslo 0.5 0.5\n")
     status, _, errors = cli("distill", trained(), "run.yaml", "--output_dir", "student", *flags)
     assert not list(Path().glob("student/.teacher-labels/*.jsonl")) or "absent.txt" in flags
     assert (status, message in errors) == (2, True), errors
