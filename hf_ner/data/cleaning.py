@@ -53,6 +53,15 @@ def _without_surrogates(value: Any) -> Any:
     return _SURROGATE.sub("\ufffd", value) if isinstance(value, str) else value
 
 
+def without_blanks(entities: Iterable[Entity], text: str, where: str, report: Report) -> tuple[Entity, ...]:
+    """For tags, where an empty word becomes a space that the file never had."""
+    entities = tuple(entities)
+    kept = tuple(entity for entity in entities if not text[entity.start : entity.end].isspace())
+    if blanks := len(entities) - len(kept):
+        report.count("empty_entities", "entities whose words are all empty, left out", where, blanks)
+    return kept
+
+
 def usable_entities(example: Example, report: Report) -> Iterator[Entity]:
     text, where = example.text, example.origin
     for entity in example.entities:

@@ -64,6 +64,8 @@ class Example:
     origin: str = field(default="", compare=False)
     complete_for: tuple[str, ...] | None = None
     unknown: tuple[tuple[int, int], ...] = ()
+    # A column or a comment gave `document_id`, so that a number there is not just a count of `-DOCSTART-` rows.
+    names_document: bool = field(default=False, compare=False, repr=False)
 
     @property
     def is_partial(self) -> bool:

@@ -21,6 +21,7 @@ from .cleaning import usable_entities
 from .example import Entity, Example, cut_words, example_from_words, in_order, locate_words
 from .formats.layout import DOCUMENT_START
 from .formats.notes import NOTE_MARK, NOTES_FILE, make_note
+from .partial import partial_fields
 from .report import Report
 from .schemes import Scheme, WordSpan
 from .splits import natural_order
@@ -142,7 +143,8 @@ def to_label_studio(example: Example, predicted: bool) -> Record:
         score = {} if entity.score is None else {"score": entity.score}
         results.append(result | {"value": value | {"labels": [entity.label]}} | score)
     data = _bare_record(replace(example, complete_for=None, unknown=()))
-    return {"data": data, "predictions" if predicted or example.is_partial else "annotations": [{"result": results}]}
+    version = {"result": results} | partial_fields(example)
+    return {"data": data, "predictions" if predicted or example.is_partial else "annotations": [version]}
 
 
 def label_studio_config(labels: Iterable[str]) -> str:

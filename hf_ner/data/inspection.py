@@ -172,7 +172,7 @@ class _Documents:
     def add(self, example: Example, split: str) -> None:
         if example.document_id is not None:
             self._seen[split].setdefault(example.document_id, example.origin)
-            if not _DOCUMENT_FIELDS.isdisjoint(example.fields):
+            if example.names_document or not _DOCUMENT_FIELDS.isdisjoint(example.fields):
                 self._have_own_ids.add(split)
 
     def count(self, report: Report) -> int:

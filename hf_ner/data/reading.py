@@ -16,6 +16,7 @@ from .example import Example
 from .files import TextFile
 from .formats import arrow, brat, inline, json_files, records, tables
 from .formats.detect import RECORD_FORMATS, format_of
+from .formats.offsets import check_pooled_ends
 from .formats.rows import find_separator, text_grid
 from .options import ReadOptions
 from .partial import apply_complete_for
@@ -187,3 +188,4 @@ def _read_several(parts: Sequence[Part], options: ReadOptions, report: Report) -
                     example = replace(example, fields=fields, **{key: f"{name}/{value}"})  # type: ignore[arg-type]
             yield example
         taken |= used
+    check_pooled_ends(f"{names[0]} and the files read with it", report)

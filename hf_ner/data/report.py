@@ -33,6 +33,8 @@ class Report:
     problems: dict[str, Problem] = field(default_factory=dict)
     # The scheme of the first tags that were read, or "plain" for tags with no prefix.
     scheme: str | None = None
+    # What the ends of entities showed about their offsets, over all files. A folder may have a record a file.
+    ends: dict[str, int] = field(default_factory=dict)
 
     def recognise(self, name: str, description: str) -> None:
         if description not in self.formats:

@@ -12,6 +12,7 @@ from hf_ner.modeling.errors import NerError
 from .files import COMPRESSION_SUFFIXES, HEAD_LENGTH, TextFile, data_suffix
 from .formats import arrow, brat
 from .options import ReadOptions
+from .paths import user_path
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +44,7 @@ _NOT_DATA = re.compile(
 
 def find_splits(source: Source, options: ReadOptions, labelled: bool = True) -> dict[str, list[Part]]:
     """The parts of each split, with train, validation and test first and under those names."""
-    path = Path(source).expanduser()
+    path = user_path(source)
     if str(source) == "-":
         return {WHOLE: [path]}
     if not str(source) or not path.exists():

@@ -20,6 +20,7 @@ from .formats.records import to_example
 from .formats.rows import MAX_TITLE_ROWS, Grid, Row, csv_grid, find_column, normal_name, text_grid
 from .options import ReadOptions
 from .partial import partial_fields
+from .paths import user_path
 from .reading import DEFAULTS, open_file, read_file, spool
 from .report import Report
 from .splits import Part, Source, choose_split, find_splits, list_files
@@ -62,7 +63,7 @@ def read_texts(
 
 
 def _read_whole(source: Source, options: ReadOptions) -> Iterator[Example]:
-    root = Path(source)
+    root = user_path(source)
     if str(source) != "-" and not root.exists():
         raise NerError(f"{source} does not exist. Give a text file or a folder of them.")
     for path in (path for path in list_files(root) if path.suffix != ".ann") if root.is_dir() else [root]:

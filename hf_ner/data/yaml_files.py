@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import yaml
@@ -12,6 +11,7 @@ from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.tree import parents_in
 
 from .files import TextFile
+from .paths import user_path
 
 NULLS = ("", "~", "null", "Null", "NULL")
 
@@ -52,10 +52,10 @@ def yaml_errors(name: str) -> Iterator[None]:
 
 
 def read_yaml_mapping(path: str | os.PathLike[str]) -> dict[str, Any]:
-    if not Path(path).is_file():
+    if not user_path(path).is_file():
         raise NerError(f"{path} is not a file.")
     with yaml_errors(str(path)):
-        content = yaml.load(TextFile(Path(path)).read(), TextLoader) or {}
+        content = yaml.load(TextFile(user_path(path)).read(), TextLoader) or {}
     if not isinstance(content, dict):
         raise NerError(f"{path} must be YAML with lines of the form `name: value`.")
     return content

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from hf_ner import load_ner_dataset
+from hf_ner import inspect, load_ner_dataset
 from hf_ner.cli.reading import add_read_arguments, read_options
 from hf_ner.data.reading import read_examples
 from hf_ner.data.writing import to_record
@@ -143,3 +143,34 @@ def test_label_studio_storage_gives_one_example_a_task(write, read, tmp_path):
         annotation = {"id": number, "result": result, "updated_at": f"2024-01-0{day}"}
         write(json.dumps(annotation | {"task": {"id": task, "data": {"note": "Oslo"}}}), str(number))
     assert read(tmp_path) == [("Oslo", "Oslo/LOC"), ("Oslo", "Oslo/PER")]
+
+
+@pytest.mark.parametrize(
+    ("name", "row"),
+    [
+        ("a.csv", "{0},{0},{1},B-LOC\n"),
+        ("a.conll", "# newdoc id = {0}\n{1} B-LOC\n\n"),
+        ("a.conllu", "# newdoc id = {0}\n1\t{1}" + "\t_" * 7 + "\tname=B-LOC\n\n"),
+        ("a.jsonl", '{{"DOC_ID": "{0}", "text": "{1}", "entities": []}}\n'),
+    ],
+    ids=["csv", "conll", "conllu", "jsonl"],
+)
+def test_documents_that_files_number_themselves_can_be_shared(name, row, write, tmp_path):
+    header = "document_id,sentence_id,word,tag\n" * name.endswith("csv")
+    for split in ("train", "test"):
+        write(header + "".join(row.format(n, f"{split}{n}") for n in (1, 2, 3)), f"{split}/{name}")
+    found = inspect(tmp_path)
+    assert found["documents"] == 3
+    assert any(problem["kind"].startswith("shared_documents") for problem in found["problems"])
+
+
+def test_a_record_a_file_is_judged_with_the_others(write, read, tmp_path):
+    def record(text, end):
+        return json.dumps({"text": text, "entities": [{"start": 3, "end": end, "label": "LOC"}]})
+
+    for number, text in enumerate(["他去了上海工作了", "我住在北京。"]):
+        write(record(text, 4), f"inclusive/{number}.json")
+        write(record(text, 5), f"exclusive/{number}.json")
+    with pytest.raises(NerError, match="--offsets characters-inclusive"):
+        read(tmp_path / "inclusive")
+    assert [example[1] for example in read(tmp_path / "exclusive")] == ["上海/LOC", "北京/LOC"]

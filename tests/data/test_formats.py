@@ -56,6 +56,13 @@ READ = {
     ),
     "pubtator, a space after the title": (rows("1|t|in ", "1|a|Oslo ", "1→3→7→Oslo→LOC"), OSLO),
     "pubtator, which counts that space": (rows("1|t|in ", "1|a|Oslo", "1→4→8→Oslo→LOC"), [("in  Oslo", "Oslo/LOC")]),
+    "an entity an object": ('[{"text": "in Oslo", "entity_type": "LOC", "start": 3, "end": 7}]', OSLO),
+    "a line end in a quoted cell": ('text\tlabel\n"in\nOslo"\t[[3, 7, "LOC"]]\n', [("in\nOslo", "Oslo/LOC")]),
+    "doccano in Chinese": (
+        '{"text": "在北京工作", "entities": [{"start_offset": 1, "end_offset": 3, "label": "LOC"}]}\n' * 2,
+        [("在北京工作", "北京/LOC")] * 2,
+    ),
+    "spacy in Chinese": ('["在北京工作", {"entities": [[1, 3, "LOC"]]}]\n' * 2, [("在北京工作", "北京/LOC")] * 2),
     "kmou": (
         rows("서울→서울→NNP→B-LOC", "_→_→_→I-LOC", "시청→시청→NNG→I-LOC", "에→에→JKB→O"),
         [("서울 시청에", "서울 시청/LOC")],
@@ -283,3 +290,12 @@ def test_files_with_no_labels_give_their_texts(content, texts, write):
     assert [
         example.text for example in read_texts(write(content, "data.json" if content[0] == "{" else "data"))
     ] == texts
+
+
+@pytest.mark.parametrize(
+    "content", ["in\tO\n\tB-LOC\nOslo\tO\n", '{"tokens": ["in", "", "Oslo"], "ner_tags": ["O", "B-LOC", "O"]}']
+)
+def test_an_empty_word_is_no_entity(content, write, caplog):
+    (example,) = read_examples(write(content), verbatim=True)
+    assert example.entities == ()
+    assert "words are all empty" in caplog.text

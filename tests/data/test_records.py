@@ -223,7 +223,9 @@ def test_label_studio_regions_stay_on_their_field(to_name, region, write, read):
     assert read(path, text_column="text") == [(TEXT,)]
 
 
-@pytest.mark.parametrize("address", ["/data/upload/1/a.txt", "s3://bucket/a", "https://example.com/a"])
+@pytest.mark.parametrize(
+    "address", ["/data/upload/1/a.txt", "/data/local-files/?d=my docs/a", "s3://bucket/a", "https://example.com/a"]
+)
 def test_label_studio_tasks_that_hold_an_address_are_refused(address, write, read):
     with pytest.raises(NerError, match='valueType="url"'):
         read(write(lines(task({"text": address}, (0, 4)))))

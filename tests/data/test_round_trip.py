@@ -296,3 +296,15 @@ def test_what_convert_writes_reads_back(name, write, tmp_path):
     convert(source, tmp_path / name, to=None if "." in name else name, layers=name == "a.conll")
     found = [(e.text, [(x.start, x.end, x.label) for x in e.entities]) for e in read_examples(tmp_path / name)]
     assert found == [(text.text, text.offsets()) for text in texts]
+
+
+def test_our_tsv_holds_line_ends(write, read, tmp_path):
+    source = write(jsonl()([Text(["a\r\nb", "Oslo", "\n"], [(1, 2, "LOC")])]))
+    convert(source, tmp_path / "a.tsv")
+    assert read(tmp_path / "a.tsv") == [("a\r\nb Oslo \n", "Oslo/LOC")]
+
+
+def test_partial_labels_stay_partial_through_label_studio(write, tmp_path):
+    convert(write(jsonl()(random_texts(0))), tmp_path / "a.json", to="label-studio", complete_for="PER")
+    found = read_examples(tmp_path / "a.json", ReadOptions(tag_column="predictions"))
+    assert {example.complete_for for example in found} == {("PER",)}

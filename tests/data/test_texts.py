@@ -119,3 +119,8 @@ def test_stdin_is_passed_on_before_it_ends(line, monkeypatch):
 def test_the_id_is_found_in_any_letter_case(header, write):
     (example,) = read_texts(write(f"{header}\n7,Oslo\n", "data.csv"))
     assert to_record(example) == {"id": "7", "text": "Oslo", "entities": []}
+
+
+def test_columns_of_one_name_are_all_kept(write):
+    (example,) = read_texts(write("note,note,note_2,text\na,b,c,Oslo\n", "data.csv"))
+    assert example.fields == {"note": "a", "note_3": "b", "note_2": "c"}

@@ -11,7 +11,7 @@ from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.spans import split_tag
 from hf_ner.modeling.text import MAX_TEXT_LENGTH, join_words
 
-from ..cleaning import check_text_length
+from ..cleaning import check_text_length, without_blanks
 from ..example import Example, Offsets, WordSpan, entities_at, spell_words
 from ..options import ReadOptions
 from ..report import Report
@@ -30,6 +30,7 @@ class _Sentence:
     document_id: str | None = None
     id: str | None = None
     note: dict[str, Any] | None = None
+    names_document: bool = False
     first_line: int = 0
     length: int = 0
     lines: list[int] = field(default_factory=list)
@@ -75,12 +76,23 @@ def _example(sentence: _Sentence, grid: Grid, layout: Layout, decoder: TagDecode
         _check_empty_words(words, spans, where, report)
     text, offsets = _spell(words, rows, layout)
     entities = entities_at(offsets, spans)
+    if "" in words:
+        entities = without_blanks(entities, text, where(words.index("")), report)
     if layout.space_word is not None:  # A space is not a word.
         kept = [word != layout.space_word for word in words]
         offsets, rows = list(compress(offsets, kept)), list(compress(rows, kept))
     features = tuple(zip(*([row[column] for row in rows] for column in layout.features), strict=True))
     origin = f"{grid.name}:{sentence.first_line}"
-    example = Example(text, entities, tuple(offsets), sentence.id, sentence.document_id, features, origin=origin)
+    example = Example(
+        text,
+        entities,
+        tuple(offsets),
+        sentence.id,
+        sentence.document_id,
+        features,
+        origin=origin,
+        names_document=sentence.names_document or layout.document is not None,
+    )
     return example if sentence.note is None else restore_note(example, sentence.note)
 
 
@@ -123,7 +135,7 @@ def _tag_sequences(found: Iterator[_Sentence], grid: Grid, layout: Layout) -> It
 
 
 def _sentences(grid: Grid, layout: Layout) -> Iterator[_Sentence]:
-    sentence, documents = _Sentence(), 0
+    sentence, documents, named = _Sentence(), 0, False
     numbered = (layout.sentence, layout.document, layout.index) != (None, None, None)
     for number, cells in grid.rows():
         if number <= layout.header_line:
@@ -140,7 +152,7 @@ def _sentences(grid: Grid, layout: Layout) -> Iterator[_Sentence]:
                 continue
         elif sentence.note is None and DOCUMENT_START in cells and cells.index(DOCUMENT_START) in (0, layout.word):
             documents += 1
-            document_id = str(documents)
+            document_id, named = str(documents), False
         elif cells[0].startswith("#") and _is_comment(cells, layout, inside_sentence=bool(sentence.rows)):
             comment = " ".join(cells)
             if not (match := _NEW_DOCUMENT_COMMENT.fullmatch(comment)):
@@ -148,7 +160,7 @@ def _sentences(grid: Grid, layout: Layout) -> Iterator[_Sentence]:
                 sentence.first_line = sentence.first_line or number
                 continue
             documents += 1
-            document_id = match[1] or match[2] or str(documents)
+            document_id, named = match[1] or match[2] or str(documents), bool(match[1] or match[2])
         elif layout.header_line and not split_tag(cells[-1]) and is_word_header(cells):
             continue  # Files that were joined repeat their header.
         elif layout.index == 0 and EXTRA_ROW.fullmatch(cells[0]) and not any(map(is_typed, cells[2:])):
@@ -162,7 +174,7 @@ def _sentences(grid: Grid, layout: Layout) -> Iterator[_Sentence]:
                     yield sentence
                 sentence = following
             if not sentence.rows:
-                sentence.first_line = number
+                sentence.first_line, sentence.names_document = number, named
             sentence.rows.append(cells)
             sentence.lines.append(number)
             sentence.length += len(cells[layout.word]) or 1

@@ -22,6 +22,7 @@ TEXT_KEYS = (
     *("text", "data", "content", "sentence", "context", "document", "body"),
     *("originaltext", "full_text", "text_a"),
 )
+ID_KEYS = ("id", "document_id", "doc_id", "doc_key")
 TOKEN_KEYS = ("tokens", "words", "tokenized_text", "token", "sentence", "text", "chars", "text_a")
 SPAN_KEYS = (
     *("entities", "spans", "label", "labels", "ner", "entity_mentions", "entity_list", "mentions", "ents"),
@@ -60,6 +61,7 @@ class Record:
     unknown: Ranges = ()
     features: tuple[tuple[str, ...], ...] = ()
     fields: dict[str, Any] = field(default_factory=dict)
+    names_document: bool = False
     left_out: Counter[str] = field(default_factory=Counter)
 
     @property
@@ -73,7 +75,7 @@ class _Fields:
     def __init__(self, values: Mapping[str, Any], where: str) -> None:
         self.where = where
         self._keys = {str(key).strip().lower(): key for key in reversed(list(values))}
-        ids = {self._keys[name]: name for name in ("id", "document_id") if name in self._keys and name not in values}
+        ids = {self._keys[name]: name for name in ID_KEYS if name in self._keys and name not in values}
         self.remaining = {ids.get(key, key): item for key, item in values.items()} if ids else dict(values)
 
     def find(self, names: Sequence[str]) -> Iterator[tuple[str, Any]]:
@@ -123,7 +125,7 @@ def parse_record(value: Any, where: str, options: ReadOptions, labels: bool = Tr
     record = _take_text(fields, options)
     if "tokenized_text" in mapping and not {"ner", "predicted_ner"}.isdisjoint(mapping):  # GLiNER and DyGIE
         record.inclusive = True
-    elif from_label_studio or not _EXCLUSIVE_KEYS.isdisjoint(mapping):
+    elif from_label_studio or _has_exclusive_ends(value, mapping):
         record.inclusive = False
     record.features = _take_features(fields, len(record.words))
     record.fields, record.left_out = fields.remaining, left_out
@@ -150,6 +152,14 @@ def parse_record(value: Any, where: str, options: ReadOptions, labels: bool = Tr
         record.label_key, record.rival_key = key, next(rivals, "")
         break
     return record
+
+
+def _has_exclusive_ends(value: Any, mapping: Mapping[str, Any]) -> bool:
+    """Whether the record has the shape of a tool that defines them so."""
+    entities = mapping.get("entities")
+    from_doccano = isinstance(entities, list) and any(isinstance(e, dict) and "end_offset" in e for e in entities[:1])
+    from_spacy = isinstance(value, list) and isinstance(value[1], dict)
+    return from_doccano or from_spacy or not _EXCLUSIVE_KEYS.isdisjoint(mapping)
 
 
 def _take_partial_fields(record: Record, labels: bool) -> None:

@@ -8,10 +8,13 @@ from typing import Any
 from hf_ner.modeling.errors import NerError
 
 from ..options import ReadOptions
+from ..partial import PARTIAL_KEYS
 from .spans import holds_spans
 
 Region = dict[str, Any]
-_ADDRESS = re.compile(r"(?:(?P<web>https?://)|(?:s3|gs|azure-blob|redis)://|/data/|/tasks/\d+/)\S+")
+_ADDRESS = re.compile(
+    r"(?P<web>https?://)\S+|(?:(?:s3|gs|azure-blob|redis)://|/data/(?:upload|local-files)/|/tasks/\d+/).+|/data/\S+"
+)
 _OWN_STRINGS = ("id", "annotation_id", "annotator", "created_at", "updated_at", "lead_time")
 
 
@@ -42,7 +45,7 @@ def flatten(
     field = next((key for name in text_keys for key in texts if key.strip().lower() == name.lower()), None)
     regions = None
     if labels:
-        regions = _task_regions(value, options, left_out) if is_task else _take_regions(record, options)
+        regions = _task_regions(value, record, options, left_out) if is_task else _take_regions(record, options)
     if field is not None:
         _refuse_address(texts[field], regions or [], where)
     if not labels:
@@ -125,7 +128,9 @@ def _is_short(value: Mapping[str, Any]) -> bool:
     return {"annotation_id", "annotator"} <= value.keys() and not ours
 
 
-def _task_regions(task: Mapping[str, Any], options: ReadOptions, left_out: Counter[str]) -> list[Region] | None:
+def _task_regions(
+    task: Mapping[str, Any], record: dict[str, Any], options: ReadOptions, left_out: Counter[str]
+) -> list[Region] | None:
     keys = ("predictions",) if options.tag_column == "predictions" else ("annotations", "completions")
     versions = [item for key in keys for item in _mappings(task.get(key))]
     done = [item for item in versions if not (item.get("was_cancelled") or item.get("skipped"))]
@@ -134,6 +139,7 @@ def _task_regions(task: Mapping[str, Any], options: ReadOptions, left_out: Count
         return None
     left_out["several_annotations"] += len(done) - 1
     best = max(reversed(done), key=lambda item: (bool(item.get("ground_truth")), str(item.get("updated_at", ""))))
+    record |= {key: best[key] for key in PARTIAL_KEYS if key in best}  # Those of our own predictions.
     results = _mappings(best.get("result"))
     left_out["not_entities"] += sum(result.get("type") == "relation" for result in results)
     return [

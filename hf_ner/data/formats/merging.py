@@ -17,8 +17,12 @@ _ENTITY_COLUMNS = ("start", "end", "label", "word", "score", "fragments", "path"
 _GUARD = re.compile(r"'(?=\s*[=+\-@＝＋－＠]|[\t\r])")
 
 
+def _column(header: str) -> str:
+    return "label" if (name := normal_name(header)) in ("entitytype", "entitygroup") else name
+
+
 def has_entity_columns(names: Iterable[str]) -> bool:
-    found = set(map(normal_name, names))
+    found = set(map(_column, names))
     return {"start", "end", "label"} <= found and not found.isdisjoint(TEXT_KEYS) and "entities" not in found
 
 
@@ -45,7 +49,7 @@ def merge_entity_rows(values: Iterable[Value], is_csv: bool) -> Iterator[Value]:
 
 def _text_cells(value: Value) -> dict[str, Any]:
     with expecting("a row with a text and one entity, like the first", value[0]):
-        return {key: cell for key, cell in value[1].items() if normal_name(key) not in _ENTITY_COLUMNS}
+        return {key: cell for key, cell in value[1].items() if _column(key) not in _ENTITY_COLUMNS}
 
 
 def _unguarded(value: Value) -> Value:
@@ -63,7 +67,7 @@ def _text_record(rows: Sequence[Value], known: Mapping[str, str]) -> Value:
     """A row whose entity is empty stands for a text that has none."""
     entities = []
     for where, row in rows:
-        entity = {normal_name(key): cell for key, cell in row.items() if normal_name(key) in _ENTITY_COLUMNS}
+        entity = {_column(key): cell for key, cell in row.items() if _column(key) in _ENTITY_COLUMNS}
         entity = {key: cell for key, cell in entity.items() if cell not in (None, "")}
         if isinstance(entity.get("fragments"), str):
             with expecting("fragments like [[0, 4], [9, 12]]", where):

@@ -39,7 +39,8 @@ _CLEAR_END = regex.compile(r"[^\p{L}\p{N}\p{M}]|$|(?<=[\p{sc=Han}\p{sc=Katakana}
 _HANGUL = regex.compile(r"\p{sc=Hangul}")
 _CLOSING = regex.compile(r"[\p{Pe}\p{Pf}]")
 _OPENING = regex.compile(r"[\p{Ps}\p{Pi}]")
-_FEW_SPANS = 5
+_FEW = 5
+_HIDDEN_ENDS = "entities with no text of their own, and nothing to show that their ends are not inclusive"
 
 
 @dataclass
@@ -129,7 +130,7 @@ class OffsetSurvey:
     def __init__(self, conventions: Sequence[str]) -> None:
         self.conventions = conventions
         self.default = "characters"
-        self.records = self.spans = self.with_surface = 0
+        self.records = self.without_spans = self.spans = self.with_surface = 0
         # Records with a span that starts where it ends, as the shortest do if ends are inclusive.
         self.with_empty_span = 0
         # By convention: the spans that fit it, the records that fit it better than the default, and the spans lost.
@@ -142,6 +143,7 @@ class OffsetSurvey:
         """`inclusive` is given where the tool that wrote the record is known to have such ends, or not to."""
         if offsets.only_tokens:
             self.default = "tokens-inclusive" if inclusive else "tokens"
+        self.without_spans += not spans
         if not spans or not self.conventions:
             return
         self.records += 1
@@ -180,12 +182,12 @@ class OffsetSurvey:
                 self._doubt_ends(name, doubt, report)
             best = default
         if best == default:
-            if self._hides_its_ends():
-                doubt = "entities with no text of their own, and nothing to show that their ends are not inclusive"
-                self._doubt_ends(name, doubt, report)
+            report.ends = dict(self.ends + Counter(report.ends))
+            if _are_hidden(self.ends, self.spans):
+                self._doubt_ends(name, _HIDDEN_ENDS, report)
         elif (self.with_empty_span if best.endswith("inclusive") else self.supporting[best]) < 2:
-            raise self._question(
-                name, f"one record fits {CONVENTIONS[best]} better, which is too little to go by", best
+            raise _question(
+                name, f"one record fits {CONVENTIONS[best]} better, which is too little to go by", best, default
             )
         else:
             description = f"entities that fit only as {CONVENTIONS[best]}, so all are read that way (see --offsets)"
@@ -207,22 +209,30 @@ class OffsetSurvey:
             return "mid-word"
         return "short" if _CLEAR_END.match(text, longer[-1][1]) and not _HANGUL.match(text, end) else "hidden"
 
-    def _hides_its_ends(self) -> bool:
-        """Exclusive ends show themselves at punctuation, at a space or at the end of a text."""
-        ends = self.ends
-        if ends["last"] or 3 * (ends["hidden"] + ends["short"]) <= self.spans:
-            return False
-        return ends["clear"] <= max(ends["short"] + ends["mid-word"], self.spans / 10)
-
     def _doubt_ends(self, name: str, doubt: str, report: Report) -> None:
         """One short record is most likely an example that was typed by hand, in the form that we document."""
         other = f"{self.default}-inclusive"
-        if self.records > 1 or self.spans >= _FEW_SPANS:
-            raise self._question(name, doubt, other)
+        if self.records > 1 or self.spans + self.without_spans >= _FEW:
+            raise _question(name, doubt, other, self.default)
         report.count("short_entities", f"{doubt} (--offsets {other} reads them so)", name, self.spans)
 
-    def _question(self, name: str, doubt: str, other: str) -> NerError:
-        return NerError(f"{name}: {doubt}. Say which is meant with --offsets {other} or --offsets {self.default}.")
+
+def check_pooled_ends(name: str, report: Report) -> None:
+    """For several files, each of which was too small to be asked about."""
+    ends = Counter(report.ends)
+    if "short_entities" in report.problems and ends.total() > 1 and _are_hidden(ends, ends.total()):
+        raise _question(name, _HIDDEN_ENDS, "characters-inclusive", "characters")
+
+
+def _are_hidden(ends: Counter[str], spans: int) -> bool:
+    """Exclusive ends show themselves at punctuation, at a space or at the end of a text."""
+    if ends["last"] or 3 * (ends["hidden"] + ends["short"]) <= spans:
+        return False
+    return ends["clear"] <= max(ends["short"] + ends["mid-word"], spans / 10)
+
+
+def _question(name: str, doubt: str, one: str, other: str) -> NerError:
+    return NerError(f"{name}: {doubt}. Say which is meant with --offsets {one} or --offsets {other}.")
 
 
 def place_entity(

@@ -6,18 +6,18 @@ from typing import Any
 
 from hf_ner.modeling.errors import NerError
 
+from ..cleaning import without_blanks
 from ..example import Entity, Example, entities_at
 from ..options import ReadOptions
 from ..report import Report, UnlabelledError
 from ..schemes import TagDecoder, are_numbers, name_tags
-from .fields import Record, parse_record
+from .fields import ID_KEYS, Record, parse_record
 from .merging import merge_entity_rows, merge_tasks
 from .offsets import CONVENTIONS, OffsetMap, OffsetSurvey, place_entity
 from .spans import RawSpan
 
 Values = Callable[[], Iterator[tuple[str, Any]]]
 _CONVENTIONS = [name for name in CONVENTIONS if name != "bom"]
-_ID_KEYS = ("id", "document_id", "doc_id", "doc_key")
 _LEFT_OUT = {
     "not_entities": "relations and other annotations that are not entities, left out",
     "other_fields": "entities on another text field of their task, left out",
@@ -59,7 +59,7 @@ def read_records(
 
     decoder = TagDecoder.survey(tag_sequences(), name, options.scheme, options.strict)
     if unlabelled and not kinds:
-        others = ", ".join([repr(key) for key in unlabelled[0].fields if key not in _ID_KEYS][:20])
+        others = ", ".join([repr(key) for key in unlabelled[0].fields if key not in ID_KEYS][:20])
         cure = f" If one of the fields {others} holds the labels, name it with --tag_column." if others else ""
         raise UnlabelledError(f"{unlabelled[0].where}: found no labels, as entities or as tags.{cure}")
     convention = options.offsets or survey.winner(name, report)
@@ -76,14 +76,24 @@ def read_records(
 
 
 def to_example(record: Record, entities: tuple[Entity, ...] = ()) -> Example:
-    given = {key: str(record.fields[key]) for key in _ID_KEYS if record.fields.get(key) is not None}
-    document_id = next((given[key] for key in _ID_KEYS[1:] if key in given), None)
+    given = {key: str(record.fields[key]) for key in ID_KEYS if record.fields.get(key) is not None}
+    document_id = next((given[key] for key in ID_KEYS[1:] if key in given), None)
     # A string id is in the example itself. Any other stays among the fields too, and so keeps its JSON type.
     fields = {
-        key: item for key, item in record.fields.items() if key not in _ID_KEYS[:2] or not isinstance(item, str | None)
+        key: item for key, item in record.fields.items() if key not in ID_KEYS[:2] or not isinstance(item, str | None)
     }
     words = tuple(record.words)
-    return Example(record.text, entities, words, given.get("id"), document_id, record.features, fields, record.where)
+    return Example(
+        record.text,
+        entities,
+        words,
+        given.get("id"),
+        document_id,
+        record.features,
+        fields,
+        record.where,
+        names_document=record.names_document,
+    )
 
 
 def _accepted(records: Iterable[Record], report: Report) -> Iterator[Record]:
@@ -108,7 +118,7 @@ def _entities(
 ) -> tuple[Entity, ...]:
     if record.tags is not None:
         spans = decoder.decode(_tag_strings(record, options), lambda i: f"{record.where}, token {i + 1}", report)
-        return entities_at(record.words, spans)
+        return without_blanks(entities_at(record.words, spans), record.text, record.where, report)
     if record.spans is None and not record.unknown:
         report.count("no_labels", "records with no field for labels, read as having no entities", record.where)
     offsets, fixed = _offset_map(record), record.offsets is not None

@@ -24,6 +24,8 @@ _SAMPLE_LINES = 300
 _QUOTED = re.compile(r'"(?:[^"]|"")++"')
 # `"Yes," she said` and a lone `"` between tabs show that quotation marks are ordinary characters in this file.
 _STRAY_QUOTE = re.compile(r'(?:^|\t)"(?:\t|(?:[^"\t]|"")++"[^\t])')
+# A quoted cell that goes on in the next line.
+_OPEN_CELL = re.compile(r'(?:^|\t)"[^\t"]++$')
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ def normal_name(header: object) -> str:
 
 
 def text_grid(file: TextFile, separator: str | None = None) -> Grid:
-    separator = separator or find_separator(file.head)
+    separator = separator or ("\t" if _is_our_table(file.head) else find_separator(file.head))
     kind = f"separated by {SEPARATORS[separator]}, {file.encoding}"
     if separator == " " or (separator == "\t" and not _has_quoting(file.head)):
         split = _split_at_spaces if separator == " " else _split_at_tabs
@@ -133,11 +135,23 @@ def _split_at_tabs(line: str) -> list[str]:
     return [cell.strip(" ") for cell in cells] if " " in line else cells
 
 
+def _is_our_table(lines: Sequence[str]) -> bool:
+    return bool(lines) and "\tstart\tend\tlabel\tword\tscore" in lines[0]
+
+
+def _has_stray_quotes(lines: Sequence[str]) -> bool:
+    return not _is_our_table(lines) and any(map(_STRAY_QUOTE.search, lines))
+
+
 def _has_quoting(lines: Sequence[str]) -> bool:
     """Whether a spreadsheet wrote these tab-separated lines. In a CoNLL file a quotation mark is just a token."""
     cells = [cell for line in lines if '"' in line for cell in line.split("\t") if cell.startswith('"')]
-    if any(map(_STRAY_QUOTE.search, lines)):
+    if _has_stray_quotes(lines):
         return False
+    if _is_our_table(lines) or (
+        lines and "text" in map(normal_name, lines[0].split("\t")) and any(map(_OPEN_CELL.search, lines))
+    ):
+        return True
     return any(
         cell == '","' or '""' in cell[1:-1] or split_tag(cell[1:-1]) for cell in filter(_QUOTED.fullmatch, cells)
     )
@@ -153,7 +167,7 @@ def _plain_rows(file: TextFile, split: Callable[[str], list[str]]) -> Iterator[R
 def _csv_rows(file: TextFile, separator: str) -> Iterator[Row]:
     csv.field_size_limit(MAX_PIECE_LENGTH)
     lines = (line for _, line in file.lines(keep_ends=True))
-    literal = separator == "\t" and any(map(_STRAY_QUOTE.search, file.head))
+    literal = separator == "\t" and _has_stray_quotes(file.head)
     # Elsewhere a space at the start of a cell belongs to the text, and offsets count it.
     padded = f"{separator} " in next((line for line in file.head if separator in line), "")
     reader = csv.reader(

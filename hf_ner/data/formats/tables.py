@@ -4,9 +4,10 @@ import ast
 import datetime
 import json
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice
+from itertools import count, islice
 from typing import Any
 
 from hf_ner.modeling.errors import NerError
@@ -77,7 +78,7 @@ def _make_header(top: list[Row], options: ReadOptions, name: str) -> Row | None:
 
 
 def read_values(grid: Grid, header: Row, options: ReadOptions) -> Iterator[tuple[str, dict[str, Any]]]:
-    header_line, names = header
+    header_line, names = header[0], _distinct(header[1])
     list_names = _LIST_NAMES | ({normal_name(options.tag_column)} if options.tag_column else set())
     lists = [name for name in names if normal_name(name) in list_names or name in PARTIAL_KEYS]
     if label_studio.is_export(dict.fromkeys(names)):
@@ -99,6 +100,18 @@ def read_values(grid: Grid, header: Row, options: ReadOptions) -> Iterator[tuple
         record: dict[str, Any] = {name: cell for name, cell in zip(names, padded, strict=False) if name or cell}
         marked = {name: cell.split(WORD_MARK) for name, cell in record.items() if WORD_MARK in cell}
         yield where, record | {name: _parse_list(record[name]) for name in lists} | marked
+
+
+def _distinct(names: Sequence[str]) -> list[str]:
+    """A second column `note` becomes `note_2`."""
+    taken, repeats, distinct = set(names), Counter[str](), []
+    for name in names:
+        repeats[name] += 1
+        if name and repeats[name] > 1:
+            name = next(new for number in count(repeats[name]) if (new := f"{name}_{number}") not in taken)
+            taken.add(name)
+        distinct.append(name)
+    return distinct
 
 
 def _is_list(cell: str) -> bool:

@@ -52,11 +52,12 @@ def _ids(**ids: str | None) -> dict[str, str]:
 def read_conllu(file: TextFile, options: ReadOptions) -> Iterator[Record]:
     """The tags are an attribute in MISC, such as `name=B-PER`, or a column of CoNLL-U Plus."""
     key = _find_tag_key(file, options)
-    documents, document_id = 0, None
+    documents, document_id, name = 0, None, None
     for where, sentence in _conllu_sentences(file):
         if any(comment.startswith("newdoc") for comment in sentence.metadata):
             documents += 1
-            document_id = sentence.metadata.get("newdoc id") or str(documents)
+            name = sentence.metadata.get("newdoc id")
+            document_id = name or str(documents)
         if not (rows := _surface_rows(sentence, key)):
             continue
         forms = [row["form"] for row in rows]
@@ -70,6 +71,7 @@ def read_conllu(file: TextFile, options: ReadOptions) -> Iterator[Record]:
             tags=None if key is None else [row.get(key, "O") for row in rows],
             features=tuple(tuple(row.get(column, "_") for column in ("lemma", "upos", "xpos")) for row in rows),
             fields=_ids(id=sentence.metadata.get("sent_id"), document_id=document_id),
+            names_document=bool(name),
         )
 
 
