@@ -142,7 +142,7 @@ def predict(
     target = ExampleOutput(
         output, "predict", [data, *rule_files(running.rules)], overwrite, to or ("conll" if columns else None)
     )
-    examples = map(Example, texts) if data is None else read_texts(data, reading, whole_files, split)
+    examples = map(Example, texts) if data is None else read_texts(data, target.reading(reading), whole_files, split)
     is_distributed = int(os.environ.get("WORLD_SIZE", 1)) > 1
     if columns:
         if running.min_score is not None or least_confident is not None or is_distributed:

@@ -8,8 +8,9 @@ import os
 import shutil
 import sys
 import uuid
+import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
@@ -32,7 +33,7 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     """
     target = Path(path).resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".{uuid.uuid4().hex}.partial")
+    draft = target.with_name(f"{_draft_prefix(target)}{uuid.uuid4().hex}.partial")
     try:
         yield draft
         if target.exists():
@@ -42,9 +43,15 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
         else:
             draft.replace(target)
     finally:
-        if draft.is_dir():
-            shutil.rmtree(draft)
-        draft.unlink(missing_ok=True)
+        _remove(draft)
+
+
+def remove_drafts(path: Path) -> None:
+    """Removes what `atomic_path` left of `path` in a process that was killed."""
+    target = path.resolve()
+    with suppress(OSError):
+        for draft in target.parent.glob(f"{_draft_prefix(target)}*.partial"):
+            _remove(draft)
 
 
 @contextmanager
@@ -74,6 +81,17 @@ def use_utf8_stdout() -> None:
     """Results are UTF-8 whatever the locale: a pipe on Windows would otherwise refuse Chinese."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
+
+
+def _draft_prefix(target: Path) -> str:
+    """The name itself may be too long to add to."""
+    return f".{zlib.crc32(os.fsencode(target.name)):08x}-"
+
+
+def _remove(draft: Path) -> None:
+    if draft.is_dir():
+        shutil.rmtree(draft)
+    draft.unlink(missing_ok=True)
 
 
 def _replace_folder(target: Path, draft: Path) -> None:

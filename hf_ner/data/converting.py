@@ -6,7 +6,6 @@ import tempfile
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import partial
 from itertools import pairwise
 from typing import Any, Generic, Literal, TypeVar
 
@@ -79,6 +78,7 @@ class ExampleOutput(Output):
         if self.format == "label-studio" and self.path:
             name = self.path.name.partition(self._suffix)[0] if self._suffix else self.path.name
             self._config = Output(self.path.with_name(f"{name}.label_config.xml"), command, inputs, overwrite)
+            self._earlier += self._config._earlier
 
     def write(
         self,
@@ -133,7 +133,12 @@ class ExampleOutput(Output):
         if not per_entity:
             with self.binary() as binary:
                 return spreadsheets.write_parquet(lambda: records, {"text": "", "entities": [_ENTITY]}, binary)
-        columns, rows = spreadsheets.table_columns(records), partial(spreadsheets.entity_rows, records, keep_empty)
+        numbered = spreadsheets.told_apart(records, keep_empty)
+        columns = spreadsheets.table_columns(numbered())
+
+        def rows() -> Iterator[Record]:
+            return spreadsheets.entity_rows(numbered(), keep_empty)
+
         if self.format == "parquet":
             known = dict.fromkeys(columns) | {"text": "", **_ENTITY, "word": "", "score": 0.0}
             with self.binary() as binary:
@@ -258,7 +263,7 @@ def convert(
         scheme_named(to_scheme)
     elif target.format == "conll":  # `--to conll --scheme bioes` speaks of the output.
         to_scheme, options = options.scheme, replace(options, scheme=None)
-    examples: Iterable[Example] = Rereadable(data, options, split)
+    examples: Iterable[Example] = Rereadable(data, target.reading(options), split)
     if relabelling:
         relabelling.check(types := types_in(examples))
         examples = relabelling.examples(examples, types)

@@ -3,6 +3,7 @@
 import codecs
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Self
 
 from hf_ner.modeling.errors import NerError
@@ -45,6 +46,7 @@ class ReadOptions:
         strict: An ill-formed run of tags yields no entity, instead of being repaired.
         partial: Entities may be missing, so a word with no label is unknown rather than outside.
         complete_for: The only types of which no entity is missing, as a list or joined by commas.
+        leave_out: Files that are not read as part of their folder.
     """
 
     format: str | None = None
@@ -58,6 +60,7 @@ class ReadOptions:
     strict: bool = False
     partial: bool = False
     complete_for: str | Sequence[str] | None = None
+    leave_out: Sequence[Path] = ()
 
     @property
     def complete_types(self) -> tuple[str, ...] | None:

@@ -11,18 +11,20 @@ import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
 from hf_ner.modeling.errors import NerError
 
-from .atomic import atomic_bytes, atomic_path, atomic_write, use_utf8_stdout
+from .atomic import atomic_bytes, atomic_path, atomic_write, remove_drafts, use_utf8_stdout
 from .options import ReadOptions
-from .paths import output_path, user_path
+from .paths import is_model_file, output_path, user_path
 from .splits import Source, find_splits
 
 _ATTRIBUTE = "user.hf-ner"
-_WEIGHT_SUFFIXES = (".safetensors", ".onnx")
+# Ends the receipt of a file that was made from the folder that it lies in. Any other file there may be the only copy.
+_BESIDE_INPUT = " beside its input"
 
 
 class Output:
@@ -52,9 +54,13 @@ class Output:
     ) -> None:
         self.path = None if path is None or str(path) == "-" else output_path(path)
         self._command = command
+        # This command's earlier results in an input folder, which it must not take for input.
+        self._earlier: list[Path] = []
         if self.path is None:
             return
         sources = [os.fspath(source) for source in inputs if source]
+        folders = (user_path(source).resolve() for source in filter(_is_folder, sources))
+        self._is_beside_input = any(map(self.path.resolve().is_relative_to, folders))
         if not self.path.exists():
             parent = next(parent for parent in self.path.absolute().parents if parent.exists())
             if not (parent.is_dir() and os.access(parent, os.W_OK)):
@@ -66,6 +72,10 @@ class Output:
         elif self.path.is_file():
             self._check_file(self.path, sources, overwrite)
 
+    def reading(self, options: ReadOptions) -> ReadOptions:
+        """`options` for the input, so that a rerun does not read what it wrote into the input's folder before."""
+        return replace(options, leave_out=(*options.leave_out, *self._earlier))
+
     @contextmanager
     def text(self) -> Iterator[TextIO]:
         """A UTF-8 handle. A file is compressed if its name says so, and appears only if the block succeeds."""
@@ -74,6 +84,7 @@ class Output:
             yield sys.stdout
             sys.stdout.flush()
         else:
+            remove_drafts(self.path)
             with atomic_write(self.path) as file:
                 yield file
             self._sign(self.path)
@@ -82,6 +93,7 @@ class Output:
     def binary(self) -> Iterator[BinaryIO]:
         """As `text`, for bytes. The handle can seek, as xlsx and Parquet need, even for a pipe or a compressor."""
         assert self.path, "only text goes to standard output"
+        remove_drafts(self.path)
         with tempfile.TemporaryFile() as draft:
             yield draft
             draft.seek(0)
@@ -93,6 +105,7 @@ class Output:
     def folder(self) -> Iterator[Path]:
         """An empty folder, which takes the place of `path` if the block succeeds."""
         assert self.path, "only text goes to standard output"
+        remove_drafts(self.path)
         with atomic_path(self.path) as draft:
             draft.mkdir()
             yield draft
@@ -100,9 +113,12 @@ class Output:
 
     def _check_file(self, path: Path, sources: list[str], overwrite: bool) -> None:
         is_own = self._is_unchanged(path)
+        if is_own and self._is_beside_input and any(receipt.endswith(_BESIDE_INPUT) for receipt in _receipts(path)):
+            self._earlier.append(path.resolve())
+            sources = [source for source in sources if not _is_folder(source)]
         for source in sources:
             if _reads(source, path, is_own):
-                place = "the input itself" if not user_path(source).is_dir() else f"part of the input {source}"
+                place = "the input itself" if not _is_folder(source) else f"part of the input {source}"
                 raise NerError(f"{path} is {place}, and is never replaced. Give another name to write to.")
         if not is_own and _belongs_to_model(path):
             raise NerError(f"{path} is a model's file, and is never replaced. Give another name to write to.")
@@ -131,18 +147,23 @@ class Output:
         return any(receipt.startswith(f"{self._command} ") for receipt in _receipts(path))
 
     def _is_unchanged(self, path: Path) -> bool:
-        return self._was_written(path) and f"{self._command} {_digest(path)}" in _receipts(path)
+        receipts = (receipt.removesuffix(_BESIDE_INPUT) for receipt in _receipts(path))
+        return self._was_written(path) and f"{self._command} {_digest(path)}" in receipts
 
     def _sign(self, path: Path) -> None:
         """The receipt is an extended attribute where the system has those, so that it moves with the file."""
         if not (path.is_file() or path.is_dir()):
             return
-        receipt = f"{self._command} {_digest(path)}"
+        receipt = f"{self._command} {_digest(path)}" + _BESIDE_INPUT * self._is_beside_input
         try:
             os.setxattr(path, _ATTRIBUTE, receipt.encode())
         except (AttributeError, OSError):
             with suppress(OSError), atomic_write(_receipt_file(path)) as file:  # Without it, a rerun only asks first.
                 file.write(receipt)
+
+
+def _is_folder(source: str) -> bool:
+    return os.path.isdir(user_path(source))  # noqa: PTH112
 
 
 def _reads(source: str, output: Path, is_own: bool) -> bool:
@@ -176,13 +197,7 @@ def _files(path: Path) -> list[Path]:
 
 def _belongs_to_model(path: Path) -> bool:
     """The Hub's cache links a model's files to blobs elsewhere, so both ends of a link are looked at."""
-    names = (path, path.resolve())
-    return any(name.suffix in _WEIGHT_SUFFIXES or _is_model_folder(name.parent) for name in names)
-
-
-def _is_model_folder(folder: Path) -> bool:
-    config = folder / "config.json"
-    return (folder / "adapter_config.json").is_file() or (config.is_file() and b'"model_type"' in config.read_bytes())
+    return is_model_file(path) or is_model_file(path.resolve())
 
 
 def _digest(path: Path) -> str:

@@ -12,7 +12,7 @@ from hf_ner.modeling.errors import NerError
 from .files import COMPRESSION_SUFFIXES, HEAD_LENGTH, TextFile, data_suffix
 from .formats import arrow, brat
 from .options import ReadOptions
-from .paths import user_path
+from .paths import is_model_file, is_model_folder, user_path
 
 logger = logging.getLogger(__name__)
 
@@ -130,14 +130,17 @@ def split_named(name: str) -> str:
     return str(match.lastgroup) if match else name
 
 
-def list_files(folder: Path) -> list[Path]:
+def list_files(folder: Path, options: ReadOptions) -> list[Path]:
     """The files under `folder` that may hold data, with `doc2` before `doc10`."""
     files = []
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith((".", "__"))]
+        folders[:] = [name for name in folders if not is_model_folder(Path(parent, name))]
         neighbours = set(names)
         files += [Path(parent, name) for name in names if _may_be_data(Path(parent, name), neighbours)]
-    return sorted(files, key=natural_order)
+    if left_out := {user_path(path).resolve() for path in options.leave_out}:
+        files = [path for path in files if path.resolve() not in left_out]
+    return sorted((path for path in files if not is_model_file(path)), key=natural_order)
 
 
 def _may_be_data(path: Path, neighbours: Collection[str]) -> bool:
@@ -173,7 +176,7 @@ def _in_order(splits: dict[str, list[Part]]) -> dict[str, list[Part]]:
 
 
 def _folder_splits(folder: Path, options: ReadOptions, labelled: bool) -> dict[str, list[Part]]:
-    files = list_files(folder)
+    files = list_files(folder, options)
     if not files:
         raise NerError(f"{folder} has no data files in it.")
     annotated = {path.with_suffix("") for path in files if path.suffix == ".ann"}

@@ -64,7 +64,10 @@ def split(
     shares = {"train": 1 - validation_share - test_share, "validation": validation_share, "test": test_share}
     paths = {name: output_path(output) / f"{name}.jsonl" for name in shares}
     outputs = {name: Output(path, "split", listed(data), overwrite) for name, path in paths.items()}
-    examples = Rereadable(data, ReadOptions(**read_options), split)
+    options = ReadOptions(**read_options)
+    for each in outputs.values():
+        options = each.reading(options)
+    examples = Rereadable(data, options, split)
     groups = _groups(examples, by)
     places = _assign(Counter(groups), shares, seed)
     with ExitStack() as stack:

@@ -6,6 +6,8 @@ import logging
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise, starmap
+from operator import eq
 from typing import TYPE_CHECKING, BinaryIO, TextIO
 
 from hf_ner.modeling.errors import NerError
@@ -27,6 +29,17 @@ _LEFT_OUT = ("entities", "word_offsets", "word_features")
 _FORMULA = re.compile(r"(?!-\d+(?:\.\d+)?\Z)(?:\s*[=+\-@＝＋－＠]|[\t\r])")
 # What XML cannot hold, and text that Excel would take for the escape of such a character.
 _UNFIT_FOR_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
+
+
+def told_apart(records: Iterable[Record], keep_empty: bool) -> Callable[[], Iterable[Record]]:
+    """The records, with a column that numbers them if the rows of two would otherwise read as those of one text."""
+    shown = (_own_cells(record) for record in records if keep_empty or record["entities"])
+    if not any(starmap(eq, pairwise(shown))):
+        return lambda: records
+    name, taken = "text_number", {key for record in records for key in record}
+    while name in taken:
+        name = f"new_{name}"
+    return lambda: ({name: number} | record for number, record in enumerate(records, 1))
 
 
 def table_columns(records: Iterable[Record]) -> list[str]:
@@ -128,7 +141,8 @@ def _own_cells(record: Record) -> Record:
         if (name := str(key)) in (*ENTITY_COLUMNS, "fragments", "path"):
             while name in record:
                 name = f"input_{name}"
-        if key not in _LEFT_OUT:
+        # A table's `word` shows what its offsets count.
+        if key not in _LEFT_OUT and (key, value) != ("offsets", "characters"):
             cells[name] = value
     return cells
 

@@ -4,6 +4,8 @@ import json
 from collections.abc import Iterable
 from typing import Any, TextIO
 
+from hf_ner.modeling.text import STANDS_ALONE
+
 from .example import Entity, Example
 from .partial import PARTIAL_KEYS, partial_fields
 
@@ -23,6 +25,11 @@ def to_record(example: Example) -> Record:
     record["entities"] = [_entity_record(entity, example.text) for entity in example.entities]
     record |= partial_fields(example)
     record |= {f"input_{key}" if key in _OWN_KEYS else key: _plain(value) for key, value in example.fields.items()}
+    if record.get("offsets", "") is None:  # Parquet gives every row the column.
+        del record["offsets"]
+    if not all(_shows_its_offsets(entity, example.text) for entity in example.entities):
+        record |= {"input_offsets": record["offsets"]} if "offsets" in record else {}
+        record["offsets"] = "characters"
     if example.words:
         record["word_offsets"] = [list(word) for word in example.words]
     if example.features:
@@ -53,6 +60,13 @@ def _entity_record(entity: Entity, text: str) -> Record:
         parts = entity.fragments or [(entity.start, entity.end)]
         record |= {"score": entity.score, "word": " ".join(text[start:end] for start, end in parts)}
     return record
+
+
+def _shows_its_offsets(entity: Entity, text: str) -> bool:
+    """Only the boundaries of words tell a reader what offsets count, and Chinese shows few of those."""
+    start, end = (text[max(offset - 1, 0) : offset + 1] for offset in (entity.start, entity.end))
+    edges = [end] if STANDS_ALONE.search(start) else [start, end]
+    return not any(len(edge) == 2 and edge.isalnum() for edge in edges)
 
 
 def _plain(value: object) -> object:

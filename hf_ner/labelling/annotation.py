@@ -49,7 +49,7 @@ def annotate(
     """
     of_rules = take_arguments(options, Rules)
     target = ExampleOutput(output, "annotate", [data, *rule_files(of_rules)], overwrite)
-    raw = read_texts(data, ReadOptions(**options), whole_files, split, prefer=["train"])
+    raw = read_texts(data, target.reading(ReadOptions(**options)), whole_files, split, prefer=["train"])
     # A mistake in the file shows before a large dictionary takes its time to load.
     first = list(islice(raw, 1))
     rules = Rules(**of_rules)

@@ -120,6 +120,9 @@ def distill(teacher: TeacherSource, **settings: Any) -> RunResult:
 
     folder = Path(args.output_dir, LABELS_FOLDER)
     reading = ReadOptions(encoding=student.reading.get("encoding"), text_column=student.reading.get("text_column"))
+    if kept:
+        reading = kept.reading(reading)
+        student.reading["leave_out"] = reading.leave_out
     with args.main_process_first(desc="labelling the text"):
         if args.should_save and not isinstance(teacher, str | os.PathLike):
             shutil.rmtree(folder, ignore_errors=True)  # Nothing tells whether this teacher wrote the labels there.

@@ -91,6 +91,7 @@ def test_round_trips_lose_nothing(target, seed, convert):
     returned = records(convert("out"))
     for record in returned:
         record.pop("word_offsets", None)
+        assert record.pop("offsets", "characters") == "characters"
     assert returned == original
 
 

@@ -49,6 +49,26 @@ def labelled(name, **options):
     return [(example.text, example.entities) for example in read_examples(name, verbatim=True, **options)]
 
 
+@pytest.mark.parametrize("name", ["out.jsonl", "out.json", "out.parquet"])
+@pytest.mark.parametrize(
+    "texts", [["他去了上海工作了", "我住在北京的东边"], ["to Osl", "at Lim"]], ids=["unspaced", "in a word"]
+)
+def test_our_records_read_back_with_no_flag(name, texts):
+    records = [{"text": text, "entities": [{"start": 3, "end": 5, "label": "LOC"}]} for text in texts]
+    hf_ner.convert(jsonl([*records, OSLO | {"entities": []}]), name, offsets="characters")
+    hf_ner.convert(name, "back.jsonl")
+    back = list(map(json.loads, Path("back.jsonl").read_text(encoding="utf-8").splitlines()))
+    assert back == [*(record | {"offsets": "characters"} for record in records), OSLO | {"entities": []}]
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.xlsx"])
+def test_neighbouring_copies_of_a_text_stay_apart_in_a_table(name):
+    source = jsonl([OSLO, OSLO, OSLO | {"entities": []}, OSLO | {"entities": []}])
+    hf_ner.convert(source, name)
+    assert labelled(name) == labelled(source)
+    assert [int(row["text_number"]) for row in table(name)] == [1, 2, 3, 4]
+
+
 @pytest.mark.parametrize("name", ["a.csv", "a.tsv", "a.xlsx", "a.parquet", "a.csv.gz", "a.xlsx.gz"])
 def test_predictions_are_a_row_per_entity_with_the_inputs_columns(name, cli, trained):
     Path("in.csv").write_text(

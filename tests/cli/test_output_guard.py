@@ -4,6 +4,7 @@ import errno
 import io
 import json
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import pytest
 from hf_ner.cli.main import main
 from hf_ner.data.atomic import atomic_path
 
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 GOLD = '{"text": "in Oslo", "entities": [{"start": 3, "end": 7, "label": "LOC"}]}\n'
 ANNOTATE = ("annotate", "raw.txt", "--dictionary", "LOC=places.txt")
 
@@ -110,10 +112,56 @@ def test_an_earlier_output_in_the_input_folder_is_replaced_unless_it_is_read(cli
     beside = ("convert", "corpus", "--split", "train", "-o", "corpus/copy.conll")
     page = ("score", "corpus", "corpus", "--html", "corpus/report.html")
     assert [cli(*words)[0] for words in (beside, beside, page, page)] == [0] * 4
+    assert cli("convert", "gold.jsonl", "-o", "corpus/dev.jsonl")[0] == 0
+    assert "never replaced" in refused("convert", "corpus", "--split", "dev", "-o", "corpus/dev.jsonl")
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("convert", "texts", "-o", "texts/all.conll"),
+        ("convert", "texts", "--to", "label-studio", "-o", "texts/tasks.json"),
+        ("annotate", "texts", "--dictionary", "LOC=places.txt", "--whole_files", "-o", "texts/all.jsonl"),
+        ("predict", FIXTURES / "classic-2/hmm", "texts", "-o", "texts/all.jsonl"),
+        ("split", "texts", "texts"),
+    ],
+    ids=["convert", "label-studio", "annotate", "predict", "split"],
+)
+def test_a_rerun_does_not_read_what_it_wrote_into_its_input_folder(words, cli):
+    def run():
+        status, _, errors = cli(*words)
+        assert status == 0, errors
+        return {path: path.read_bytes() for path in Path("texts").iterdir()}
+
+    Path("texts").mkdir()
+    Path("texts/a.jsonl").write_text("".join(GOLD.replace("in", f"{number} ") for number in range(10)))
+    assert run() == run()
+
+
+@pytest.mark.parametrize("folder", ["texts", "texts/out"])
+def test_a_model_among_the_data_is_not_read_as_data(folder, cli):
     Path("texts").mkdir()
     Path("texts/a.jsonl").write_text(GOLD)
-    assert cli("convert", "texts", "-o", "texts/all.jsonl")[0] == 0
-    assert "never replaced" in refused("convert", "texts", "-o", "texts/all.jsonl")
+    assert cli("train", "--model", "template-crf", "--train", "texts", "-o", folder)[0] == 0
+    assert cli("convert", "texts")[1] == GOLD
+
+
+def test_a_users_file_beside_a_model_is_as_any_other(refused, cli):
+    shutil.copytree(FIXTURES / "classic-2/template-crf", "model")
+    for name in json.loads(Path("model/config.json").read_text())["files"]:
+        assert "a model's file" in refused(*ANNOTATE, "--overwrite", "-o", f"model/{name}")
+    Path("model/found.jsonl").write_text(GOLD)
+    assert "--overwrite" in refused(*ANNOTATE, "-o", "model/found.jsonl")
+    assert cli(*ANNOTATE, "-o", "model/found.jsonl", "--overwrite")[0] == 0
+
+
+def test_a_rerun_removes_the_draft_of_a_run_that_was_killed(cli):
+    unfinished = [atomic_path(name) for name in ("out.jsonl", "other.jsonl")]
+    drafts = [writing.__enter__() for writing in unfinished]
+    for draft in drafts:
+        draft.write_text(GOLD)
+    assert cli(*ANNOTATE, "-o", "out.jsonl")[0] == 0
+    assert [draft.exists() for draft in drafts] == [False, True]
 
 
 def test_a_strangers_page_stays(refused):

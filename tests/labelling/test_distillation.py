@@ -173,6 +173,14 @@ def test_labels_outlive_a_kill_only_until_the_student_is_saved(encoder, trained,
     assert list(labels.iterdir())
 
 
+def test_a_teachers_labels_on_unspaced_text_are_read_as_they_were_written(encoder):
+    Path("names.txt").write_text("上海\n北京\n", encoding="utf-8")
+    Path("zh.txt").write_text("他去了上海工作了\n我住在北京的东边\n", encoding="utf-8")
+    settings = {"encoder": encoder, "max_steps": 1, "keep_labels": "kept.jsonl", "output_dir": "student"}
+    hf_ner.distill(hf_ner.Rules("CITY=names.txt"), unlabelled="zh.txt", **settings)
+    assert [each.entities for each in read_examples("kept.jsonl")] == [(Entity(3, 5, "CITY"),)] * 2
+
+
 def test_any_tagger_can_teach(encoder):
     Path("names.txt").write_text("Oslo\nLima\n")
     settings = {"encoder": encoder, "max_steps": 60, "save_strategy": "no", "keep_labels": "labels.csv"}
