@@ -10,11 +10,11 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from .chain import CRF, IGNORE, Chain, Constraints
-from .errors import option
+from .errors import NerError, option
 from .model import Head, NerConfig, NerModel, Targets, spans_by_text
 from .spans import OUTSIDE, Span, TagOptions, split_tags
 
-IMPOSSIBLE = -1e4  # the lowest logit: a loss on the logits could not take -inf
+IMPOSSIBLE = -30.0  # the lowest logit: a loss on the logits, as with label smoothing, could not take -inf
 _STAND_INS = {"O": "O", "B": "BSIE", "I": "IEBS", "E": "EISB", "S": "SBEI"}
 
 
@@ -118,7 +118,7 @@ class FlatConfig(ChainOptions, NerConfig):
 
     @property
     def tags(self) -> list[tuple[str, str]]:
-        return split_tags(list(self.id2label.values()))
+        return split_tags([self.id2label[index] for index in range(self.num_labels)])
 
     @property
     def labels(self) -> list[str]:
@@ -132,10 +132,14 @@ class FlatHead(Head):
 
     def __init__(self, config: Any) -> None:
         super().__init__(config)
-        self.tags, self.label_table = TagSet(config.labels, config.tag_scheme), tag_table(config.tags, config.labels)
-        later_parts = [(role.replace("B", "I"), name) for role, name in self.tags.parts]
-        # The index in `id2label` of each of our tags, on a word's first subword and on its later ones.
-        self.columns = [nearest_tags(parts, config.tags) for parts in (self.tags.parts, later_parts)]
+        self.tags = TagSet(config.labels, config.tag_scheme)
+
+    @property
+    def columns(self) -> list[list[int]]:
+        """The index in `id2label` of each of our tags, on a word's first subword and on its later ones."""
+        first = TagSet(self.config.labels, self.config.tag_scheme).parts
+        later = [(role.replace("B", "I"), name) for role, name in first]
+        return [nearest_tags(parts, self.config.tags) for parts in (first, later)]
 
     def chain(self) -> Chain:
         return self.crf.chain()
@@ -146,18 +150,20 @@ class FlatHead(Head):
     def read_labels(self, labels: Tensor, word_positions: Tensor) -> Tensor:
         if labels.ndim == 3:
             return super().read_labels(labels, word_positions)
-        rows, starts, _ = word_positions.unbind(2)
-        return read_spans(labels[rows, starts].masked_fill(rows < 0, IGNORE), self.label_table)
+        (rows, starts, _), table = word_positions.unbind(2), tag_table(self.config.tags, self.config.labels)
+        if ((labels != IGNORE) & ((labels < 0) | (labels >= len(table)))).any():
+            raise NerError(f"labels must be {IGNORE}, or one of the {len(table)} ids in id2label.")
+        return read_spans(labels[rows, starts].masked_fill(rows < 0, IGNORE), table)
 
     @torch.compiler.disable
     def outputs(self, features: Tensor, mask: Tensor, word_positions: Tensor, shape: torch.Size) -> dict[str, Tensor]:
         """Logits (rows, length, tags). A word's later subwords carry its entity on, and other tokens are outside."""
         scores = self.tag_scores(features, mask)[mask].clamp(min=IMPOSSIBLE)  # (words, our tags)
-        blank = scores.new_full((len(scores), len(self.label_table)), IMPOSSIBLE)  # (words, tags)
+        blank = scores.new_full((len(scores), self.config.num_labels), IMPOSSIBLE)  # (words, tags)
         columns = word_positions.new_tensor(self.columns)[:, None].expand(-1, *scores.shape)
         first, later = (blank.scatter_reduce(1, index, scores, "amax") for index in columns)
         logits = scores.new_full((*shape, blank.shape[1]), IMPOSSIBLE)
-        logits[..., self.columns[0][0]] = 0
+        logits[..., self.config.tags.index((OUTSIDE, ""))] = 0
         rows, starts, ends = word_positions[mask].unbind(1)
         words, steps = (torch.arange(shape[1], device=mask.device) < (ends - starts)[:, None]).nonzero(as_tuple=True)
         logits[rows[words], starts[words] + steps] = torch.where(steps[:, None] > 0, later[words], first[words])

@@ -245,7 +245,7 @@ class NerModel(PreTrainedModel):
         if word_ids is None or tags is not None:
             kinds = torch.zeros(*mask.shape, 3, dtype=torch.bool)
             if input_ids is not None and self.tokenizer is not None:
-                kinds = torch.from_numpy(token_kinds(self.tokenizer, len(self.tokenizer)))[input_ids.cpu()]
+                kinds = torch.from_numpy(token_kinds(self.tokenizer, self.encoder.config.vocab_size))[input_ids.cpu()]
             is_special, is_inner, is_open = kinds.to(mask.device).unbind(2)  # each (rows, length)
             starts = mask & ~is_special & ~(is_inner & pad(is_open[:, :-1], (1, 0))) if tags is None else tags != IGNORE
             word_ids = (starts.cumsum(1) - 1).masked_fill(~starts & (is_special | ~mask), -1)

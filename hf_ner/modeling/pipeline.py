@@ -52,7 +52,7 @@ class NerPipeline(Pipeline):
     def __init__(self, model: Any, tokenizer: Any = None, half_precision: bool | None = None, **kwargs: Any) -> None:
         self.options = self._sanitize_parameters(**{name: kwargs[name] for name in kwargs.keys() - _PLACING})[2]
         if isinstance(model, torch.nn.Module):
-            model.tokenizer = tokenizer if model.tokenizer is None else model.tokenizer
+            model.tokenizer = model.tokenizer if isinstance(tokenizer, str | None) else tokenizer
             if isinstance(kwargs.get("device"), torch.device | str):
                 model.to(kwargs["device"])  # In a distributed run, `Pipeline` leaves a model where it is.
             super().__init__(model, model.tokenizer, task=kwargs.get("task", "ner"), device=kwargs.get("device"))
@@ -218,7 +218,13 @@ class NeuralTagger:
                 self.budget //= 2
 
     def _encode(self, windows: list[Window], batch_size: int | None) -> Tensor:
-        model = self.model.eval() if self.model.training else self.model
+        model = self.model
+        if model.training:  # It goes back to training, for a caller who is in the middle of that.
+            model.eval()
+            try:
+                return self._encode(windows, batch_size)
+            finally:
+                model.train()
         outputs: dict[int, Tensor] = {}
         for batch in batches_by_length(list(map(self.text_encoder.length, windows)), self.budget, batch_size):
             inputs = self.text_encoder.stack(chosen := [windows[index] for index in batch])

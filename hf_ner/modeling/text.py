@@ -36,8 +36,9 @@ _TAKES_NO_SPACE = regex.compile(rf"[[{_UNSPACED}\u3000-\u303f\uff00-\uff9f]--[{_
 _INVISIBLE = regex.compile(r"[\p{Cf}\p{Cc}--\s]", regex.V1)
 _VISIBLE_PART = regex.compile(r"[^\s\p{Cf}\p{Cc}](?:.*[^\s\p{Cf}\p{Cc}])?", regex.DOTALL)
 _LINE_END = regex.compile(r"\r\n|[\n\r\v\f\x85\u2028\u2029]")
-# A line of prose has a word in lower case among at least three.
-_PROSE = regex.compile(r"\w \p{Ll}+,? \S|\b\p{Ll}+ \p{Lu}\S+ \S")
+_LIST_MARK = regex.compile(r"[-*+•·–—>] |[•·]|\(?\d+(?:[.)] |[、）])")
+# What names do not have: a sentence's punctuation, or a word in lower case that is no particle.
+_PROSE = regex.compile(r"[,.;!?。、]|\b(?!(?:of|for|and|the|v[ao]n|d[aeio][lnrs]?|l[ae]|bin|al|y)\b)\p{Ll}")
 _STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"", "\u00ad")
 
 
@@ -82,9 +83,10 @@ def overlapping(words: Sequence[Sequence[Any]], start: int, end: int) -> Range:
 def line_breaks(text: str, start: int, end: int) -> Iterator[int]:
     """The offsets from `start` to `end` at which a line ends on purpose, and not because prose was wrapped there."""
     for match in _LINE_END.finditer(text, start, end):
-        line = _LINE_END.split(text[max(match.start() - 200, 0) : match.start()])[-1].rstrip()
-        following = _LINE_END.split(text[match.end() : match.end() + 200].lstrip(" \t"))[0]
-        is_prose = len(line.encode(errors="replace")) >= 45 or _PROSE.search(line)
-        is_full = len(f"{line} {following.partition(' ')[0]}") > 0.7 * len(following)
-        if not (is_prose and is_full and following[:1].isalnum()):
+        before = normalize(_LINE_END.split(text[max(match.start() - 200, 0) : match.start()])[-1])
+        after = normalize(_LINE_END.split(text[match.end() : match.end() + 200])[0]).strip()
+        words, next_words = (sum(line[first].isalnum() for first, _ in split_words(line)) for line in (before, after))
+        is_prose, goes_on = _PROSE.search(before), _PROSE.search(after) or next_words >= 20
+        is_wrapped = words >= (3 if is_prose else 6) if goes_on else is_prose and words >= 8
+        if not (is_wrapped and after) or _LIST_MARK.match(after):
             yield match.start()

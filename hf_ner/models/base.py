@@ -3,7 +3,7 @@
 import os
 import shutil
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from copy import deepcopy
 from dataclasses import asdict
@@ -32,7 +32,13 @@ from hf_ner.models.loading import (
     read_config,
 )
 from hf_ner.models.migration import migrate_weight_name
-from hf_ner.models.starting import copy_leading, load_starting_point, rename_bert_crf_weights, split_labels
+from hf_ner.models.starting import (
+    changed_settings,
+    copy_leading,
+    load_starting_point,
+    rename_bert_crf_weights,
+    split_labels,
+)
 from hf_ner.models.vocabulary import hash_vocabulary
 from hf_ner.shipping.cards import CARD_NAME
 from hf_ner.shipping.hub import push_model
@@ -48,6 +54,7 @@ TransitionTable = tuple[list[str], list[list[float | None]]]
 _CASE_DROPOUT, _BOUNDARY_DROPOUT = 0.1, 0.3
 # With fewer subwords times the square of their width, no product is large enough to gain from `fast_cpu_layers`.
 _SMALLEST_FAST_PASS = 1_000_000
+_HEAD_ARGUMENTS = ("config", "id2label", "label2id", "num_labels", "ignore_mismatched_sizes")
 
 
 class PretrainedNerModel(NerModel):
@@ -56,6 +63,7 @@ class PretrainedNerModel(NerModel):
     def __init__(self, config: CheckedConfig, encoder: Any = None) -> None:
         super().__init__(config, encoder)
         self.card: str | None = None
+        self._built_types = len(config.labels)
         # The types that the head can find already, which further training must not let it forget.
         self.learned_labels = list(config.label_counts)
         # The trained model that this one took its types from, if not its head.
@@ -110,23 +118,32 @@ class PretrainedNerModel(NerModel):
         """
         name = pretrained_model_name_or_path
         saved = read_config(name, **download_options(kwargs))
-        id2label = kwargs.get("id2label") or getattr(kwargs.get("config"), "id2label", None) or {}
+        config = kwargs.get("config")
+        id2label = kwargs.get("id2label") or getattr(config, "id2label", None) or {}
         is_same_head = saved["model_type"] == cls.config_class.model_type
         if is_same_head and not (kwargs.get("ignore_mismatched_sizes") and id2label):
             return load_whole(super().from_pretrained, name, saved, *args, **kwargs)
-        if not id2label or id2label.get(0) == "LABEL_0":
-            raise _wrong_class(cls.__name__, name, saved)
-        options = {key: kwargs[key] for key in kwargs.keys() - {"id2label", "label2id", "num_labels", "config"}}
-        options.pop("ignore_mismatched_sizes", None)
         labels = [id2label[index] for index in sorted(id2label, key=int)]
-        if isinstance(config := kwargs.get("config"), cls.config_class):  # such as that of a PEFT adapter's model
+        labels = labels or [f"LABEL_{index}" for index in range(kwargs.get("num_labels", 0))]
+        is_unnamed = labels[:1] == ["LABEL_0"] and not cls.config_class.nested
+        if not labels or (is_unnamed and (len(labels) % 2 == 0 or saved["model_type"].startswith(MODEL_TYPE_PREFIX))):
+            raise _wrong_class(cls.__name__, name, saved)
+        options = {key: kwargs[key] for key in kwargs.keys() - _HEAD_ARGUMENTS}
+        if isinstance(config, cls.config_class):  # such as that of a PEFT adapter's model
             start = load_starting_point(name, cls.config_class, labels, options, adds_types=False)
             config.encoder_config = start.encoder.config
-            model = cls(config, start.encoder)
+            model = cls(config, start.encoder).to(start.encoder.device)
             model.tokenizer = start.tokenizer
-            return model.to(start.encoder.device).eval()
-        # Like a stock head, this one is drawn from the global generator, which `set_seed` governs.
-        return cls._start(name, labels, options, int(torch.randint(2**31, ())), adds_types=False).eval()
+        else:
+            options = ({} if config is None else changed_settings(config, name, **download_options(kwargs))) | options
+            # Tags that are yet to be named are taken for O, and a B and an I for each type.
+            types = labels[: len(labels) // 2] if is_unnamed else labels
+            # Like a stock head, this one is drawn from the global generator, which `set_seed` governs.
+            model = cls._start(name, types, options, int(torch.randint(2**31, ())), adds_types=False)
+            if is_unnamed:
+                model.config.id2label = dict(enumerate(labels))
+                model.config.label2id = {label: index for index, label in enumerate(labels)}
+        return model.eval()
 
     def save_pretrained(
         self,
@@ -183,6 +200,7 @@ class PretrainedNerModel(NerModel):
 
     def text_encoder(self, window_size: int | None = None) -> TextEncoder:
         """What turns text into this model's inputs."""
+        self._check_id2label()
         if self.tokenizer is None:
             raise NerError("This model has no tokenizer. Set model.tokenizer, or use from_encoder_pretrained.")
         longest = longest_window(self.encoder, self.tokenizer)
@@ -190,9 +208,11 @@ class PretrainedNerModel(NerModel):
             raise NerError(f"window_size is {size}, but this encoder reads at most {longest} subwords at a time.")
         return super().text_encoder(size)
 
+    @torch.compiler.disable
     def find_words(self, *args: Any) -> Tensor:
         if self.config.is_bilstm:
             raise NerError("A BiLSTM reads spellings, not a tokenizer's output. Use model.predict and NerTrainer.")
+        self._check_id2label()
         return super().find_words(*args)
 
     def observe(self, observed: Observed) -> None:
@@ -207,6 +227,10 @@ class PretrainedNerModel(NerModel):
                 raise NerError("The head must grow to fit the data, but PEFT has wrapped it. Pass peft_config instead.")
             copy_leading(head.state_dict(), grown)
             self.classifier = grown.to(self.device).train(self.training)
+
+    @property
+    def num_labels(self) -> int:
+        return self.config.num_labels
 
     def transition_table(self) -> TransitionTable | None:
         return transition_table(self.classifier)
@@ -226,6 +250,24 @@ class PretrainedNerModel(NerModel):
         model.tokenizer, model.learned_labels = start.tokenizer, start.learned_labels
         model.earlier_model = str(name) if adds_types and start.has_lost_head else None
         return model.train()
+
+    def _check_id2label(self) -> None:
+        """It may be set after the model is built, as the stock scripts do."""
+        config = self.config
+        marks_ends = not config.nested and any(role in "ES" for role, _ in config.tags)
+        if len(config.labels) != self._built_types or (marks_ends and config.tag_scheme == "BIO"):
+            names = ", ".join(list(config.id2label.values())[:3])
+            raise NerError(f"The head was not built for id2label ({names}...). Pass id2label to from_pretrained.")
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> Self:
+        """A wrapper such as PEFT's casts its children through this, and not through their `to`."""
+        head, self.classifier = self.classifier, None
+        try:
+            super()._apply(fn, *args, **kwargs)
+        finally:
+            self.classifier = head
+        head._apply(lambda old: new if (new := fn(old)).dtype in (old.dtype, torch.float32) else old.to(new.device))
+        return self
 
     def _gains_from_fast_layers(self, mask: Tensor) -> bool:
         if not mask.is_cpu or torch.compiler.is_compiling():
@@ -280,7 +322,7 @@ def _migrate_state_dict(model: nn.Module, state_dict: dict[str, Tensor], prefix:
 
 
 def _wrong_class(wanted: str, name: Any, saved: Mapping[str, Any]) -> NerError:
-    call = f"pass id2label, or call {wanted}.from_encoder_pretrained({str(name)!r}, labels=[...])"
+    call = f"name its tags in id2label, or call {wanted}.from_encoder_pretrained({str(name)!r}, labels=[...])"
     if saved["model_type"].startswith(MODEL_TYPE_PREFIX):
         kind = saved.get("architectures", [saved["model_type"]])[0]
         return NerError(f"{name} is a {kind}. Load it with that class. To train a new head on it, {call}.")

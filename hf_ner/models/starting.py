@@ -9,16 +9,22 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from transformers import CONFIG_MAPPING, AutoModel, AutoModelForTokenClassification
+from transformers import CONFIG_MAPPING, AutoConfig, AutoModel, AutoModelForTokenClassification
 
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.head_crf import FlatConfig, TagSet, nearest_tags
+from hf_ner.modeling.model import DOWNLOAD_OPTIONS
 from hf_ner.modeling.spans import OUTSIDE, split_tags
 from hf_ner.models.loading import MODEL_TYPE_PREFIX, download_options, load_tokenizer, load_weights, read_config
 
 logger = logging.getLogger(__name__)
 
-_LOADING_OPTIONS = ("attn_implementation", "device_map", "dtype", "quantization_config", "use_kernels")
+_LOADING_OPTIONS = (
+    *DOWNLOAD_OPTIONS, "attn_implementation", "device_map", "dtype", "low_cpu_mem_usage", "max_memory",
+    "quantization_config", "use_kernels", "use_safetensors",
+)  # fmt: skip
+# Other names that stock classes have for these.
+_RENAMED_OPTIONS = {"torch_dtype": "dtype", "classifier_dropout": "dropout"}
 _OUTPUT_OPTIONS = ("output_attentions", "output_hidden_states", "return_dict")
 _CRF_WEIGHTS = ("start_transitions", "end_transitions", "transitions")
 
@@ -47,19 +53,16 @@ def load_starting_point(
 ) -> StartingPoint:
     """With `adds_types`, a trained model's own types stay beside `labels`. Otherwise `labels` are all the outputs."""
     download = download_options(options)
-    loading = {"dtype": torch.float32} | download | {key: options[key] for key in options.keys() & _LOADING_OPTIONS}
-    settings = {key: value for key, value in options.items() if key not in loading and value is not None}
-    settings.pop("trust_remote_code", None)  # Only encoders that are built in can be saved inside our models.
-    check_names(settings.keys() - _OUTPUT_OPTIONS, config_class)
-    types, tags = split_labels([labels] if isinstance(labels, str) else list(labels))
-    if not types:
-        raise NerError("There are no entity types to learn: `labels` is empty.")
-
     saved = read_config(name, **download)
     if saved.get("is_encoder_decoder"):
         raise NerError(f"{name} is an encoder-decoder model. Choose a text encoder such as BERT or XLM-R.")
     if saved["model_type"] not in CONFIG_MAPPING:
         raise NerError(f"{name} is a {saved['model_type']} model, which is not built into this transformers or hf-ner.")
+    loading, settings = _split_options(options, saved, config_class)
+    types, tags = split_labels([labels] if isinstance(labels, str) else list(labels))
+    if not types:
+        raise NerError("There are no entity types to learn: `labels` is empty.")
+
     is_flat = issubclass(config_class, FlatConfig)
     if is_flat and any(role in "ES" for role, _ in split_tags(tags)):
         settings["tag_scheme"] = "BIOES"
@@ -98,6 +101,13 @@ def split_labels(labels: Sequence[str]) -> tuple[list[str], list[str]]:
     # Only tags would name one type twice.
     are_tags = len(types) < len(set(parts)) and all(len(label) > 1 for label in labels)
     return types if are_tags else list(dict.fromkeys(labels)), []
+
+
+def changed_settings(config: Any, name: Any, **download: Any) -> dict[str, Any]:
+    """What a caller has changed in the `config` of the encoder `name`, but for its labels."""
+    before = AutoConfig.from_pretrained(name, **download).to_dict()
+    names = before.keys() - {"_name_or_path", "id2label", "label2id"}
+    return {key: value for key, value in config.to_dict().items() if key in names and value != before[key]}
 
 
 @torch.no_grad()
@@ -145,6 +155,21 @@ def rename_bert_crf_weights(state_dict: Mapping[str, Tensor], tags: Sequence[str
             f"The state dict has more than an encoder, a linear layer and a CRF: {', '.join(list(left)[:3])}."
         )
     return weights
+
+
+def _split_options(
+    options: Mapping[str, Any], saved: Mapping[str, Any], config_class: Any
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The arguments for loading the checkpoint, with any changes to a plain encoder's config; and our settings."""
+    given = {_RENAMED_OPTIONS.get(key, key): value for key, value in options.items() if value is not None}
+    # Only encoders that are built in can be saved inside our models, and transformers reads no other framework's.
+    given = {key: given[key] for key in given.keys() - {"trust_remote_code", "from_tf"}}
+    own = {*config_class.options(), *_OUTPUT_OPTIONS}
+    is_plain = not saved["model_type"].startswith(MODEL_TYPE_PREFIX)
+    of_encoder = vars(AutoConfig.for_model(saved["model_type"])).keys() - own if is_plain else ()
+    loading = {key: given.pop(key) for key in given.keys() & {*_LOADING_OPTIONS, *of_encoder}}
+    check_names(given.keys() - _OUTPUT_OPTIONS, config_class)
+    return {"dtype": torch.float32} | loading, given
 
 
 def _own_model(name: Any, config_class: Any, settings: Mapping[str, Any], loading: Mapping[str, Any]) -> _Source:

@@ -8,7 +8,8 @@ import pytest
 import torch
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
-from hf_ner import BertCrfForTokenClassification, NerError
+from hf_ner import BertCrfForTokenClassification, Document, NerError, NerPipeline
+from hf_ner.modeling.text import join_words
 from hf_ner.models.loading import first_position
 from hf_ner.training.batching import Collator
 from tests import tiny
@@ -41,7 +42,9 @@ def tiny_version(tmp_path_factory):
 def pieces(tiny_version):
     @functools.cache
     def model(name):
-        return BertCrfForTokenClassification.from_encoder_pretrained(tiny_version(name), labels=["LOC"])
+        return BertCrfForTokenClassification.from_encoder_pretrained(
+            tiny_version(name), labels=["LOC"], word_rule="words"
+        )
 
     def split(name, text):
         ids = tiny.encoded(model(name).text_encoder(), text).subwords[:, 0]
@@ -121,6 +124,16 @@ def test_the_tokens_show_where_words_start(tiny_version, name):
     (positions,) = model.find_words(inputs.input_ids, inputs.attention_mask.bool(), None, None)
     words = [model.tokenizer.decode(inputs.input_ids[0, start:end]).strip() for _, start, end in positions]
     assert [word for word in words if word.isalpha()] == ["Zqkwv", "met", "Tromsdalen"]
+
+
+@pytest.mark.parametrize("name", [BERT, ROBERTA, XLMR, MODERN])
+def test_a_model_from_another_trainer_is_fed_the_tokenizers_own_subwords(tiny_version, name):
+    model = BertCrfForTokenClassification.from_encoder_pretrained(tiny_version(name), labels=["LOC"])
+    tokenizer = AutoTokenizer.from_pretrained(tiny_version(name), add_prefix_space=True)
+    words = ["Barnes", "&", "Noble", "(", "U.S.", ")", ",", "北", "京", "."]
+    encoder, document = NerPipeline(model, tokenizer).tagger.text_encoder, Document(*join_words(words))
+    ids = encoder.encode(document, encoder.split(document)).subwords[:, 0]
+    assert ids.tolist() == tokenizer(words, is_split_into_words=True, add_special_tokens=False).input_ids
 
 
 @pytest.mark.parametrize(("pooling", "used"), [("first", [2]), ("last", [4]), ("mean", [2, 3, 4])])

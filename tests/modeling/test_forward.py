@@ -234,7 +234,14 @@ def test_inputs_embeds(encoder):
 
 
 @pytest.mark.parametrize(
-    "cast", [lambda model: model.bfloat16(), lambda model: model.half(), lambda model: model.to(torch.bfloat16)]
+    "cast",
+    [
+        lambda model: model.bfloat16(),
+        lambda model: model.half(),
+        lambda model: model.double(),
+        lambda model: torch.nn.Sequential(model).bfloat16()[0],
+        lambda model: model.to(torch.bfloat16),
+    ],
 )
 def test_casting_keeps_every_digit_of_the_head(trained, cast):
     model = BertCrfForTokenClassification.from_pretrained(trained())
@@ -327,3 +334,45 @@ def test_other_encoders(encoder, model_type, tmp_path):
     loaded = AutoModelForTokenClassification.from_pretrained(tmp_path / "saved")
     torch.testing.assert_close(loaded(input_ids).logits, model(input_ids).logits)
     assert loaded.predict(TEXT) == model.predict(TEXT) != []
+
+
+def test_tags_can_be_named_after_loading_as_in_the_stock_script(encoder):
+    config = AutoConfig.from_pretrained(encoder, num_labels=5, finetuning_task="ner", hidden_dropout_prob=0.3)
+    options = {"from_tf": False, "cache_dir": None, "revision": "main", "ignore_mismatched_sizes": False}
+    torch.manual_seed(0)
+    late = BertCrfForTokenClassification.from_pretrained(encoder, config=config, torch_dtype="auto", **options)
+    inputs = late.tokenizer("in oslo", return_tensors="pt") | {"labels": torch.tensor([[-100, 2, 0, -100]])}
+    with pytest.raises(NerError, match="Pass id2label"):
+        late(**inputs)
+    late.config.id2label, late.config.label2id = dict(enumerate(TAGS)), {tag: TAGS.index(tag) for tag in TAGS}
+    torch.manual_seed(0)
+    early = BertCrfForTokenClassification.from_pretrained(encoder, id2label=dict(enumerate(TAGS)))
+    torch.testing.assert_close(late(**inputs).to_tuple(), early(**inputs).to_tuple())
+    assert (late.num_labels, late.encoder.config.hidden_dropout_prob) == (5, 0.3)
+
+
+def test_tokens_can_be_added_to_a_tokenizer_of_ones_own(encoder):
+    model, tokenizer = scrambled("crf", encoder), AutoTokenizer.from_pretrained(encoder)
+    tokenizer.add_tokens(["tromsø"])
+    model.resize_token_embeddings(len(tokenizer))
+    assert model(**tokenizer("in tromsø", return_tensors="pt")).logits.shape == (1, 4, 5)
+
+
+@pytest.mark.parametrize("head", tiny.FLAT_HEADS)
+def test_label_smoothing_gives_a_loss_of_the_usual_size(head, encoder):
+    model = MODELS[head].from_pretrained(encoder, id2label=dict(enumerate(TAGS)))
+    logits = model(**model.tokenizer("in oslo", return_tensors="pt")).logits[0]
+    assert torch.nn.functional.cross_entropy(logits, torch.tensor([-100, 2, 0, -100]), label_smoothing=0.1) < 4
+
+
+@pytest.mark.parametrize("label", [-1, 5])
+def test_a_label_that_is_no_tag_is_refused(encoder, label):
+    model = scrambled("crf", encoder)
+    with pytest.raises(NerError, match="one of the 5 ids"):
+        model(**model.tokenizer("oslo", return_tensors="pt"), labels=torch.tensor([[-100, label, -100]]))
+
+
+def test_predicting_in_the_middle_of_training_leaves_dropout_on(encoder):
+    model = scrambled("crf", encoder)
+    assert model.predict(TEXT) == model.train().predict(TEXT) != []
+    assert model.encoder.training

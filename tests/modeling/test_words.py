@@ -1,7 +1,9 @@
+import unicodedata
+
 import pytest
 
 from hf_ner.data.example import cut_words
-from hf_ner.modeling.text import join_words, split_words
+from hf_ner.modeling.text import join_words, line_breaks, split_words
 
 
 @pytest.mark.parametrize(
@@ -40,3 +42,30 @@ def test_joining(words, text):
     joined, places = join_words(words.split())
     assert joined == text
     assert [joined[start:end] for start, end in places] == words.split()
+
+
+@pytest.mark.parametrize("form", ["NFC", "NFD"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Attendees:|Ludwig van Beethoven|Ursula von der Leyen|Kim Holm|",
+        "Best regards,|Ada Berg|Head of Sales|University of Oslo|Norway",
+        "Sent by Ada Berg|Acme Corp",
+        "ada berg|kim holm",
+        "Bank of America|Goldman Sachs Inc.|Oslo, Norway|Lima, Peru",
+        "The members were told of it by the Bank of England|2. Barclays, which agreed",
+        "参会单位：|中国石油天然气集团有限公司北京分公司|中国移动通信集团|",
+        "Участники:|Александр Петрович Иванов|Мария Смирнова",
+        "We heard from people at Johnson~& Johnson, who said so to Acme~(UK) Ltd, which agreed.||Then",
+        "On Monday, President Barack~Obama met the leaders of",
+        "It was opened, as it is every year, by Ada~Berg",
+        "THE COMMITTEE MET AND HEARD FROM ADA~BERG, WHO SAID SO.",
+        "昨天上午我们在北京~大学参加了一个会议。",
+        "어제 오전 우리는 서울~대학교에서 열린 회의에 참석했다.",
+    ],
+)
+def test_line_ends_that_are_meant_are_told_from_wrapping(text, form):
+    """`|` is a line end that is meant, and `~` one of wrapped prose."""
+    text = unicodedata.normalize(form, text)
+    found = line_breaks(text.replace("|", "\n").replace("~", "\n"), 0, len(text))
+    assert list(found) == [place for place, character in enumerate(text) if character == "|"]
