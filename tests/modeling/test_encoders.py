@@ -10,8 +10,7 @@ from transformers import AutoConfig, AutoModel, AutoTokenizer
 
 from hf_ner import BertCrfForTokenClassification, Document, NerError, NerPipeline
 from hf_ner.modeling.text import join_words
-from hf_ner.models.loading import first_position
-from hf_ner.training.batching import Collator
+from hf_ner.training.batching import RowCollator
 from tests import tiny
 
 BERT, CHINESE = "google-bert/bert-base-cased", "google-bert/bert-base-chinese"
@@ -107,7 +106,7 @@ def test_packed_windows_get_the_vectors_that_they_get_alone(tiny_version, name, 
         ["We met in Oslo and then we left for Lima by boat", "Hello", "It rained", "Yes"],
     )
     windows = [window for text in texts for window in encoder.cut(tiny.encoded(encoder, text))]
-    packed = Collator(encoder, first_position(model.encoder), None).stack(windows)
+    packed = RowCollator(model)._stack(windows)
     assert len(packed["input_ids"]) < len(texts)
     alone = torch.cat([model.encode(**tiny.inputs(encoder, text))[0] for text in texts])
     together = []

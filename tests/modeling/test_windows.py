@@ -5,7 +5,7 @@ import torch
 from hf_ner import BertCrfForTokenClassification
 from hf_ner.modeling.spans import Document
 from hf_ner.modeling.subwords import EncodedText, TextEncoder
-from hf_ner.training.batching import Collator
+from hf_ner.training.batching import RowCollator
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +32,7 @@ def test_every_word_is_read_once_and_whole(model, seed, shared):
     for window in windows:
         assert encoder.length(window) <= encoder.window_size
         assert (window.text.subwords[0, 0] in starts, window.text.subwords[-1, 0] + 1 in ends) == (True, True)
-    for batch in (encoder.stack(windows), Collator(encoder, 0, None).stack(windows)):
+    for batch in (encoder.stack(windows), RowCollator(model)._stack(windows)):
         read = [batch["input_ids"][row, start:end].tolist() for row, start, end in batch["word_positions"]]
         assert read == [list(range(start, end)) for start, end in zip(starts, ends, strict=True)]
 
