@@ -116,6 +116,11 @@ class FlatConfig(ChainOptions, NerConfig):
     def output_names(self, labels: list[str]) -> list[str]:
         return TagSet(labels, self.tag_scheme).names
 
+    def check_tags(self) -> None:
+        if OUTSIDE not in self.id2label.values():
+            raise NerError(f"id2label must list tags such as O, B-PER and I-PER, but it has no {OUTSIDE}.")
+        self.tag_scheme = "BIOES" if any(role in "ES" for role, _ in self.tags) else self.tag_scheme
+
     @property
     def tags(self) -> list[tuple[str, str]]:
         return split_tags([self.id2label[index] for index in range(self.num_labels)])
@@ -132,6 +137,7 @@ class FlatHead(Head):
 
     def __init__(self, config: Any) -> None:
         super().__init__(config)
+        config.check_tags()
         self.tags = TagSet(config.labels, config.tag_scheme)
 
     @property

@@ -13,7 +13,7 @@ from transformers import AutoConfig, AutoModel, AutoTokenizer, PretrainedConfig,
 from transformers.modeling_outputs import TokenClassifierOutput
 from transformers.utils import can_return_tuple
 
-from .chain import IGNORE
+from .chain import CRF, IGNORE
 from .errors import NerError, option
 from .pipeline import NerPipeline, NeuralTagger
 from .spans import Schema, Span, TagOptions
@@ -42,6 +42,7 @@ class NerConfig(PretrainedConfig):
     training_data: dict[str, Any] | None = None  # counts of what the training data showed
     calibration: list[float] | None = None  # the slope and intercept of a line on the scores' log-odds
     normalize_text: bool = True  # skip invisible characters, and read each word as `normalize` spells it
+    prefix_space: bool | None = None  # with no `word_rule`: whether words came after a space in training
 
     pooling: Literal["first", "mean", "last"] | None = option(None, "Which subwords make a word's vector.")
     mixed_layers: int = option(1, "Learn a mix of this many of the encoder's last layers.", within=(1, 1000))
@@ -73,7 +74,8 @@ class NerConfig(PretrainedConfig):
         names = self.id2label or dict(enumerate(self.output_names(list(labels))))
         self.id2label: dict[int, str] = dict(sorted((int(index), name) for index, name in names.items()))
         self.label2id = {name: index for index, name in self.id2label.items()}
-        getattr(super(), "__post_init__", dict)(**kwargs)
+        if hasattr(super(), "__post_init__"):
+            super().__post_init__(**kwargs)
 
     def output_names(self, labels: list[str]) -> list[str]:
         return labels
@@ -86,7 +88,7 @@ class NerConfig(PretrainedConfig):
     @property
     def schema(self) -> Schema:
         labels, seen = self.labels, self.training_data or {}
-        multiline = [labels[index] for index in seen.get("multiline", ())]
+        multiline = [label for index, label in enumerate(labels) if index in seen.get("multiline", ())]
         return Schema(labels, splits_words=seen.get("cuts_given_words", False), multiline=multiline)
 
 
@@ -195,7 +197,8 @@ class NerModel(PreTrainedModel):
             case_ids, boundary_ids: (rows, length): `letter_case`; 1 in the first part of a given word and 2 after it.
             window_ids: (rows, length): keeps the windows that share a row from attending to each other.
             missing: (texts, words, types): for partial labels, the log-probability that an entity was left unlabelled.
-            progress: How far training has come, from 0 to 1.
+            progress, skip_logits, num_items_in_batch: From a trainer: how far it has come, from 0 to 1; whether it
+                needs only the loss; and the words of its whole step.
         """
         shape = (inputs_embeds if input_ids is None else input_ids).shape[:2]
         attention_mask = torch.ones(shape, device=self.device) if attention_mask is None else attention_mask
@@ -247,7 +250,8 @@ class NerModel(PreTrainedModel):
             if input_ids is not None and self.tokenizer is not None:
                 kinds = torch.from_numpy(token_kinds(self.tokenizer, self.encoder.config.vocab_size))[input_ids.cpu()]
             is_special, is_inner, is_open = kinds.to(mask.device).unbind(2)  # each (rows, length)
-            starts = mask & ~is_special & ~(is_inner & pad(is_open[:, :-1], (1, 0))) if tags is None else tags != IGNORE
+            goes_on = is_inner & pad(is_open[:, :-1], (1, 0))
+            starts = mask & ~is_special & ~goes_on if tags is None else tags != IGNORE
             word_ids = (starts.cumsum(1) - 1).masked_fill(~starts & (is_special | ~mask), -1)
         latest = word_ids.cummax(1).values  # (rows, length)
         sizes = len(mask), max(int(latest.max()), 0) + 1
@@ -255,6 +259,12 @@ class NerModel(PreTrainedModel):
         starts = torch.searchsorted(latest, words.contiguous())  # a word with no subword shares the next one's
         ends = starts + torch.zeros_like(words).scatter_add(1, word_ids.clamp(min=0), (word_ids >= 0) * 1).clamp(min=1)
         return torch.stack([rows, starts, ends], dim=2).masked_fill((words > latest[:, -1:])[..., None], -1)
+
+    def _init_weights(self, module: nn.Module) -> None:
+        """transformers calls this for the weights that a checkpoint lacks, and knows only the usual layers."""
+        super()._init_weights(module)
+        for weight in module.parameters(recurse=False) if isinstance(module, CRF | Head) else ():
+            nn.init.zeros_(weight)
 
     def text_encoder(self, window_size: int | None = None) -> TextEncoder:
         encoder_class = getattr(self.encoder, "text_encoder_class", TextEncoder)

@@ -51,7 +51,11 @@ class NerPipeline(Pipeline):
 
     def __init__(self, model: Any, tokenizer: Any = None, half_precision: bool | None = None, **kwargs: Any) -> None:
         self.options = self._sanitize_parameters(**{name: kwargs[name] for name in kwargs.keys() - _PLACING})[2]
-        if isinstance(model, torch.nn.Module):
+        if not hasattr(model, "tag"):
+            if not hasattr(model, "tagger"):
+                raise NerError(
+                    f"A {type(model).__name__} is neither a Tagger nor a model of hf-ner's. See hf_ner.load."
+                )
             model.tokenizer = model.tokenizer if isinstance(tokenizer, str | None) else tokenizer
             if isinstance(kwargs.get("device"), torch.device | str):
                 model.to(kwargs["device"])  # In a distributed run, `Pipeline` leaves a model where it is.
@@ -102,14 +106,15 @@ class NerPipeline(Pipeline):
         return Document(*join_words(item, delimiter))
 
     def _forward(self, documents: Iterable[Document], **options: Any) -> Iterator[list[Span]]:
-        return self.tagger.tag(documents, TagOptions(*map(options.get, TagOptions._fields, TagOptions())))
+        asked = TagOptions(**{name: options[name] for name in options.keys() & TagOptions._fields})
+        return self.tagger.tag(documents, asked)
 
     def postprocess(self, document: Document, spans: list[Span], per_word: bool = False, **options: Any) -> list[Any]:
         spans = _by_given_word(document, spans) if per_word else tidy(document, spans, self.tagger.schema)
         ignored, least, rows = options.get("ignore_labels", (OUTSIDE,)), options.get("min_score", 0), []
         for index, (start, end, label, score, details) in enumerate(spans):
             row: dict[str, Any] = {"entity": label, "index": index} if per_word else {"entity_group": label}
-            row |= {"score": score, "word": document.text[start:end], "start": start, "end": end}
+            row |= {"score": float(score), "word": document.text[start:end], "start": int(start), "end": int(end)}
             if document.words and label and not per_word:
                 row["start_word"], row["end_word"] = overlapping(document.words, start, end)
             if label is None or (label not in ignored and score >= least):
@@ -137,6 +142,8 @@ def tidy(document: Document, spans: Sequence[Span], schema: Schema) -> list[Span
 
 def _parts(span: Span, text: str, words: Sequence[Range], is_multiline: bool) -> list[Span]:
     start, end = span[:2]
+    if not 0 <= start <= end <= len(text):
+        raise NerError(f"The tagger gave the span {start} to {end} for a text of {len(text)} characters.")
     if words and (touched := words[slice(*overlapping(words, start, end))]):
         start, end = min(start, touched[0][0]), max(end, touched[-1][1])
     if (start, end) == span[:2] and (own := text[start:end]).isprintable() and own and own == own.strip():

@@ -131,7 +131,9 @@ class TextEncoder:
         """The ids of `word`, which follows the character `before`."""
         if not self.config.word_rule:  # It was trained on the tokenizer's own output for words.
             options = {"is_split_into_words": True, "add_special_tokens": False, "split_special_tokens": True}
-            return self.tokenizer([word], **options)["input_ids"] or [self._unknown or 0]
+            return self.tokenizer([" " + word if self.config.prefix_space else word], **options)["input_ids"] or [
+                self._unknown or 0
+            ]
         is_inner = regex.match(WORD_PART, before, regex.V1)
         spaced = before.isspace() if STANDS_ALONE.match(word) else word[0].isalnum() and not is_inner
         ids = self._look_up(word, spaced)

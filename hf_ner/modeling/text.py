@@ -33,21 +33,24 @@ _CORPUS_WORD = regex.compile(_WORD % rf"{WORD_PART}|(?<=\b\p{{Lu}}|^\d\d?)\.", r
 # Latin-1 and general punctuation are named because Han shares the middle dot, for one, with Catalan.
 _SPACED = r"\x00-\u036f\u2000-\u206f０-９Ａ-Ｚａ-ｚ"
 _TAKES_NO_SPACE = regex.compile(rf"[[{_UNSPACED}\u3000-\u303f\uff00-\uff9f]--[{_SPACED}]]", regex.V1)
-_INVISIBLE = regex.compile(r"[\p{Cf}\p{Cc}--\s]", regex.V1)
-_VISIBLE_PART = regex.compile(r"[^\s\p{Cf}\p{Cc}](?:.*[^\s\p{Cf}\p{Cc}])?", regex.DOTALL)
+_INVISIBLE = regex.compile(r"[\p{DI}\p{Cf}\p{Cc}--\s]", regex.V1)
+_VISIBLE_PART = regex.compile(r"[^\s\p{DI}\p{Cf}\p{Cc}](?:.*[^\s\p{Cf}\p{Cc}])?", regex.DOTALL)
+_FORMATTING = regex.compile(r"[\p{Cf}--\u200c\u200d]", regex.V1)  # but the joiners, which are spelling in some scripts
 _LINE_END = regex.compile(r"\r\n|[\n\r\v\f\x85\u2028\u2029]")
 _LIST_MARK = regex.compile(r"[-*+•·–—>] |[•·]|\(?\d+(?:[.)] |[、）])")
 # What names do not have: a sentence's punctuation, or a word in lower case that is no particle.
 _PROSE = regex.compile(r"[,.;!?。、]|\b(?!(?:of|for|and|the|v[ao]n|d[aeio][lnrs]?|l[ae]|bin|al|y)\b)\p{Ll}")
-_STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"", "\u00ad")
+_STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"")
 
 
 def split_words(text: str, rule: str | None = "words", skip_invisible: bool = False) -> list[Range]:
     """The offsets of each word of `text` under one of `WORD_RULES`, or with None, as a corpus would have them."""
     if len(text) > MAX_TEXT_LENGTH:
         raise NerError(f"A text of {len(text):,} characters is over the limit of {MAX_TEXT_LENGTH:,}. Split it up.")
-    words = [match.span() for match in (WORD_RULES[rule] if rule else _CORPUS_WORD).finditer(text)]
-    return visible_parts(text, words) if skip_invisible and _INVISIBLE.search(text) else words
+    pattern = WORD_RULES[rule] if rule else _CORPUS_WORD
+    if skip_invisible and _INVISIBLE.search(text):  # Inside a word, they count as a soft hyphen does.
+        return visible_parts(text, [match.span() for match in pattern.finditer(_FORMATTING.sub("\u00ad", text))])
+    return [match.span() for match in pattern.finditer(text)]
 
 
 def visible_parts(text: str, ranges: Sequence[Range]) -> list[Range]:
@@ -57,7 +60,8 @@ def visible_parts(text: str, ranges: Sequence[Range]) -> list[Range]:
 
 def normalize(word: str) -> str:
     """One spelling for composed and decomposed, full-width and plain letters, and for curly and straight quotes."""
-    return unicodedata.normalize("NFKC", word).translate(_STRAIGHT_QUOTES)
+    visible = word if word.isprintable() else _FORMATTING.sub("", word)
+    return unicodedata.normalize("NFKC", visible).translate(_STRAIGHT_QUOTES)
 
 
 def join_words(words: Sequence[str], delimiter: str | None = None) -> tuple[str, list[Range]]:
@@ -86,7 +90,7 @@ def line_breaks(text: str, start: int, end: int) -> Iterator[int]:
         before = normalize(_LINE_END.split(text[max(match.start() - 200, 0) : match.start()])[-1])
         after = normalize(_LINE_END.split(text[match.end() : match.end() + 200])[0]).strip()
         words, next_words = (sum(line[first].isalnum() for first, _ in split_words(line)) for line in (before, after))
-        is_prose, goes_on = _PROSE.search(before), _PROSE.search(after) or next_words >= 20
+        is_prose, goes_on = _PROSE.search(before.rstrip(". ")), _PROSE.search(after) or next_words >= 20
         is_wrapped = words >= (3 if is_prose else 6) if goes_on else is_prose and words >= 8
         if not (is_wrapped and after) or _LIST_MARK.match(after):
             yield match.start()

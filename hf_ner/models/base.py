@@ -21,6 +21,7 @@ from hf_ner.modeling.chain import CRF
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.model import NerModel
 from hf_ner.modeling.nesting import Observed
+from hf_ner.modeling.spans import OUTSIDE
 from hf_ner.modeling.subwords import TextEncoder
 from hf_ner.models.configuration import CheckedConfig
 from hf_ner.models.loading import (
@@ -31,7 +32,7 @@ from hf_ner.models.loading import (
     quietly,
     read_config,
 )
-from hf_ner.models.migration import migrate_weight_name
+from hf_ner.models.migration import migrate_config, migrate_weight_name
 from hf_ner.models.starting import (
     changed_settings,
     copy_leading,
@@ -54,7 +55,7 @@ TransitionTable = tuple[list[str], list[list[float | None]]]
 _CASE_DROPOUT, _BOUNDARY_DROPOUT = 0.1, 0.3
 # With fewer subwords times the square of their width, no product is large enough to gain from `fast_cpu_layers`.
 _SMALLEST_FAST_PASS = 1_000_000
-_HEAD_ARGUMENTS = ("config", "id2label", "label2id", "num_labels", "ignore_mismatched_sizes")
+_HEAD_ARGUMENTS = ("config", "id2label", "label2id", "num_labels", "ignore_mismatched_sizes", "adapter_kwargs")
 
 
 class PretrainedNerModel(NerModel):
@@ -121,14 +122,18 @@ class PretrainedNerModel(NerModel):
         config = kwargs.get("config")
         id2label = kwargs.get("id2label") or getattr(config, "id2label", None) or {}
         is_same_head = saved["model_type"] == cls.config_class.model_type
-        if is_same_head and not (kwargs.get("ignore_mismatched_sizes") and id2label):
+        may_resize = is_same_head and kwargs.get("ignore_mismatched_sizes") and id2label
+        if is_same_head and not (may_resize and len(id2label) != len(migrate_config(saved)["id2label"])):
             return load_whole(super().from_pretrained, name, saved, *args, **kwargs)
         labels = [id2label[index] for index in sorted(id2label, key=int)]
-        labels = labels or [f"LABEL_{index}" for index in range(kwargs.get("num_labels", 0))]
         is_unnamed = labels[:1] == ["LABEL_0"] and not cls.config_class.nested
         if not labels or (is_unnamed and (len(labels) % 2 == 0 or saved["model_type"].startswith(MODEL_TYPE_PREFIX))):
             raise _wrong_class(cls.__name__, name, saved)
-        options = {key: kwargs[key] for key in kwargs.keys() - _HEAD_ARGUMENTS}
+        if not (is_unnamed or cls.config_class.nested or OUTSIDE in labels):
+            raise NerError(f"id2label must list tags such as O, B-PER and I-PER. Name the tag for no entity {OUTSIDE}.")
+        options = {key: kwargs[key] for key in kwargs.keys() - _HEAD_ARGUMENTS if not key.startswith("_")}
+        if is_same_head:
+            config = None  # The saved settings carry over.
         if isinstance(config, cls.config_class):  # such as that of a PEFT adapter's model
             start = load_starting_point(name, cls.config_class, labels, options, adds_types=False)
             config.encoder_config = start.encoder.config
@@ -157,6 +162,8 @@ class PretrainedNerModel(NerModel):
         self.config.window_size = self.text_encoder().window_size
         if not is_main_process:
             return
+        if getattr(self, "_hf_peft_config_loaded", False):  # After `add_adapter`, transformers saves the adapter alone.
+            return super().save_pretrained(save_directory, push_to_hub=push_to_hub, **hub_options, **kwargs)
         with writing_model(save_directory) as staging, quietly():
             self._save_code(staging)
             # Some encoders' weights would otherwise go back to older names, which checkpoints are not loaded by.
@@ -209,11 +216,15 @@ class PretrainedNerModel(NerModel):
         return super().text_encoder(size)
 
     @torch.compiler.disable
-    def find_words(self, *args: Any) -> Tensor:
+    def find_words(self, input_ids: Any, *args: Any) -> Tensor:
         if self.config.is_bilstm:
             raise NerError("A BiLSTM reads spellings, not a tokenizer's output. Use model.predict and NerTrainer.")
         self._check_id2label()
-        return super().find_words(*args)
+        if self.training and self.config.prefix_space is None and input_ids is not None and self.tokenizer is not None:
+            # The caller's tokenizer may not be ours, and byte-level BPE spells a word differently after a space.
+            tokens = self.tokenizer.convert_ids_to_tokens(input_ids.unique().tolist())
+            self.config.prefix_space = any(token.startswith("Ġ") for token in tokens if token)
+        return super().find_words(input_ids, *args)
 
     def observe(self, observed: Observed) -> None:
         """Takes in new training data, on top of any earlier, and rebuilds the head if that calls for another."""

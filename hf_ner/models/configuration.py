@@ -24,10 +24,8 @@ class CheckedConfig(NerConfig):
         super().__post_init__(**{key: kwargs[key] for key in kwargs.keys() - {"custom_pipelines", "files"}})
         if len(self.labels) > MAX_LABELS:
             raise NerError(f"{len(self.labels):,} entity types are over the limit of {MAX_LABELS:,}.")
-        if isinstance(self, FlatConfig):
-            if OUTSIDE not in self.label2id:
-                raise NerError(f"id2label must list tags such as O, B-PER and I-PER, but it has no {OUTSIDE}.")
-            self.tag_scheme = "BIOES" if any(role in "ES" for role, _ in self.tags) else self.tag_scheme
+        if isinstance(self, FlatConfig) and OUTSIDE in self.label2id:  # The tags may be named later.
+            self.check_tags()
         check_options(self)
         if self.encoder_config is None:
             return

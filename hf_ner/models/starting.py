@@ -52,7 +52,7 @@ def load_starting_point(
     name: str | os.PathLike[str], config_class: Any, labels: Iterable[str], options: Mapping[str, Any], adds_types: bool
 ) -> StartingPoint:
     """With `adds_types`, a trained model's own types stay beside `labels`. Otherwise `labels` are all the outputs."""
-    download = download_options(options)
+    name, download = os.path.expanduser(name), download_options(options)
     saved = read_config(name, **download)
     if saved.get("is_encoder_decoder"):
         raise NerError(f"{name} is an encoder-decoder model. Choose a text encoder such as BERT or XLM-R.")
@@ -169,14 +169,15 @@ def _split_options(
     of_encoder = vars(AutoConfig.for_model(saved["model_type"])).keys() - own if is_plain else ()
     loading = {key: given.pop(key) for key in given.keys() & {*_LOADING_OPTIONS, *of_encoder}}
     check_names(given.keys() - _OUTPUT_OPTIONS, config_class)
-    return {"dtype": torch.float32} | loading, given
+    attention = {"attn_implementation": "eager"} if given.get("output_attentions") else {}
+    return {"dtype": torch.float32} | attention | loading, given
 
 
 def _own_model(name: Any, config_class: Any, settings: Mapping[str, Any], loading: Mapping[str, Any]) -> _Source:
     """Under the same head, all carries over. Under another, what says how the encoder is fed and read."""
     model = AutoModelForTokenClassification.from_pretrained(name, **loading)
     config, weights = model.config, model.classifier.state_dict()
-    inherited = {key: getattr(config, key) for key in (*config.options(), "training_data")}
+    inherited = {key: getattr(config, key) for key in (*config.options(), "training_data", "prefix_space")}
     if config.model_type != config_class.model_type:
         inherited = _input_settings(inherited)
         if {config.model_type, config_class.model_type} == {"hf-ner-crf", "hf-ner-softmax"}:
@@ -213,7 +214,15 @@ def _input_weights(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 def _input_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
-    names = {"pooling", "mixed_layers", "case_embedding", "boundary_embedding", "word_rule", "window_size"}
+    names = {
+        "pooling",
+        "mixed_layers",
+        "case_embedding",
+        "boundary_embedding",
+        "word_rule",
+        "window_size",
+        "prefix_space",
+    }
     return {name: settings[name] for name in settings.keys() & names}
 
 

@@ -24,7 +24,7 @@ def read_vectors(
         from gensim.utils import open as open_file
     except ImportError as error:
         raise NerError("Reading word vectors needs gensim: pip install gensim") from error
-    path = Path(source).resolve(strict=True)
+    path = Path(source).expanduser().resolve(strict=True)
     try:
         with open_file(str(path), "rb") as file:
             has_header = bool(_HEADER.fullmatch(file.readline()))

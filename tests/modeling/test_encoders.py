@@ -8,7 +8,7 @@ import pytest
 import torch
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
-from hf_ner import BertCrfForTokenClassification, Document, NerError, NerPipeline
+from hf_ner import BertCrfForTokenClassification, Document, NerError
 from hf_ner.modeling.text import join_words
 from hf_ner.training.batching import RowCollator
 from tests import tiny
@@ -80,7 +80,7 @@ def test_other_spellings_of_a_text_reach_the_encoder_alike(tiny_version, name, r
         text.replace("'", "’"),
         unicodedata.normalize("NFD", text),
         wide,
-        text.replace("Sean", "\ufeffSean\u200e"),
+        text.replace("Sean", "\ufeffSean\u200e \ufe0f"),
     ):
         np.testing.assert_equal(tiny.encoded(encoder, other), tiny.encoded(encoder, text))
 
@@ -130,7 +130,8 @@ def test_a_model_from_another_trainer_is_fed_the_tokenizers_own_subwords(tiny_ve
     model = BertCrfForTokenClassification.from_encoder_pretrained(tiny_version(name), labels=["LOC"])
     tokenizer = AutoTokenizer.from_pretrained(tiny_version(name), add_prefix_space=True)
     words = ["Barnes", "&", "Noble", "(", "U.S.", ")", ",", "北", "京", "."]
-    encoder, document = NerPipeline(model, tokenizer).tagger.text_encoder, Document(*join_words(words))
+    model(**tokenizer(words, is_split_into_words=True, return_tensors="pt"))
+    encoder, document = model.text_encoder(), Document(*join_words(words))
     ids = encoder.encode(document, encoder.split(document)).subwords[:, 0]
     assert ids.tolist() == tokenizer(words, is_split_into_words=True, add_special_tokens=False).input_ids
 

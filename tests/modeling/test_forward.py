@@ -25,6 +25,7 @@ from transformers import (
 import hf_ner
 from hf_ner import BertCrfForTokenClassification, DataCollatorForNer, NerError, letter_case
 from hf_ner.data.schemes import SCHEMES
+from hf_ner.modeling import head_crf
 from hf_ner.models.classes import MODELS
 from tests import tiny
 
@@ -318,7 +319,9 @@ def test_renaming_half_of_a_types_tags_is_refused(trained, tmp_path):
 
 def test_a_trained_model_takes_a_head_for_other_tags(trained):
     options = {"id2label": {0: "O", 1: "B-DRUG", 2: "I-DRUG"}, "ignore_mismatched_sizes": True}
-    old, new = (BertCrfForTokenClassification.from_pretrained(trained(), **each) for each in ({}, options))
+    old, new = (AutoModelForTokenClassification.from_pretrained(trained(), **each) for each in ({}, options))
+    same = AutoModelForTokenClassification.from_pretrained(trained(), ignore_mismatched_sizes=True)
+    torch.testing.assert_close(same.state_dict(), old.state_dict(), rtol=0, atol=0)
     assert (new.config.labels, new.config.label_counts, new.learned_labels) == (["DRUG"], {}, [])
     torch.testing.assert_close(new.encoder.state_dict(), old.encoder.state_dict(), rtol=0, atol=0)
 
@@ -376,3 +379,16 @@ def test_predicting_in_the_middle_of_training_leaves_dropout_on(encoder):
     model = scrambled("crf", encoder)
     assert model.predict(TEXT) == model.train().predict(TEXT) != []
     assert model.encoder.training
+
+
+def test_tags_with_no_o_are_refused(encoder):
+    with pytest.raises(NerError, match="Name the tag for no entity O"):
+        BertCrfForTokenClassification.from_pretrained(encoder, id2label={0: "Outside", 1: "B-PER", 2: "I-PER"})
+
+
+def test_a_saved_models_own_code_fills_a_head_for_other_tags(trained):
+    plain = head_crf.BertCrfForTokenClassification
+    config = plain.config_class.from_pretrained(trained(), id2label=dict(enumerate(["O", "S-X", "B-X", "E-X"])))
+    model = plain.from_pretrained(trained(), config=config, ignore_mismatched_sizes=True)
+    assert [weight.abs().max() for weight in model.classifier.crf.parameters()] == [0, 0, 0]
+    assert (model.config.tag_scheme, model.classifier.case_vectors.any()) == ("BIOES", True)

@@ -113,7 +113,7 @@ def test_an_untrained_model_gives_well_formed_entities(head, encoder):
     model = MODELS[head].from_encoder_pretrained(encoder, labels=["A", "B"])
     model.config.training_data = {"overlap": "crossing", "shared_spans": True, "longest_entity": 3}
     torch.manual_seed(1)
-    for weight in model.classifier.parameters():
+    for weight in (weight for layer in model.classifier.children() for weight in layer.parameters()):
         weight.data = torch.randn_like(weight)
     text = "We met in Oslo and Lima. " * 8
     found = triples(model.predict(text))

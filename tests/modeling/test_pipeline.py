@@ -1,6 +1,8 @@
 import itertools
+import json
 import re
 
+import numpy as np
 import pytest
 import torch
 from datasets import Dataset
@@ -229,9 +231,22 @@ def test_any_tagger_stands_behind_the_pipeline():
     assert (entity["word"], entity["start_word"], entity["end_word"]) == ("Ada-Kim", 1, 2)
 
 
+def test_a_tagger_may_be_a_module_and_give_numpy_numbers_but_no_span_past_the_text():
+    class Module(torch.nn.Module):
+        schema = Schema(["PER"])
+
+        def tag(self, documents, options):
+            return ([Span(np.int64(0), np.int64(3), "PER", np.float32(0.5))] for _ in documents)
+
+    assert json.loads(json.dumps(NerPipeline(Module())("Ada")))[0]["end"] == 3
+    with pytest.raises(NerError, match="0 to 3 for a text of 2"):
+        NerPipeline(Module())("Al")
+
+
 @pytest.mark.parametrize("mark", "\u200b\u200c\u200e\ufeff\u00ad")
 def test_invisible_characters_are_no_part_of_an_entity(ner, mark):
     (clean,) = ner("We met in Oslo.")
+    assert ner(f"We met in Os{mark}lo.") == [clean | {"word": f"Os{mark}lo", "end": 15}]
     for text, start in {f"We met in {mark} Oslo.": 12, f"We met in {mark}Oslo{mark}.": 11}.items():
         assert ner(text) == [clean | {"start": start, "end": start + 4}]
         assert triples(NerPipeline(Matches(f"[{mark} ]+Oslo{mark}?|^"))(text)) == [(start, start + 4, "PER")]
