@@ -127,20 +127,24 @@ class NerTrainingArguments(TrainingArguments):
         # Found out here, a misspelt or missing logger costs no time.
         get_reporting_integration_callbacks(self.report_to)
 
-    def fill_in_defaults(self, model: PretrainedNerModel, rows: int, has_adapter: bool) -> None:
-        """Chooses the settings that were left open, for `model` and a training set of so many rows."""
+    def fill_in_defaults(self, model: PretrainedNerModel, rows: int, has_adapter: bool, pace: float) -> None:
+        """Chooses the settings that were left open, for `model` and a training set of so many rows.
+
+        `pace` scales the encoder's default rate, and leaves the head's as it is.
+        """
         encoder = model.config.encoder_config
         recipe = _BILSTM if model.config.is_bilstm else _ADAPTER if has_adapter else _PRETRAINED
         # Narrow encoders need higher rates: 2e-4 for MiniLM, 5e-5 for a base model, 2.8e-5 for a large one.
         rate = min(recipe.base_rate * (_WIDTH_OF_BASE / encoder.hidden_size) ** 2, _HIGHEST_RATE)
+        pace = pace if self.learning_rate is None else 1.0
         batch_size = self.per_device_train_batch_size or recipe.batch_size
         steps_per_epoch = max(rows / (batch_size * self.gradient_accumulation_steps * self.world_size), 1)
         fewest, most = recipe.epochs
         defaults = {
-            "learning_rate": recipe.base_rate if model.config.is_bilstm else rate,
+            "learning_rate": (recipe.base_rate if model.config.is_bilstm else rate) * pace,
             "layerwise_lr_decay": 0.9 if encoder.num_hidden_layers > _SHALLOW else 1.0,
-            "head_lr_multiplier": recipe.head_lr_multiplier,
-            "transition_lr_multiplier": recipe.transition_lr_multiplier,
+            "head_lr_multiplier": recipe.head_lr_multiplier / pace,
+            "transition_lr_multiplier": recipe.transition_lr_multiplier / pace,
             "weight_decay": recipe.weight_decay,
             "per_device_train_batch_size": batch_size,
             "num_train_epochs": float(min(max(math.ceil(recipe.steps / steps_per_epoch), fewest), most)),

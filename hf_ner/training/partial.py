@@ -1,7 +1,9 @@
 """Training on partial labels: how likely a label is to be missing, and keeping the types that the data lacks."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import NamedTuple, Self
 
 import torch
@@ -25,6 +27,10 @@ _ASSUMED_SHARE = 0.5
 _HIGHEST_SHARE = 0.95
 # With fewer entities than this in completely labelled text, their rate is not known.
 _FEWEST_ENTITIES = 10
+# From this many rows on, the model's own labels are enough to keep its types.
+_ENOUGH_ROWS, _LEAST_PACE = 1000, 0.05
+# The layers that score each word's tags.
+_TAG_LAYERS = ("output", "emissions")
 
 
 class LabelledShares(NamedTuple):
@@ -75,6 +81,48 @@ class EarlierTypes:
             self.schema, self.earlier.tagger.schema.labels if self.earlier else model.learned_labels
         )
         self.unlabelled = self._never_in(self.known, train.label_counts, filter(None, train.counts))
+        labelled = {node for name in train.label_counts for node in path_to(name, self.schema.parents)}
+        self.new = labelled.difference(model.learned_labels)
+
+    def pace(self, rows: int) -> float:
+        """The share of its usual rate at which the encoder can train on so many rows, and not lose the kept types."""
+        is_about_other_types = self.new or 2 * len(self.unlabelled) >= len(self.known)
+        # A new head has nothing to lose, and data that merely lacks a rare type should be learned in full.
+        if self.earlier or not (self.unlabelled and is_about_other_types):
+            return 1.0
+        return min(max((rows / _ENOUGH_ROWS) ** 2, _LEAST_PACE), 1.0)
+
+    @torch.no_grad()
+    def start_new_tags_as_outside(self) -> None:
+        """Gives the new types' tags the weights of `O`, under which the head has seen their words so far.
+
+        The old types' names then score as low for the new tags as for `O`. From random weights, a few texts would
+        teach a new tag little more than "a name", and it would take those of the old types.
+        """
+        rows = self._tags_of(self.new)
+        for name, layer in self.model.classifier.named_modules():
+            if rows and name.endswith(_TAG_LAYERS):
+                layer.weight[rows], layer.bias[rows] = layer.weight[0].clone(), layer.bias[0] - 1
+
+    @contextmanager
+    def holding_weights(self) -> Iterator[None]:
+        """Within the block, the kept types' tags and what the head adds to the encoder's input get no gradient.
+
+        The model's own labels on a few texts would only tip it towards the types that those happen to have.
+        """
+        rows = self._tags_of(self.unlabelled)
+        with ExitStack() as hooks:
+            for name, weight in self.model.classifier.named_parameters():
+                is_held = torch.zeros_like(weight, dtype=torch.bool)
+                if name.endswith(("case_vectors", "boundary_vectors", "layer_mix")):
+                    is_held[:] = True
+                elif name.endswith("crf.transitions"):
+                    is_held[torch.tensor([0, *rows])[:, None], [0, *rows]] = True
+                elif name.rpartition(".")[0].endswith((*_TAG_LAYERS, "crf")):
+                    is_held[rows] = True
+                if weight.requires_grad and is_held.any():
+                    hooks.enter_context(weight.register_hook(partial(_without, is_held)))
+            yield
 
     def mark(self, dataset: Dataset) -> Dataset:
         """`dataset`, which says nothing of the types that neither it nor the training data has a label for."""
@@ -121,9 +169,18 @@ class EarlierTypes:
         self.model.train()
         return completed
 
+    def _tags_of(self, types: set[str]) -> list[int]:
+        """Their places among the head's tags. `span` and `generative` have no tags."""
+        parts = getattr(getattr(self.model.classifier, "tags", None), "parts", ())
+        return [row for row, (_, name) in enumerate(parts) if name in types]
+
     def _never_in(self, types: set[str], labels: Iterable[str], complete_for: Iterable[Iterable[str]] = ()) -> set[str]:
         named = set(labels).union(*complete_for)
         return {name for name in types if named.isdisjoint(path_to(name, self.schema.parents))}
+
+
+def _without(is_held: Tensor, gradient: Tensor) -> Tensor:
+    return gradient.masked_fill(is_held, 0)
 
 
 def _full_rate(label: str, splits: Sequence[DatasetStats]) -> float | None:

@@ -5,6 +5,7 @@ import inspect
 import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from itertools import groupby
 from operator import itemgetter
@@ -95,6 +96,8 @@ class PreparedData:
                 self._read.clear()
                 self._read_splits({name: split for name, split in given.items() if name != "train"})
             self.train = self._training_rows(self.splits["train"], train, self._earlier, augment)
+            if self.encoder_pace < 1:
+                self._earlier.start_new_tags_as_outside()
         elif self.train is not None and augment is not None:
             raise NerError("augment changes text, so it needs labelled text in place of a tokenized train_dataset.")
 
@@ -107,6 +110,15 @@ class PreparedData:
     def kept_types(self) -> list[str]:
         """Those that the model found before, and that the training data has no label for."""
         return sorted(self._earlier.unlabelled) if self._earlier else []
+
+    @property
+    def encoder_pace(self) -> float:
+        """Under 1 where the model has types to keep, and the data is too small to stand for them."""
+        return self._earlier.pace(len(self.train or ())) if self._earlier else 1.0
+
+    def keeping_types(self) -> AbstractContextManager[None]:
+        """The block to train in."""
+        return self._earlier.holding_weights() if self._earlier and self.encoder_pace < 1 else nullcontext()
 
     def default_collator(self, tokenized: bool) -> DataCollator:
         return DataCollatorForNer(self.model.tokenizer) if tokenized else RowCollator(self.model)

@@ -216,6 +216,7 @@ class NerTrainer(Trainer):
         # A wrapper that shards weights holds on to the whole embedding table.
         if self.is_in_train and not self._is_sharded:
             self._after_loop.callback(self._drop_optimizer)
+            self._after_loop.enter_context(self.data.keeping_types())
             if isinstance(rows, Rows):
                 ids = rows.reachable_ids() if self.data_collator is self._default_collator else None
                 table = self._after_loop.enter_context(training_only_rows(self.ner_model.encoder, ids))
@@ -372,7 +373,7 @@ class NerTrainer(Trainer):
             model = adapters.add_adapter(model, self.peft_config)
         if adapters.has_adapter(model):
             adapters.check_adapter(model)
-        args.fill_in_defaults(base, len(self.train_dataset or ()), adapters.has_adapter(model))
+        args.fill_in_defaults(base, len(self.train_dataset or ()), adapters.has_adapter(model), self.data.encoder_pace)
         validation = self.data.stats.get("validation")
         if validation is None or not validation.examples:
             args.eval_strategy = "no"

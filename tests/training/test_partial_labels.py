@@ -160,6 +160,53 @@ def test_by_default_a_model_keeps_the_types_that_the_data_never_labels(head, cli
     assert (card.data.eval_results, "no label for DATE, LOC, ORG, PER" in card.text) == (None, True)
 
 
+@pytest.mark.parametrize("head", ["crf", "softmax", "layered", "hierarchical"])
+def test_a_new_type_starts_as_a_less_likely_outside(head, encoder, tmp_path):
+    tiny.trainer(head, encoder, tmp_path, tiny.dataset("in [Oslo|LOC]"), max_steps=1).train()
+    run = tiny.trainer(head, tmp_path, tmp_path / "more", tiny.dataset("We [met|ACT] in Oslo"))
+    old, new = hf_ner.load(tmp_path).model.classifier, run.model.classifier
+    name = {"layered": "layers.0.output", "hierarchical": "emissions"}.get(head, "output")
+    words = torch.randn(5, old.get_submodule(name).in_features)
+    before, after = (each.get_submodule(name)(words) for each in (old, new))
+    assert new.tags.names == ["O", "B-LOC", "I-LOC", "B-ACT", "I-ACT"]
+    torch.testing.assert_close(after, torch.cat([before, before[:, :1] - 1, before[:, :1] - 1], dim=1))
+
+
+@pytest.mark.parametrize(
+    ("texts", "shares"),
+    [
+        (["We [met|ACT]"] * 40, (0.05, 1)),
+        (["[Oslo|LOC]"] * 40, (0.05, 1)),
+        (["We [met|ACT]"] * 500, (0.25, 1)),
+        (["We [met|ACT]"] * 1000, (1, 1)),
+        (["[Ada|PER] [Acme|ORG] [Oslo|LOC]"] * 40, (1, 1)),
+    ],
+    ids=["new type", "one old type", "more texts", "enough texts", "most old types"],
+)
+def test_few_texts_about_other_types_slow_the_encoder(texts, shares, trained, tmp_path):
+    def rates(*texts, **settings):
+        data = tiny.dataset(*texts)
+        model = MODELS["crf"].from_encoder_pretrained(trained(), labels=hf_ner.entity_labels(data))
+        args = hf_ner.NerTrainer(model, hf_ner.NerTrainingArguments(tmp_path, **settings), train_dataset=data).args
+        return torch.tensor([args.learning_rate, args.learning_rate * args.head_lr_multiplier])
+
+    assert (rates(*texts) / rates(*tiny.sentences("crf"))).tolist() == pytest.approx(shares)
+    assert rates(texts[0], learning_rate=0.5).tolist() == [0.5, 5]
+
+
+@pytest.mark.parametrize("use_peft", [False, True], ids=["whole", "adapter"])
+def test_a_few_texts_leave_the_kept_types_weights_as_they_were(use_peft, trained, tmp_path):
+    tiny.dataset("We [met|ACT] in Oslo", "Oslo and Lima").to_json(tmp_path / "new.jsonl")
+    settings = {"train": tmp_path / "new.jsonl", "max_steps": 3, "weight_decay": 0, "use_peft": use_peft}
+    hf_ner.train(encoder=trained(), output_dir=tmp_path / "out", **settings)
+    old, new = (hf_ner.load(folder).model.classifier for folder in (trained(), tmp_path / "out"))
+    size = len(old.tags.names)
+    assert torch.equal(new.output.weight[1:size], old.output.weight[1:])
+    assert torch.equal(new.crf.transitions[:size, :size], old.crf.transitions)
+    assert torch.equal(new.case_vectors, old.case_vectors)
+    assert not any(torch.equal(new.output.weight[row], old.output.weight[0]) for row in (0, size))
+
+
 def test_data_that_labels_the_old_types_scores_them(trained, tmp_path):
     new = tiny.dataset("We [met|ACT] in Oslo")
     run = tiny.trainer("crf", trained(), tmp_path, new, tiny.dataset(*tiny.sentences("crf")), max_steps=1)
