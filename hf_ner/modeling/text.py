@@ -30,9 +30,9 @@ WORD_RULES = {
 }
 # Corpora keep `J.`, `U.S.` and a list's `1.` whole, so a model that saw only their words never tagged those full stops.
 _CORPUS_WORD = regex.compile(_WORD % rf"{WORD_PART}|(?<=\b\p{{Lu}}|^\d\d?)\.", regex.V1 | regex.MULTILINE)
-# Latin-1 and general punctuation are named because Han shares the middle dot, for one, with Catalan.
-_SPACED = r"\x00-\u036f\u2000-\u206f０-９Ａ-Ｚａ-ｚ"
-_TAKES_NO_SPACE = regex.compile(rf"[[{_UNSPACED}\u3000-\u303f\uff00-\uff9f]--[{_SPACED}]]", regex.V1)
+# Latin-1 and general punctuation are left out: Han shares the middle dot, for one, with Catalan.
+_TAKES_NO_SPACE = regex.compile(rf"[[{_UNSPACED}\u3000-\u303f\uff00-\uff9f]--[\x00-\u036f\u2000-\u206f]]", regex.V1)
+_ONLY_WIDE_WORDS = regex.compile(r"(?=.*[ａ-ｚ]{2})[^\p{Lo}]*")  # full-width Latin, and no script that lacks case
 _INVISIBLE = regex.compile(r"[\p{DI}\p{Cf}\p{Cc}--\s]", regex.V1)
 _VISIBLE_PART = regex.compile(r"[^\s\p{DI}\p{Cf}\p{Cc}](?:.*[^\s\p{Cf}\p{Cc}])?", regex.DOTALL)
 _FORMATTING = regex.compile(r"[\p{Cf}--\u200c\u200d]", regex.V1)  # but the joiners, which are spelling in some scripts
@@ -68,6 +68,8 @@ def join_words(words: Sequence[str], delimiter: str | None = None) -> tuple[str,
     """The text that `words` spell, and their offsets. By default spaces join them, in the scripts that use spaces."""
     if delimiter is None and all(len(word) == 1 for word in words) and any(map(_TAKES_NO_SPACE.match, words)):
         delimiter = ""  # `1 9 6 3 年` reads `1963年`
+    elif delimiter is None and _ONLY_WIDE_WORDS.fullmatch("".join(words)):
+        delimiter = " "
     parts: list[str] = []
     offsets, end = [], 0
     for left, word in pairwise(["", *words]):

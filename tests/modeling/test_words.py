@@ -35,6 +35,7 @@ def test_cuts_split_only_the_words_that_they_fall_in():
         ("我 在 Acme Inc 上海 。", "我在Acme Inc上海。"),
         ("1 9 6 3 年", "1963年"),
         ("a b", "a b"),
+        ("ＮＧ Ｏ の", "ＮＧＯの"),
         ("lives ｉｎ Ｏｓｌｏ", "lives ｉｎ Ｏｓｌｏ"),
     ],
 )
