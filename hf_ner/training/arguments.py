@@ -10,7 +10,6 @@ import torch
 from transformers import TrainingArguments
 from transformers.integrations import get_reporting_integration_callbacks
 
-from hf_ner.data.paths import output_path
 from hf_ner.modeling.errors import NerError
 from hf_ner.models.base import PretrainedNerModel
 from hf_ner.options import option
@@ -123,7 +122,7 @@ class NerTrainingArguments(TrainingArguments):
         # The stock rule that checkpoints and evaluations coincide is not needed: each new best is checkpointed.
         wants_best, self.load_best_model_at_end = self.load_best_model_at_end, False
         super().__post_init__()
-        self.load_best_model_at_end, self.output_dir = wants_best, str(output_path(self.output_dir))
+        self.load_best_model_at_end = wants_best
         # Found out here, a misspelt or missing logger costs no time.
         get_reporting_integration_callbacks(self.report_to)
 

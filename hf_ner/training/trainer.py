@@ -109,6 +109,7 @@ class NerTrainer(Trainer):
             raise NerError("NerTrainer needs either a model or a model_init.")
         # Open settings are filled in for this model and data alone.
         self.args = args = copy.copy(args or NerTrainingArguments())
+        args.output_dir = str(output_path(args.output_dir))
         self.model_init, self.peft_config, self.augment = model_init, peft_config, augment
         self.data_collator, self._default_collator, self._tokenizer = data_collator, None, processing_class
         self._given = {"train": train_dataset, "validation": eval_dataset, "test": test_dataset}

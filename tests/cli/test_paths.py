@@ -56,11 +56,8 @@ def test_an_output_is_checked_where_it_would_land(home, name, message):
             hf_ner.annotate("~/raw.txt", output, dictionary="LOC=~/places.txt")
 
 
-def test_a_run_is_checked_where_it_would_land(encoder):
-    Path("out/checkpoint-500").mkdir(parents=True)
-    with pytest.raises(NerError, match="checkpoint-500, which hf-ner did not write"):
-        hf_ner.train(encoder=encoder, train="~/data.jsonl", output_dir="absent/../out", **QUICK)
-    args = hf_ner.NerTrainingArguments("absent/../out", max_steps=1)
-    model = hf_ner.BertCrfForTokenClassification.from_encoder_pretrained(encoder, labels=["LOC"])
-    with pytest.raises(NerError, match="checkpoint-500, which hf-ner did not write"):
-        hf_ner.NerTrainer(model, args, train_dataset=tiny.dataset("[Oslo|LOC]")).train()
+def test_a_run_is_checked_where_it_would_land():
+    Path("out").mkdir()
+    Path("out/training_history.json").write_text("mine")
+    with pytest.raises(NerError, match=r"training_history\.json, which hf-ner did not write"):
+        hf_ner.train(model="hmm", train="~/data.jsonl", output_dir="absent/../out")
