@@ -161,7 +161,7 @@ class NerModel(PreTrainedModel):
             self.encoder.pooler = None
         elif isinstance(getattr(self.encoder, "pooler", None), nn.Module):
             self.encoder.pooler.requires_grad_(False)
-        self.dropout = nn.Dropout(config.dropout)
+        self.dropout = nn.Dropout(config.dropout, inplace=True)
         self.classifier: Any = self.head_class(config)
         self.tokenizer: Any = None
         self.post_init()

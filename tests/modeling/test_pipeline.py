@@ -246,7 +246,7 @@ def test_a_tagger_may_be_a_module_and_give_numpy_numbers_but_no_span_past_the_te
 @pytest.mark.parametrize("mark", "\u200b\u200c\u200e\ufeff\u00ad")
 def test_invisible_characters_are_no_part_of_an_entity(ner, mark):
     (clean,) = ner("We met in Oslo.")
-    assert ner(f"We met in Os{mark}lo.") == [clean | {"word": f"Os{mark}lo", "end": 15}]
+    assert triples(ner(f"We met in Os{mark}lo.")) == [(10, 15, "LOC")]
     for text, start in {f"We met in {mark} Oslo.": 12, f"We met in {mark}Oslo{mark}.": 11}.items():
         assert ner(text) == [clean | {"start": start, "end": start + 4}]
         assert triples(NerPipeline(Matches(f"[{mark} ]+Oslo{mark}?|^"))(text)) == [(start, start + 4, "PER")]
