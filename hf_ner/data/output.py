@@ -19,7 +19,7 @@ from hf_ner.modeling.errors import NerError
 
 from .atomic import atomic_bytes, atomic_path, atomic_write, remove_drafts, use_utf8_stdout
 from .options import ReadOptions
-from .paths import is_model_file, output_path, user_path
+from .paths import is_model_file, output_path, sibling, user_path
 from .splits import Source, find_splits
 
 _ATTRIBUTE = "user.hf-ner"
@@ -188,8 +188,8 @@ def _files(path: Path) -> list[Path]:
     """The files in a folder, or a file with the other half of its brat pair."""
     if os.path.isdir(path):  # noqa: PTH112
         found = [Path(parent, name) for parent, _, names in os.walk(path) for name in names]
-    elif path.suffix in (".txt", ".ann") and os.path.isfile(path.with_suffix(".ann")):  # noqa: PTH113
-        found = [path.with_suffix(".txt"), path.with_suffix(".ann")]
+    elif path.suffix.lower() in (".txt", ".ann") and os.path.isfile(sibling(path, ".ann")):  # noqa: PTH113
+        found = [sibling(path, ".txt"), sibling(path, ".ann")]
     else:
         found = [path]
     return sorted(filter(os.path.isfile, found))

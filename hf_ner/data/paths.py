@@ -27,6 +27,12 @@ def output_path(path: str | os.PathLike[str]) -> Path:
     return given if given.exists() or not (target := Path(os.path.realpath(given))).exists() else target
 
 
+def sibling(path: Path, suffix: str) -> Path:
+    """`path` with another `suffix`, in capitals if only that file exists."""
+    lower, upper = path.with_suffix(suffix), path.with_suffix(suffix.upper())
+    return upper if os.path.isfile(upper) and not os.path.isfile(lower) else lower  # noqa: PTH113
+
+
 def is_model_folder(folder: Path) -> bool:
     config = folder / "config.json"
     return (folder / "adapter_config.json").is_file() or (config.is_file() and b'"model_type"' in config.read_bytes())

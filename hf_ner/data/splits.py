@@ -12,7 +12,7 @@ from hf_ner.modeling.errors import NerError
 from .files import COMPRESSION_SUFFIXES, HEAD_LENGTH, TextFile, data_suffix
 from .formats import arrow, brat
 from .options import ReadOptions
-from .paths import is_model_file, is_model_folder, user_path
+from .paths import is_model_file, is_model_folder, sibling, user_path
 
 logger = logging.getLogger(__name__)
 
@@ -50,8 +50,8 @@ def find_splits(source: Source, options: ReadOptions, labelled: bool = True) -> 
     if not str(source) or not path.exists():
         return _named_splits(_load_from_hub(str(source), options))
     if not path.is_dir():
-        annotations = path.with_suffix(".ann")
-        if path.suffix in (".ann", ".txt") and annotations.is_file() and _are_brat([annotations], options):
+        annotations = sibling(path, ".ann")
+        if path.suffix.lower() in (".ann", ".txt") and annotations.is_file() and _are_brat([annotations], options):
             return {WHOLE: [brat.Collection(path.parent, (annotations,))]}
         return {WHOLE: [path]}
     if arrow.is_saved_dataset(path):
@@ -147,7 +147,8 @@ def _may_be_data(path: Path, neighbours: Collection[str]) -> bool:
     name = path.name
     if data_suffix(path) in (".yml", ".yaml"):  # Most are settings.
         return not name.startswith(".") and path.is_file() and bool(_RASA.search(_first_bytes(path)))
-    annotated = f"{name.rpartition('.')[0]}.ann" in neighbours and name.endswith((".ann", ".txt"))
+    is_paired = f"{path.stem}.ann" in neighbours or f"{path.stem}.ANN" in neighbours
+    annotated = is_paired and path.suffix.lower() in (".ann", ".txt")
     return not name.startswith(".") and (annotated or not _NOT_DATA.fullmatch(name.lower()))
 
 
@@ -179,10 +180,10 @@ def _folder_splits(folder: Path, options: ReadOptions, labelled: bool) -> dict[s
     files = list_files(folder, options)
     if not files:
         raise NerError(f"{folder} has no data files in it.")
-    annotated = {path.with_suffix("") for path in files if path.suffix == ".ann"}
+    annotated = {path.with_suffix("") for path in files if path.suffix.lower() == ".ann"}
     if annotated and options.format in (None, "brat", "yedda"):
         _say_left_out([path for path in files if path.with_suffix("") not in annotated], "with no .ann file")
-        files = [path for path in files if path.suffix == ".ann"]
+        files = [path for path in files if path.suffix.lower() == ".ann"]
     is_brat = bool(annotated) and _are_brat(files, options)
     groups: dict[str, list[Path]] = defaultdict(list)
     homes: dict[str, Path] = {}

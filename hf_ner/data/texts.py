@@ -66,7 +66,9 @@ def _read_whole(source: Source, options: ReadOptions) -> Iterator[Example]:
     root = user_path(source)
     if str(source) != "-" and not root.exists():
         raise NerError(f"{source} does not exist. Give a text file or a folder of them.")
-    for path in (path for path in list_files(root, options) if path.suffix != ".ann") if root.is_dir() else [root]:
+    for path in (
+        (path for path in list_files(root, options) if path.suffix.lower() != ".ann") if root.is_dir() else [root]
+    ):
         with open_file(path, options) as file:
             name = path.relative_to(root).as_posix() if root.is_dir() else path.name
             yield Example(file.read(), id=None if str(path) == "-" else name, origin=file.name)

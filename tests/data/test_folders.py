@@ -30,6 +30,12 @@ def test_brat_offsets_land_on_the_entity(text, annotations, write, read):
     assert read(path.parent) == read(path) == [(text.removeprefix("\ufeff"), "New York/LOC")]
 
 
+@pytest.mark.parametrize("names", [("doc.TXT", "doc.ANN"), ("doc.txt", "doc.ANN"), ("doc.TXT", "doc.ann")])
+def test_brat_extensions_may_be_in_capitals(names, write, read):
+    text, annotations = write("in Oslo", names[0]), write("T1\tLOC 3 7\tOslo\n", names[1])
+    assert read(text.parent) == read(text) == read(annotations) == [("in Oslo", "Oslo/LOC")]
+
+
 def test_a_space_after_the_text_of_an_entity_does_not_lengthen_it(write):
     write("in Oslo now", "doc.txt")
     (example,) = read_examples(write("T1\tLOC 3 7\tOslo \n", "doc.ann"), verbatim=True)

@@ -13,6 +13,7 @@ from ..cleaning import check_text_length
 from ..example import Example
 from ..files import TextFile
 from ..options import ReadOptions
+from ..paths import sibling
 from ..report import Report
 from .notes import NOTES_FILE, restore_note
 from .offsets import CONVENTIONS, OffsetMap, OffsetSurvey, place_entity
@@ -36,16 +37,16 @@ class Collection:
         return self.folder.name
 
     def files(self) -> list[Path]:
-        texts = [path.with_suffix(".txt") for path in self.annotations]
+        texts = [sibling(path, ".txt") for path in self.annotations]
         return [path for path in (*self.annotations, *texts, self.folder / NOTES_FILE) if path.is_file()]
 
 
 def read(collection: Collection, options: ReadOptions, report: Report) -> Iterator[Example]:
     notes = _read_notes(collection.folder / NOTES_FILE)
     for path in collection.annotations:
-        if not path.with_suffix(".txt").is_file():
-            raise NerError(f"{path} has no text beside it. brat needs {path.with_suffix('.txt').name} there too.")
-        file = TextFile(path.with_suffix(".txt"), options.encoding)
+        if not sibling(path, ".txt").is_file():
+            raise NerError(f"{path} has no text beside it. brat needs {path.stem}.txt there too.")
+        file = TextFile(sibling(path, ".txt"), options.encoding)
         text = file.read()
         check_text_length(len(text), file.name)
         offsets, spans = OffsetMap(text), _read_spans(TextFile(path, options.encoding), report)
