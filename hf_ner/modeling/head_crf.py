@@ -123,7 +123,7 @@ class FlatConfig(ChainOptions, NerConfig):
 
     @property
     def tags(self) -> list[tuple[str, str]]:
-        return split_tags([self.id2label[index] for index in range(self.num_labels)])
+        return split_tags([name for _, name in sorted(self.id2label.items())])
 
     @property
     def labels(self) -> list[str]:

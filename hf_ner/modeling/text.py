@@ -93,6 +93,6 @@ def line_breaks(text: str, start: int, end: int) -> Iterator[int]:
         after = normalize(_LINE_END.split(text[match.end() : match.end() + 200])[0]).strip()
         words, next_words = (sum(line[first].isalnum() for first, _ in split_words(line)) for line in (before, after))
         is_prose, goes_on = _PROSE.search(before.rstrip(". ")), _PROSE.search(after) or next_words >= 20
-        is_wrapped = words >= (3 if is_prose else 6) if goes_on else is_prose and words >= 8
+        is_wrapped = words >= (3 if is_prose else 6) if goes_on else is_prose and words >= (3 if next_words == 1 else 8)
         if not (is_wrapped and after) or _LIST_MARK.match(after):
             yield match.start()

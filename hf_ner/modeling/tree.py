@@ -42,11 +42,12 @@ def parents_from_names(labels: Sequence[str]) -> dict[str, str | None]:
         return sum(size for size in families.values() if size > 1)
 
     separator = max(_SEPARATORS, key=relatives)
+    # A slash or a dot marks a level wherever it is; `WORK_OF_ART` alone is just a name.
+    marks_levels = relatives(separator) or separator in "/."
     parents: dict[str, str | None] = {}
     for label in labels:
         parts = label.split(separator)
-        # A slash or a dot marks a level wherever it is; `WORK_OF_ART` alone is just a name.
-        if not all(parts) or not (relatives(separator) or separator in "/."):
+        if not (marks_levels and all(parts)):
             parts = [label]
         for level in range(len(parts)):
             parents[separator.join(parts[: level + 1])] = separator.join(parts[:level]) or None

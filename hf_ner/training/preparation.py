@@ -201,7 +201,8 @@ def word_spans(labels: torch.Tensor, config: CheckedConfig) -> list[tuple[int, i
         if config.nested:
             raise NerError("A nested model's labels are spans, not tags. See DataCollatorForNer.")
         labels = read_spans(labels[labels != IGNORE][None], tag_table(config.tags, config.labels))[:, 1:]
-    return [(start, end, config.labels[label]) for start, end, label in labels.tolist() if start != IGNORE]
+    types = config.labels
+    return [(start, end, types[label]) for start, end, label in labels.tolist() if start != IGNORE]
 
 
 def _settle_text_options(model: PretrainedNerModel, dataset: Dataset, stats: DatasetStats) -> None:

@@ -58,6 +58,7 @@ def test_joining(words, text):
         "参会单位：|中国石油天然气集团有限公司北京分公司|中国移动通信集团|",
         "Участники:|Александр Петрович Иванов|Мария Смирнова",
         "We heard from people at Johnson~& Johnson, who said so to Acme~(UK) Ltd, which agreed.||Then",
+        "We met Ada~Berg",
         "On Monday, President Barack~Obama met the leaders of",
         "It was opened, as it is every year, by Ada~Berg",
         "THE COMMITTEE MET AND HEARD FROM ADA~BERG, WHO SAID SO.",

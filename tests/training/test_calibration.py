@@ -26,7 +26,7 @@ def test_the_fit_is_a_logistic_regression():
 
 @pytest.mark.parametrize("results", [[(1.0, True)] * 5, [(0.99, False), (0.51, True)] * 50, [(0.0, False)]])
 def test_order_is_kept_whatever_the_results(results):
-    calibration = partial(calibrate, line=fit_calibration(results))
+    calibration = partial(calibrate, *fit_calibration(results))
     assert 0 <= calibration(0.2) < calibration(0.6) < calibration(0.9) <= 1
 
 
