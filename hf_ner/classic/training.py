@@ -24,7 +24,7 @@ from hf_ner.classic.sentences import DictionaryColumn, Sentence, rule_for_words,
 from hf_ner.data.atomic import atomic_write
 from hf_ner.data.cleaning import clean
 from hf_ner.data.example import Entity, Example
-from hf_ner.data.flattening import flattened, report_overlaps
+from hf_ner.data.flattening import flattened, report_fragments, report_overlaps, without_fragments
 from hf_ner.data.options import ReadOptions
 from hf_ner.data.reading import read_parts
 from hf_ner.data.report import Report, UnlabelledError
@@ -210,6 +210,9 @@ def _tag_examples(
             f"{partial.origin or 'An example'} is only partly labelled, and this model would learn that every "
             "other word is outside an entity. Use --model crf or bilstm-crf, or label the data in full."
         )
+    if discontinuous := sum(bool(entity.fragments) for example in examples for entity in example.entities):
+        report_fragments(discontinuous)
+        examples = list(map(without_fragments, examples))
     rule, keeps_words = (options.word_rule, False) if options.word_rule else _choose_words(examples, by_rows)
     scheme = scheme or "bioes"
     sentences, tags = [], []

@@ -6,6 +6,7 @@ from dataclasses import fields, replace
 from typing import Any
 
 from hf_ner.modeling.errors import NerError
+from hf_ner.modeling.spans import Range, join_fragments
 from hf_ner.modeling.text import MAX_TEXT_LENGTH
 
 from .example import Entity, Example, in_order
@@ -65,24 +66,25 @@ def without_blanks(entities: Iterable[Entity], text: str, where: str, report: Re
 def usable_entities(example: Example, report: Report) -> Iterator[Entity]:
     text, where = example.text, example.origin
     for entity in example.entities:
-        if entity.fragments:
-            # brat makes fragments of an entity that merely runs over a line end.
-            gaps = zip(entity.fragments, entity.fragments[1:], strict=False)
-            if any(text[left[1] : right[0]].strip() for left, right in gaps):
-                report.count("discontinuous", "discontinuous entities, left out of training and scoring", where)
-                continue
-            entity = replace(entity, fragments=())
-        if text[entity.start].isspace() or text[entity.end - 1].isspace():
-            surface = text[entity.start : entity.end]
-            if surface.isspace():
+        if entity.fragments:  # brat makes fragments of an entity that merely runs over a line end.
+            entity = entity.over(join_fragments(text, entity.fragments))
+        elif not (text[entity.start].isspace() or text[entity.end - 1].isspace()):
+            yield entity
+            continue
+        parts = tuple(_trimmed(text, start, end) for start, end in entity.parts if not text[start:end].isspace())
+        if parts != entity.parts:
+            if not parts:
                 report.count("blank_entities", "entities of white space only, left out of training and scoring", where)
                 continue
             report.count(
                 "padded_entities", "entities with white space at an edge, trimmed for training and scoring", where
             )
-            start = entity.end - len(surface.lstrip())
-            entity = replace(entity, start=start, end=start + len(surface.strip()))
-        yield entity
+        yield entity.over(parts)
+
+
+def _trimmed(text: str, start: int, end: int) -> Range:
+    surface = text[start:end]
+    return end - len(surface.lstrip()), start + len(surface.rstrip())
 
 
 def check_text_length(length: int, where: str) -> None:

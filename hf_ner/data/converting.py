@@ -103,10 +103,7 @@ class ExampleOutput(Output):
             records = (to_record(example) | {"entities": entities} for example, entities in tagged)
             self._write_records(records, per_entity=True, keep_empty=keep_empty)
         else:
-            self.write(
-                replace(example, entities=tuple(Entity(e["start"], e["end"], e["label"], e["score"]) for e in entities))
-                for example, entities in tagged
-            )
+            self.write(replace(example, entities=tuple(map(Entity.from_row, found))) for example, found in tagged)
 
     def _choose_format(self, to: Format | None) -> Format:
         if to is not None and to not in SUFFIXES:

@@ -5,18 +5,19 @@ import json
 import logging
 import random
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import datasets
 import numpy as np
-from datasets import Dataset, DatasetDict, Features, List, Value
+from datasets import Dataset, DatasetDict, Features, List, Value, concatenate_datasets
 from datasets.arrow_writer import ArrowWriter
 
-from hf_ner.modeling import text
+from hf_ner.modeling import spans, text
 from hf_ner.modeling.errors import NerError
 
 from .atomic import atomic_path, atomic_write
@@ -38,6 +39,10 @@ FEATURES = Features(
     document_id=Value("string"),
     complete_for=List(Value("string")),
     unknown=List({"start": Value("int32"), "end": Value("int32")}),
+)
+# Only data that has a discontinuous entity gets the field for it.
+FEATURES_WITH_FRAGMENTS = Features(
+    FEATURES | {"entities": List(FEATURES["entities"].feature | {"fragments": List(List(Value("int32")))})}
 )
 # With fewer examples, none is held out. With fewer documents, examples are held out in runs.
 MIN_TO_HOLD_OUT = 10
@@ -75,7 +80,7 @@ def load_ner_dataset(
     Returns:
         The splits `train`, `validation` and `test`, as far as there are any. Each row has `text`, `entities` (`start`,
         `end`, `label`), `word_starts`, `word_ends`, `id` and `document_id`, and for partial labels `complete_for` and
-        `unknown`.
+        `unknown`. In a split that has discontinuous entities, each entity also has `fragments`, or None.
 
     Raises:
         NerError: A row is broken, or a file can be read in two ways. The message names the line and the cure.
@@ -110,7 +115,8 @@ def as_ner_dataset(dataset: Dataset) -> Dataset:
     if not isinstance(dataset, Dataset):
         hint = ' Pass one split, such as data["train"].' if isinstance(dataset, dict) else ""
         raise NerError(f"Expected a datasets.Dataset, not {type(dataset).__name__}.{hint}")
-    is_ours = all(dataset.features.get(name) == feature for name, feature in FEATURES.items())
+    features = FEATURES_WITH_FRAGMENTS if has_fragments(dataset) else FEATURES
+    is_ours = all(dataset.features.get(name) == feature for name, feature in features.items())
     if is_ours and "partial" not in dataset.features:
         return dataset
     # There are no flags to ask for here, and `text` with `entities` is our own form.
@@ -142,6 +148,21 @@ def examples_of(dataset: Dataset) -> Iterator[Example]:
             yield Example.from_row(dict(zip(batch, values, strict=True)))
 
 
+def has_fragments(dataset: Dataset) -> bool:
+    """Whether its entities have that field."""
+    return dataset.features.get("entities") == FEATURES_WITH_FRAGMENTS["entities"]
+
+
+def with_fragments(dataset: Dataset) -> Dataset:
+    """One of our datasets, with room for discontinuous entities."""
+    return dataset if has_fragments(dataset) else dataset.cast_column("entities", FEATURES_WITH_FRAGMENTS["entities"])
+
+
+def join_datasets(parts: Sequence[Dataset]) -> Dataset:
+    """Some of our datasets, end to end."""
+    return concatenate_datasets(list(map(with_fragments, parts) if any(map(has_fragments, parts)) else parts))
+
+
 def _cached(parts: Sequence[Part], options: ReadOptions) -> Dataset:
     rows = Path(datasets.config.HF_DATASETS_CACHE, "hf_ner", f"{_fingerprint(parts, options)}.arrow")
     summary = rows.with_suffix(".json")
@@ -152,17 +173,28 @@ def _cached(parts: Sequence[Part], options: ReadOptions) -> Dataset:
             report.recognise(name, description)
         report.problems = {kind: Problem(**problem) for kind, problem in said["problems"].items()}
     else:
-        with (
-            atomic_path(rows) as draft,
-            ArrowWriter(features=FEATURES, path=str(draft), writer_batch_size=_BATCH_SIZE) as writer,
-        ):
-            for example in read_parts(parts, options, report):
-                writer.write(example.to_row())
-            writer.finalize()
+        with atomic_path(rows) as draft:
+            examples = read_parts(parts, options, report)
+            if unfit := _write(examples, draft, FEATURES):
+                written = examples_of(Dataset.from_file(str(draft), in_memory=True))
+                _write(chain(written, [unfit], examples), draft, FEATURES_WITH_FRAGMENTS)
         with atomic_write(summary) as output:
             json.dump(asdict(report), output)
     report.warn()
     return Dataset.from_file(str(rows))
+
+
+def _write(examples: Iterable[Example], path: Path, features: Features) -> Example | None:
+    """Stops at the first example that `features` has no room for, and returns it."""
+    unfit = None
+    with ArrowWriter(features=features, path=str(path), writer_batch_size=_BATCH_SIZE) as writer:
+        for example in examples:
+            if features is FEATURES and example.has_fragments:
+                unfit = example
+                break
+            writer.write(example.to_row())
+        writer.finalize()
+    return unfit
 
 
 def _fingerprint(parts: Sequence[Part], options: ReadOptions) -> str:
@@ -180,7 +212,9 @@ def _fingerprint(parts: Sequence[Part], options: ReadOptions) -> str:
 
 @cache
 def _code_digest() -> str:
-    return "".join(map(_digest, [*sorted(Path(__file__).parent.rglob("*.py")), Path(text.__file__)]))
+    return "".join(
+        map(_digest, [*sorted(Path(__file__).parent.rglob("*.py")), Path(spans.__file__), Path(text.__file__)])
+    )
 
 
 def _digest(path: Path) -> str:

@@ -31,11 +31,38 @@ class Entity:
     @classmethod
     def from_prediction(cls, entity: Mapping[str, Any]) -> Self:
         """From one of the dicts that the pipeline returns."""
-        return cls(entity["start"], entity["end"], entity["entity_group"], entity["score"])
+        return cls(entity["start"], entity["end"], entity["entity_group"], entity["score"], fragments_in(entity))
+
+    @classmethod
+    def from_row(cls, entity: Mapping[str, Any]) -> Self:
+        """From one of the `entities` of a dataset's row, or of a record of our JSON."""
+        return cls(entity["start"], entity["end"], entity["label"], entity.get("score"), fragments_in(entity))
+
+    def to_row(self) -> dict[str, Any]:
+        row = {"start": self.start, "end": self.end, "label": self.label}
+        return row | {"fragments": list(map(list, self.fragments))} if self.fragments else row
+
+    @property
+    def parts(self) -> tuple[tuple[int, int], ...]:
+        """The ranges that it covers: its fragments, or the one from `start` to `end`."""
+        return self.fragments or ((self.start, self.end),)
+
+    def over(self, parts: Offsets) -> Self:
+        """The same entity on other ranges, one or several."""
+        fragments = tuple(parts) if len(parts) > 1 else ()
+        return replace(self, start=parts[0][0], end=max(end for _, end in parts), fragments=fragments)
+
+    def text_in(self, text: str) -> str:
+        """Its own characters of `text`, with a space for each gap."""
+        return " ".join(text[start:end] for start, end in self.parts)
 
     def shifted(self, by: int) -> Self:
         fragments = tuple((start + by, end + by) for start, end in self.fragments)
         return replace(self, start=self.start + by, end=self.end + by, fragments=fragments)
+
+
+def fragments_in(entity: Mapping[str, Any]) -> tuple[tuple[int, int], ...]:
+    return tuple((start, end) for start, end in fragments) if (fragments := entity.get("fragments")) else ()
 
 
 def in_order(entities: Iterable[Entity]) -> list[Entity]:
@@ -71,6 +98,10 @@ class Example:
     def is_partial(self) -> bool:
         return self.complete_for is not None or bool(self.unknown)
 
+    @property
+    def has_fragments(self) -> bool:
+        return any(entity.fragments for entity in self.entities)
+
     def may_lack(self, entity: Entity) -> bool:
         """Whether `entity` could be right without having been labelled."""
         if self.complete_for is not None and entity.label not in self.complete_for:
@@ -81,18 +112,19 @@ class Example:
         """Those of the predictions `found` that the labels show to be right or wrong.
 
         Of the entities that the example may lack, that leaves those that have the span of a labelled one or cross it.
+        A discontinuous entity crosses none.
         """
         if not self.is_partial:
             return list(found)
-        spans = {(entity.start, entity.end) for entity in self.entities}
-        edges = sorted((edge, start, end) for start, end in spans for edge in (start, end))
+        places = {entity.parts for entity in self.entities}
+        edges = sorted((edge, *parts[0]) for parts in places if len(parts) == 1 for edge in parts[0])
 
         def crosses(entity: Entity) -> bool:
             first = bisect_right(edges, entity.start, key=itemgetter(0))
             inside = edges[first : bisect_left(edges, entity.end, key=itemgetter(0))]
             return any(start < entity.start or entity.end < end for _, start, end in inside)
 
-        return [e for e in found if (e.start, e.end) in spans or not self.may_lack(e) or crosses(e)]
+        return [e for e in found if e.parts in places or not self.may_lack(e) or (not e.fragments and crosses(e))]
 
     def slice(self, start: int, end: int) -> Self:
         """The characters `start` to `end`, with the entities and words that lie wholly among them."""
@@ -114,7 +146,7 @@ class Example:
         """From a row of a dataset made by `load_ner_dataset`. Only `text` and `entities` are required."""
         return cls(
             text=row["text"],
-            entities=tuple(Entity(entity["start"], entity["end"], entity["label"]) for entity in row["entities"]),
+            entities=tuple(map(Entity.from_row, row["entities"])),
             words=tuple(zip(row.get("word_starts", ()), row.get("word_ends", ()), strict=True)),
             id=row.get("id"),
             document_id=row.get("document_id"),
@@ -125,7 +157,7 @@ class Example:
     def to_row(self) -> dict[str, Any]:
         return {
             "text": self.text,
-            "entities": [{"start": e.start, "end": e.end, "label": e.label} for e in self.entities],
+            "entities": [entity.to_row() for entity in self.entities],
             "word_starts": [start for start, _ in self.words],
             "word_ends": [end for _, end in self.words],
             "id": self.id,

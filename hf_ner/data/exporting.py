@@ -19,6 +19,7 @@ from hf_ner.modeling.text import split_words
 
 from .cleaning import usable_entities
 from .example import Entity, Example, cut_words, example_from_words, in_order, locate_words
+from .flattening import without_fragments
 from .formats.layout import DOCUMENT_START
 from .formats.notes import NOTE_MARK, NOTES_FILE, make_note
 from .partial import partial_fields
@@ -118,9 +119,8 @@ def _brat_names(ids: Sequence[str | None]) -> list[str]:
 
 def _brat_lines(example: Example) -> Iterator[str]:
     for number, entity in enumerate(example.entities, 1):
-        parts = entity.fragments or [(entity.start, entity.end)]
-        offsets = ";".join(f"{start} {end}" for start, end in parts)
-        surface = re.sub(r"[\r\n]", " ", " ".join(example.text[start:end] for start, end in parts))
+        offsets = ";".join(f"{start} {end}" for start, end in entity.parts)
+        surface = re.sub(r"[\r\n]", " ", entity.text_in(example.text))
         yield f"T{number}\t{entity.label} {offsets}\t{surface}\n"
 
 
@@ -128,7 +128,7 @@ def fit_spans(example: Example, losses: Report) -> Example:
     """For Label Studio and doccano, where an entity is one span."""
     if broken := sum(bool(entity.fragments) for entity in example.entities):
         losses.count("discontinuous", "discontinuous entities", example.origin, broken)
-    return replace(example, entities=tuple(entity for entity in example.entities if not entity.fragments))
+    return without_fragments(example)
 
 
 def to_label_studio(example: Example, predicted: bool) -> Record:
@@ -222,10 +222,10 @@ def _taggable_entities(example: Example, losses: Report) -> list[Entity]:
     entities = list(usable_entities(example, changes))
     for kind, problem in changes.problems.items():
         losses.count(kind, problem.description.partition(",")[0], where, problem.count)
-    left_out = changes.problems["discontinuous"].count if "discontinuous" in changes.problems else 0
+    left_out = sum(bool(entity.fragments) for entity in entities)
     if joined := sum(bool(entity.fragments) for entity in example.entities) - left_out:
         losses.count("fragments", "entities in fragments with only white space between them", where, joined)
-    return entities
+    return list(fit_spans(replace(example, entities=tuple(entities)), losses).entities)
 
 
 def _words(example: Example, entities: Sequence[Entity]) -> list[tuple[int, int]]:

@@ -45,7 +45,7 @@ def read_examples(
         options: What to take the data for, where it is not recognised.
         split: Needed if `source` has several, unless one of `prefer` is among them.
         prefer: The splits to fall back on, in order.
-        verbatim: Keep what no model can predict: discontinuous entities, and white space at an entity's edge.
+        verbatim: Keep what no model can predict: white space at an entity's edge, or as all that is in a gap.
         report: Receives the counts of what was repaired or left out.
 
     Example:

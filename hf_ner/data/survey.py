@@ -53,11 +53,14 @@ class DatasetStats:
             if cuts := {offset for word in example.words for offset in word}:
                 inside_words += sum(e.start not in cuts or e.end not in cuts for e in example.entities)
             digest.update(ascii((example.text, [(e.start, e.end, e.label) for e in example.entities])).encode())
+            if example.has_fragments:
+                digest.update(ascii([entity.fragments for entity in example.entities]).encode())
             if example.is_partial:
                 is_partial = True
                 digest.update(ascii((example.complete_for, example.unknown)).encode())
             layout_digest.update(ascii((example.words, example.document_id)).encode())
-            across_lines.update(e.label for e in example.entities if any(line_breaks(example.text, e.start, e.end)))
+            whole = (entity for entity in example.entities if not entity.fragments)
+            across_lines.update(e.label for e in whole if any(line_breaks(example.text, e.start, e.end)))
             characters[example.complete_for] += len(example.text)
             counts[example.complete_for].update(entity.label for entity in example.entities)
             has_documents |= document is not None and example.document_id == document

@@ -53,12 +53,9 @@ def write_json(records: Iterable[Record], output: TextIO, lines: bool = True) ->
 
 
 def _entity_record(entity: Entity, text: str) -> Record:
-    record: Record = {"start": entity.start, "end": entity.end, "label": entity.label}
-    if entity.fragments:
-        record["fragments"] = [list(fragment) for fragment in entity.fragments]
+    record: Record = entity.to_row()
     if entity.score is not None:
-        parts = entity.fragments or [(entity.start, entity.end)]
-        record |= {"score": entity.score, "word": " ".join(text[start:end] for start, end in parts)}
+        record |= {"score": entity.score, "word": entity.text_in(text)}
     return record
 
 

@@ -14,12 +14,12 @@ from hf_ner.modeling.spans import Range
 from hf_ner.modeling.text import overlapping, split_words
 from hf_ner.modeling.tree import path_to
 
-reading_order = attrgetter("start", "end", "label")
+reading_order = attrgetter("start", "end", "label", "fragments")
 
 # What a gold entity and a wrong prediction must share to be paired, closest first.
 # Shared edges come before mere overlap, which keeps nested entities apart.
 _PAIRING_KEYS: tuple[Callable[[Entity], Hashable], ...] = (
-    attrgetter("start", "end"),
+    attrgetter("start", "end", "fragments"),
     attrgetter("start", "label"),
     attrgetter("end", "label"),
     attrgetter("label"),
@@ -60,7 +60,7 @@ class Outcome:
             return OutcomeKind.MISSED
         if gold is None:
             return OutcomeKind.SPURIOUS
-        if gold.start == predicted.start and gold.end == predicted.end:
+        if gold.parts == predicted.parts:
             return OutcomeKind.CORRECT if gold.label == predicted.label else OutcomeKind.WRONG_TYPE
         return OutcomeKind.WRONG_BOUNDARY if gold.label == predicted.label else OutcomeKind.WRONG_TYPE_AND_BOUNDARY
 
@@ -82,7 +82,7 @@ class JudgedText:
     def judge(cls, example: Example, predictions: Iterable[Entity]) -> Self:
         gold, predicted = set(example.entities), set(example.judged(predictions))
         # Entities are equal whatever their score, and it is the prediction that holds the score.
-        matches = [Outcome(Entity(*reading_order(entity)), entity) for entity in predicted if entity in gold]
+        matches = [Outcome(Entity(e.start, e.end, e.label, None, e.fragments), e) for e in predicted if e in gold]
         outcomes = [*matches, *_mistakes(gold - predicted, predicted - gold)]
         outcomes.sort(key=lambda outcome: reading_order(outcome.gold or outcome.predicted))
         in_order = sorted(gold, key=reading_order), sorted(predicted, key=reading_order)
@@ -151,8 +151,7 @@ def by_length(texts: Sequence[JudgedText]) -> Breakdown:
     """By length in words: the file's own words where it has them, and otherwise those of the default rule."""
 
     def band(words: Sequence[Range], entity: Entity) -> str:
-        first, stop = overlapping(words, entity.start, entity.end)
-        return _band(LENGTH_BANDS, stop - first)
+        return _band(LENGTH_BANDS, sum(len(range(*overlapping(words, *part))) for part in entity.parts))
 
     counts = Counts()
     for text in texts:
@@ -176,17 +175,18 @@ def by_seen(texts: Sequence[JudgedText], train: Iterable[Example]) -> Breakdown:
 
 
 def _name(example: Example, entity: Entity) -> str:
-    return "".join(example.text[entity.start : entity.end].casefold().split())
+    return "".join(entity.text_in(example.text).casefold().split())
 
 
 def by_nesting(texts: Sequence[JudgedText]) -> Breakdown:
     """Recall of gold entities that lie in another, that are outermost and hold another, and the rest.
 
-    Empty where no gold entity lies in another.
+    Empty where no gold entity lies in another. Discontinuous entities have a score of their own, and are left out.
     """
     counts = Counts()
     for text in texts:
-        counts.add(text.gold, set(text.gold).intersection(text.predicted), key=_nesting_of(text.gold))
+        gold = {entity for entity in text.gold if not entity.fragments}
+        counts.add(gold, gold.intersection(text.predicted), key=_nesting_of(gold))
     places = ("inner", "outer", "flat") if counts.gold["inner"] else ()
     return {place: recall_only(counts.of(place)) for place in places}
 
@@ -218,8 +218,8 @@ def by_level(texts: Sequence[JudgedText], labels: Iterable[str], parents: Mappin
         counts = Counts()
         for text in texts:
             gold, predicted = _relabelled(text.gold, ancestors), _relabelled(text.predicted, ancestors)
-            unknown = {(entity.start, entity.end) for entity in text.gold if entity.label not in ancestors}
-            counts.add(gold, (e for e in predicted if (e.start, e.end) not in unknown or e in gold))
+            unknown = {entity.parts for entity in text.gold if entity.label not in ancestors}
+            counts.add(gold, (e for e in predicted if e.parts not in unknown or e in gold))
         levels[str(level)] = _summary(counts)
     return levels
 
@@ -241,7 +241,7 @@ def _nesting_of(entities: Iterable[Entity]) -> Grouping:
 
 
 def _relabelled(entities: Iterable[Entity], labels: Mapping[str, str]) -> set[Entity]:
-    return {Entity(entity.start, entity.end, labels[entity.label]) for entity in entities if entity.label in labels}
+    return {Entity(e.start, e.end, labels[e.label], None, e.fragments) for e in entities if e.label in labels}
 
 
 def _summary(counts: Counts) -> Figures:

@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 from importlib.resources import files
-from itertools import pairwise
+from itertools import count, pairwise
+from typing import NamedTuple
 from zlib import crc32
 
 from hf_ner.data.example import Entity, in_order
@@ -17,6 +18,15 @@ from hf_ner.modeling.errors import NerError
 HUES = (212, 140, 32, 275, 345, 178, 55, 310, 95, 8, 240, 195)
 ANSI_COLOURS = (34, 32, 33, 35, 31, 36)
 _RESET = "\x1b[0m"
+
+
+class _Mark(NamedTuple):
+    """An entity, or one fragment of it. The `caption` is its type, and a number that ties its fragments together."""
+
+    start: int
+    end: int
+    caption: str
+    entity: Entity
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,8 +47,8 @@ class Highlighted:
         """The bracketed text, in colour for a terminal."""
         colours = assign_colours((entity.label for entity in self.entities), ANSI_COLOURS)
         return "".join(
-            f"\x1b[{style};{colours[entity.label]}m{piece}{_RESET}" if entity else piece
-            for piece, entity, style in self._bracketed()
+            f"\x1b[{style};{colours[mark.entity.label]}m{piece}{_RESET}" if mark else piece
+            for piece, mark, style in self._bracketed()
         )
 
     def __repr__(self) -> str:
@@ -46,20 +56,20 @@ class Highlighted:
 
     _repr_html_ = html
 
-    def _bracketed(self) -> Iterator[tuple[str, Entity | None, int]]:
-        """The pieces of `[[北京 LOC]大学 ORG]`, each with the entity that colours it and 1 for bold or 0."""
-        active: dict[Entity, None] = {}
+    def _bracketed(self) -> Iterator[tuple[str, _Mark | None, int]]:
+        """The pieces of `[[北京 LOC]大学 ORG]`, each with the mark that colours it and 1 for bold or 0."""
+        active: dict[_Mark, None] = {}
         for opening, segment, closing in _segments(self.text, self.entities):
             active.update(dict.fromkeys(opening))
-            yield from (("[", entity, 0) for entity in opening)
+            yield from (("[", mark, 0) for mark in opening)
             yield segment, next(reversed(active), None), 1
-            for entity in closing:
-                del active[entity]
-                yield f" {printable(entity.label)}]", entity, 0
+            for mark in closing:
+                del active[mark]
+                yield f" {printable(mark.caption)}]", mark, 0
 
 
 def highlight(text: str, entities: Iterable[EntityLike]) -> Highlighted:
-    """Mark `entities` in `text`. They may nest and cross, and be `Entity` objects or a pipeline's dicts.
+    """Mark `entities` in `text`. They may nest, cross and have gaps, and be `Entity` objects or a pipeline's dicts.
 
     >>> highlight("We met in Oslo", ner("We met in Oslo"))
     We met in [Oslo LOC]
@@ -90,35 +100,41 @@ def assign_colours(labels: Iterable[str], palette: Sequence[int]) -> dict[str, i
 def mark_up(text: str, entities: Iterable[Entity], hues: Mapping[str, int], focus: Collection[Entity] = ()) -> str:
     """`text` as escaped HTML with a `<mark>` for each entity. One that crosses another is drawn in pieces."""
 
-    def open_tag(entity: Entity) -> str:
+    def open_tag(mark: _Mark) -> str:
+        entity = mark.entity
         title = entity.label if entity.score is None else f"{entity.label} {entity.score:.3f}"
+        title += f": {entity.text_in(text)}" if entity.fragments else ""
         emphasis = ' class="focus"' if entity in focus else ""
         return f'<mark{emphasis} style="--hue:{hues[entity.label]}" title="{escape(printable(title))}">'
 
     parts: list[str] = []
-    stack: list[Entity] = []
+    stack: list[_Mark] = []
     for opening, segment, closing in _segments(text, entities):
         stack += opening
         parts += [*map(open_tag, opening), escape(segment)]
         ending, interrupted = set(closing), []
         while ending:
-            entity = stack.pop()
-            if entity in ending:
-                ending.remove(entity)
-                parts.append(f"<small>{escape(printable(entity.label))}</small>")
+            mark = stack.pop()
+            if mark in ending:
+                ending.remove(mark)
+                parts.append(f"<small>{escape(printable(mark.caption))}</small>")
             else:
-                interrupted.append(entity)
+                interrupted.append(mark)
             parts.append("</mark>")
         stack += reversed(interrupted)
         parts += map(open_tag, reversed(interrupted))
     return "".join(parts)
 
 
-def _segments(text: str, entities: Iterable[Entity]) -> Iterator[tuple[list[Entity], str, list[Entity]]]:
+def _segments(text: str, entities: Iterable[Entity]) -> Iterator[tuple[list[_Mark], str, list[_Mark]]]:
     """The text cut at every boundary: what opens (outer first), the printable segment, what closes (inner first)."""
     opening, closing = defaultdict(list), defaultdict(list)
+    marks, numbers = [], count(1)
     for entity in in_order(entities):
-        opening[entity.start].append(entity)
-        closing[entity.end].append(entity)
+        caption = f"{entity.label} #{next(numbers)}" if entity.fragments else entity.label
+        marks += [_Mark(start, end, caption, entity) for start, end in entity.parts]
+    for mark in sorted(marks, key=lambda mark: (mark.start, -mark.end)):
+        opening[mark.start].append(mark)
+        closing[mark.end].append(mark)
     for start, end in pairwise(sorted({0, len(text), *opening, *closing})):
         yield opening[start], printable(text[start:end].replace("\r\n", "\n"), keep="\n\t"), closing[end][::-1]

@@ -145,8 +145,12 @@ def _neighbours(entities: Sequence[Entity], centre: Entity) -> Sequence[Entity]:
 
 def _clipped(entities: Sequence[Entity], start: int, end: int) -> list[Entity]:
     """The parts of `entities` that lie in the excerpt, with offsets into it."""
-    parts = (Entity(max(e.start, start) - start, min(e.end, end) - start, e.label, e.score) for e in entities)
-    return [part for part in parts if part.start < part.end]
+    clipped = []
+    for entity in entities:
+        parts = ((max(left, start) - start, min(right, end) - start) for left, right in entity.parts)
+        if inside := [(left, right) for left, right in parts if left < right]:
+            clipped.append(entity.over(inside))
+    return clipped
 
 
 class Cell(NamedTuple):

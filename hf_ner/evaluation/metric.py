@@ -9,23 +9,25 @@ import evaluate
 from hf_ner.data.example import Entity
 from hf_ner.data.report import Report
 from hf_ner.data.schemes import SCHEMES, TagDecoder, split_tag
-from hf_ner.evaluation.scores import Counts, EntityLike, Figures, as_entity
+from hf_ner.evaluation.scores import EntityLike, Figures, Tally, as_entity
 from hf_ner.modeling.errors import NerError
 
 Labelling = Sequence[EntityLike] | Sequence[str]
 
 _INPUTS = """
 Args:
-    predictions: for each text, its entities: dicts with `start`, `end` and `label` (or `entity_group`).
-        Or its tags, one per word, in any scheme with prefixes. A stray `I-` starts an entity, as in conlleval.
+    predictions: for each text, its entities: dicts with `start`, `end` and `label` (or `entity_group`),
+        and `fragments` if they are discontinuous. Or its tags, one per word, in any scheme with prefixes.
+        A stray `I-` starts an entity, as in conlleval.
     references: for each text, its gold entities in the same form.
 Returns:
-    `precision`, `recall`, `f1` and `macro_f1` from 0 to 1, `support`, and `per_label`.
+    `precision`, `recall`, `f1` and `macro_f1` from 0 to 1, `support`, and `per_label`; and the scores of the
+    `discontinuous` entities alone, if there are any.
 """
 
 
 class SpanMetric(evaluate.Metric):
-    """Exact-match precision, recall and F1 of flat or nested entities. On flat tags it equals seqeval.
+    """Exact-match precision, recall and F1 of any kind of entities. On flat tags it equals seqeval.
 
     >>> gold = [[{"start": 10, "end": 14, "label": "LOC"}]]
     >>> SpanMetric().compute(predictions=ner(["We met in Oslo"]), references=gold)["f1"]
@@ -57,9 +59,9 @@ class SpanMetric(evaluate.Metric):
         super().add_batch(predictions=list(map(_rows, predictions)), references=list(map(_rows, references)))
 
     def _info(self) -> evaluate.MetricInfo:
-        spans = datasets.List(
-            {"start": datasets.Value("int64"), "end": datasets.Value("int64"), "label": datasets.Value("string")}
-        )
+        offset, label = datasets.Value("int64"), datasets.Value("string")
+        fragments = datasets.List(datasets.List(offset))
+        spans = datasets.List({"start": offset, "end": offset, "label": label, "fragments": fragments})
         return evaluate.MetricInfo(
             description="Exact-match precision, recall and F1 of labelled spans.",
             citation="",
@@ -68,7 +70,7 @@ class SpanMetric(evaluate.Metric):
         )
 
     def _compute(self, *, predictions: list[list[EntityLike]], references: list[list[EntityLike]]) -> Figures:
-        counts = Counts()
+        counts = Tally()
         for gold, predicted in zip(references, predictions, strict=True):
             counts.add(map(as_entity, gold), map(as_entity, predicted))
         return counts.scores()
@@ -80,9 +82,9 @@ def _tag_count(labelling: Labelling) -> int:
     return sum(isinstance(item, str) for item in labelling)
 
 
-def _rows(labelling: Sequence[Any]) -> list[dict[str, int | str]]:
+def _rows(labelling: Sequence[Any]) -> list[dict[str, Any]]:
     entities = _decode(labelling) if _tag_count(labelling) else map(as_entity, labelling)
-    return [{"start": entity.start, "end": entity.end, "label": entity.label} for entity in entities]
+    return [{"fragments": []} | entity.to_row() for entity in entities]
 
 
 def _decode(tags: Sequence[str]) -> list[Entity]:

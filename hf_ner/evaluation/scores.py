@@ -1,4 +1,4 @@
-"""Precision, recall and F1 of exact matches: the same start, the same end and the same label."""
+"""Precision, recall and F1 of exact matches: the same start, end and label, and the same fragments if any."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 
 from seqeval.scheme import IOB2, Tokens
 
-from hf_ner.data.example import Entity, Example
+from hf_ner.data.example import Entity, Example, fragments_in
 from hf_ner.modeling.errors import NerError
 
 # Beside a trained model: the losses and scores that training logged.
@@ -24,7 +24,7 @@ Grouping = Callable[[Entity], str]
 
 # seqeval's chunker takes quadratic time, so a long text is handed over in parts.
 _ENTITIES_AT_ONCE = 32
-_label = attrgetter("label")
+_label, _fragments = attrgetter("label"), attrgetter("fragments")
 
 
 @dataclass
@@ -68,7 +68,7 @@ class Tally(Counts):
     """Counts over examples whose labels may be partial. The tallies of several processes add up.
 
     `incomplete` counts the entities of the types that their text is not complete for, and `complete_for` says how
-    many of the partial texts are complete for each type.
+    many of the partial texts are complete for each type. `discontinuous` counts those entities a second time.
     """
 
     texts: int = 0
@@ -76,6 +76,13 @@ class Tally(Counts):
     unjudged: int = 0
     incomplete: Counts = field(default_factory=Counts)
     complete_for: Counter[str] = field(default_factory=Counter)
+    discontinuous: Counts = field(default_factory=Counts)
+
+    def add(self, gold: Iterable[Entity], predicted: Iterable[Entity], *, key: Grouping = _label) -> None:
+        gold, predicted = set(gold), set(predicted)
+        super().add(gold, predicted, key=key)
+        if any(map(_fragments, gold)) or any(map(_fragments, predicted)):
+            self.discontinuous.add(filter(_fragments, gold), filter(_fragments, predicted), key=key)
 
     def add_example(self, example: Example, found: Iterable[Entity]) -> None:
         """Count one example. A prediction that its labels neither confirm nor contradict is only `unjudged`."""
@@ -113,15 +120,19 @@ class Tally(Counts):
         """On partial labels there is a key `partial`, and of the micro scores only the labelled entities' `recall`.
 
         A type keeps its precision and F1 if every text is complete for it. If only some are, its scores on those are
-        under `complete`.
+        under `complete`. Where there are discontinuous entities, `discontinuous` has the scores of those alone.
         """
+        counts = self.discontinuous
+        own = match_scores(counts.correct.total(), counts.gold.total(), counts.predicted.total())
+        section = {"discontinuous": recall_only(own) if self.is_partial else own} if counts.labels else {}
         if not self.is_partial:
-            return super().scores()
+            return super().scores() | section
         complete = self.complete()
         return {
             **recall_only(super().scores()),
             "per_label": {label: self._of_partial(label, complete) for label in self.labels},
             "partial": {"texts": self.partial_texts, "unjudged": self.unjudged},
+            **section,
         }
 
     def _of_partial(self, label: str, complete: Counts) -> Figures:
@@ -172,8 +183,10 @@ def as_entity(entity: EntityLike) -> Entity:
         return entity
     try:
         label = entity["label"] if "label" in entity else entity["entity_group"]
-        score = entity.get("score")
-        return Entity(index(entity["start"]), index(entity["end"]), str(label), None if score is None else float(score))
+        score = None if entity.get("score") is None else float(entity["score"])
+        found = Entity(index(entity["start"]), index(entity["end"]), str(label), score)
+        fragments = sorted((index(start), index(end)) for start, end in fragments_in(entity))
+        return found.over(fragments) if fragments else found
     except (KeyError, TypeError, ValueError):
         raise NerError(
             f"{entity!r} is not an entity. Give a dict with whole numbers for `start` and `end`, "
@@ -184,8 +197,8 @@ def as_entity(entity: EntityLike) -> Entity:
 def seqeval_scores(texts: Sequence[tuple[list[Entity], list[Entity]]]) -> Figures | None:
     """The figure that papers quote: each text's sorted gold and predicted entities as IOB2, read back by seqeval.
 
-    None where entities overlap, which tags cannot express. This calls the chunker behind seqeval's strict mode, as
-    `seqeval.metrics` would spend two seconds on importing scikit-learn, only to divide the counts.
+    None where entities overlap or have gaps, which tags cannot express. This calls the chunker behind seqeval's
+    strict mode, as `seqeval.metrics` would spend two seconds on importing scikit-learn, only to divide the counts.
     """
     if not all(_is_flat(entities) for sides in texts for entities in sides):
         return None
@@ -202,7 +215,8 @@ def seqeval_scores(texts: Sequence[tuple[list[Entity], list[Entity]]]) -> Figure
 
 
 def _is_flat(entities: Sequence[Entity]) -> bool:
-    return all(e.start < e.end for e in entities) and all(a.end <= b.start for a, b in pairwise(entities))
+    is_whole = all(entity.start < entity.end and not entity.fragments for entity in entities)
+    return is_whole and all(a.end <= b.start for a, b in pairwise(entities))
 
 
 def _chunks(

@@ -191,12 +191,12 @@ def _non_space_offsets(text: str) -> list[int]:
 def _moved(prediction: Example, text: str) -> tuple[Entity, ...]:
     source, target = _non_space_offsets(prediction.text), _non_space_offsets(text)
 
-    def move(entity: Entity) -> Entity:
-        first, stop = bisect_left(source, entity.start), bisect_left(source, entity.end)
+    def move(start: int, end: int) -> tuple[int, int]:
+        first, stop = bisect_left(source, start), bisect_left(source, end)
         end = target[stop - 1] + 1 if stop else 0
-        return replace(entity, start=target[first] if first < stop else end, end=end)
+        return target[first] if first < stop else end, end
 
-    return tuple(map(move, prediction.entities))
+    return tuple(entity.over([move(*part) for part in entity.parts]) for entity in prediction.entities)
 
 
 def _difference(ours: Numbered, theirs: Numbered, names: tuple[str, str]) -> str:

@@ -39,6 +39,7 @@ def type_table(figures: Mapping[str, Any]) -> Table:
     is_partial = "partial" in figures
     means: dict[str, Mapping[str, Any]]
     means = {"all": figures} if is_partial else {"micro": figures, "macro": {"f1": figures["macro_f1"]}}
+    means |= {"discontinuous": figures["discontinuous"]} if "discontinuous" in figures else {}
     shown = ("precision", "recall", "f1", "support")
     footer = {name: {key: scores[key] for key in shown if key in scores} for name, scores in means.items()}
     return score_table("type", figures["per_label"], is_partial, footer)

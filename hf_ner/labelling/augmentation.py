@@ -97,14 +97,15 @@ def check_chances(**chances: float) -> None:
 
 
 def _replaceable(example: Example) -> list[Entity]:
-    """The entities that cross no other and share their span with none."""
+    """The entities that cross no other and share their span with none, and overlap no discontinuous one."""
     ordered = in_order(example.entities)
-    unfit: set[Entity] = set()
+    unfit = {entity for entity in ordered if entity.fragments}
     around: list[Entity] = []
     for entity in ordered:
         around = [other for other in around if other.end > entity.start]
         for other in around:
-            if other.end < entity.end or (other.start, other.end) == (entity.start, entity.end):
+            is_same_span = (other.start, other.end) == (entity.start, entity.end)
+            if other.end < entity.end or is_same_span or other.fragments or entity.fragments:
                 unfit |= {entity, other}
         around.append(entity)
     return [entity for entity in ordered if entity not in unfit]
@@ -127,7 +128,7 @@ def _replaced(example: Example, old: Entity, new: Example) -> Example:
         kept = [moved(start, end) for start, end in ranges if not is_inside(start, end)]
         return tuple(sorted([*kept, *((old.start + start, old.start + end) for start, end in added)]))
 
-    entities = [Entity(*moved(e.start, e.end), e.label) for e in example.entities if not is_inside(e.start, e.end)]
+    entities = [e.over([moved(*part) for part in e.parts]) for e in example.entities if not is_inside(e.start, e.end)]
     entities += [Entity(old.start + e.start, old.start + e.end, e.label) for e in new.entities]
     words_around = [
         part

@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 
-from datasets import Dataset, DatasetDict, concatenate_datasets
+from datasets import Dataset, DatasetDict
 from tqdm.auto import tqdm
 
-from hf_ner.data.dataset import entity_labels, load_ner_dataset
+from hf_ner.data.dataset import entity_labels, join_datasets, load_ner_dataset
 from hf_ner.data.example import Example
 from hf_ner.data.survey import DatasetStats
 from hf_ner.data.writing import to_record
@@ -128,7 +128,7 @@ def mix(labelled: Path, gold: Mapping[str, Dataset], gold_share: float) -> Datas
     if "train" in gold:
         wanted = gold_share / (1 - gold_share) * len(taught)
         repeats = min(max(1, round(wanted / len(gold["train"]))), _MAX_REPEATS)
-        taught = concatenate_datasets([taught, *[gold["train"]] * repeats])
+        taught = join_datasets([taught, *[gold["train"]] * repeats])
     return DatasetDict({**gold, "train": taught})
 
 

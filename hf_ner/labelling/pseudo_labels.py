@@ -30,13 +30,13 @@ def pseudo_label(
     schema = ner.tagger.schema
     types = leaf_types(schema, schema.labels if types is None else types)
     for example, found in predictions(ner, examples, near_misses=1 - confidence):
-        taken = {place for entity in example.entities for place in range(entity.start, entity.end)}
+        taken = {place for entity in example.entities for part in entity.parts for place in range(*part)}
         entities, unknown = list(example.entities), list(example.unknown)
         for entity in found:
             if entity.label is not None and entity.label not in types:
                 continue
             is_sure = (entity.score or 0) >= (least_scores or {}).get(entity.label, confidence)
-            if entity.label and is_sure and taken.isdisjoint(range(entity.start, entity.end)):
+            if entity.label and is_sure and all(taken.isdisjoint(range(*part)) for part in entity.parts):
                 entities.append(replace(entity, score=None))
             else:
                 unknown.append((entity.start, entity.end))

@@ -11,6 +11,7 @@ Overlap = Literal["flat", "nested", "crossing"]
 
 OUTSIDE = "O"
 UNTYPED = "ENTITY"  # the type of an entity whose tags are a bare B, I and so on
+GAP = -1  # among span labels, the type of a range that is left out of the entity before it
 _PREFIXED = re.compile(r"(?P<role>[BIMELSUW])(?:[-_](?P<type>\S.*))?", re.IGNORECASE | re.DOTALL)
 _SUFFIXED = re.compile(r"(?P<type>\S.+|[^\sBIMELSUW])[-_](?P<role>[BIMELSUW])")
 _AS_BIOES = str.maketrans("MLUW", "IESS")
@@ -19,13 +20,33 @@ _PLACEHOLDER = re.compile(r"O|X|PAD|\[\w+\]|</?\w+>")
 
 
 class Span(NamedTuple):
-    """From `start` to before `end`. A near miss has no `label`, and `details` become further keys of the entity."""
+    """From `start` to before `end`. A near miss has no `label`, and `details` become further keys of the entity.
+
+    A discontinuous entity has `fragments` among its details: the ranges that `start` and `end` enclose.
+    """
 
     start: int
     end: int
     label: str | None
     score: float
     details: Mapping[str, Any] = {}
+
+    @property
+    def fragments(self) -> tuple[Range, ...]:
+        return tuple(map(tuple, self.details["fragments"])) if "fragments" in self.details else ()
+
+    def over(self, parts: Sequence[Range]) -> "Span":
+        """The same entity on one range or several."""
+        details = {name: value for name, value in self.details.items() if name != "fragments"}
+        details |= {"fragments": [[int(start), int(end)] for start, end in parts]} if len(parts) > 1 else {}
+        return Span(parts[0][0], parts[-1][1], self.label, self.score, details)
+
+    def in_characters(self, words: Sequence[Range]) -> "Span":
+        """For a span that counts `words`."""
+        start, end, label, score, details = self
+        if "fragments" in details:
+            return self.over([(words[first][0], words[stop - 1][1]) for first, stop in self.fragments])
+        return Span(words[start][0], words[end - 1][1], label, score, details)
 
 
 @dataclass(frozen=True)
@@ -58,17 +79,32 @@ class Schema(NamedTuple):
     multiline: Collection[str] = ()  # the types that can run across the lines of a list or an address
 
     def resolve(self, spans: Iterable[Span]) -> list[Span]:
-        """The spans that are left when, best first, each rules out its repeats and those that may not overlap it."""
+        """The spans that are left when, best first, each rules out its repeats and those that may not overlap it.
+
+        A discontinuous entity shares words with others as a rule, so it takes no part in the latter.
+        """
         best: dict[tuple[Any, ...], Span] = {}
         for span in sorted(spans, key=lambda span: -span.score):
-            best.setdefault(span[:3], span)
-        ranked = list(best.values())
-        return [ranked[index] for index in keep_compatible(ranked, self.overlap, repeats=self.shared_spans)]
+            best.setdefault((*span[:3], span.fragments), span)
+        ranked = [span for span in best.values() if "fragments" not in span.details]
+        kept = [ranked[index] for index in keep_compatible(ranked, self.overlap, repeats=self.shared_spans)]
+        return kept + [span for span in best.values() if "fragments" in span.details]
 
 
 def outer_first(span: Sequence[Any]) -> tuple[int, int, Any]:
     """The sort key of every list of entities: by start, then outer before inner, then by label."""
     return span[0], -span[1], span[2]
+
+
+def join_fragments(text: str, fragments: Iterable[Range]) -> list[Range]:
+    """`fragments` in order, with those that overlap or have only white space between them made one."""
+    joined: list[Range] = []
+    for start, end in sorted(fragments):
+        if joined and not text[joined[-1][1] : start].strip():
+            joined[-1] = joined[-1][0], max(joined[-1][1], end)
+        else:
+            joined.append((start, end))
+    return joined
 
 
 def keep_compatible(spans: Iterable[Sequence[Any]], overlap: Overlap, *, repeats: bool = False) -> list[int]:

@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from datasets import Dataset, IterableDataset, concatenate_datasets
+from datasets import Dataset, IterableDataset
 from datasets.exceptions import DatasetGenerationError
 from datasets.fingerprint import Hasher
 from transformers import DataCollator
 
-from hf_ner.data.dataset import as_ner_dataset, examples_of
-from hf_ner.data.flattening import report_overlaps
+from hf_ner.data.dataset import as_ner_dataset, examples_of, join_datasets
+from hf_ner.data.flattening import report_fragments, report_overlaps
 from hf_ner.data.survey import DatasetStats, choose_word_rule, has_compound_words, sample_of
 from hf_ner.modeling.chain import IGNORE
 from hf_ner.modeling.errors import NerError
@@ -184,7 +184,7 @@ class PreparedData:
             return self.read(split)
         parts = list(map(self.read, split.values()))
         if all(isinstance(part, Dataset) for part in parts):
-            return concatenate_datasets(parts)
+            return join_datasets(parts)
         if all(isinstance(part, Tokenized) for part in parts):
             return self.read(torch.utils.data.ConcatDataset(parts))
         raise NerError("The validation sets must all be labelled text, or all be tokenized.")
@@ -281,6 +281,7 @@ def _observe(rows: Dataset, config: CheckedConfig) -> Observed:
 
 def _report(totals: Counter[str], config: CheckedConfig) -> None:
     report_overlaps(0 if config.nested else totals["overlapping"], totals["flattened"])
+    report_fragments(totals["discontinuous"])
     if totals["too_wide"]:
         logger.warning("%d training entities are wider than max_span_width and are left out.", totals["too_wide"])
     if totals["invisible"]:

@@ -14,7 +14,7 @@ from datasets import Dataset, Features, List, Value
 from torch import Tensor
 
 from hf_ner.data.example import Example, cut_words
-from hf_ner.data.flattening import flattened
+from hf_ner.data.flattening import flattened, without_fragments
 from hf_ner.data.survey import CompleteFor
 from hf_ner.labelling.augmentation import Augmenter
 from hf_ner.modeling.errors import NerError
@@ -28,7 +28,7 @@ WordSpan = tuple[int, int, int]
 # Among the rows of `Rows.missing`, the one for a range in which nothing is known.
 UNKNOWN = -1
 # How many of a passage's entities were left out or fit no word boundary. They are counted on its first row.
-COUNTS = ("flattened", "too_wide", "invisible", "inside_words")
+COUNTS = ("discontinuous", "flattened", "too_wide", "invisible", "inside_words")
 # How a row is stored. Its words `start` to `end` are trained on, and are one text or several. Any others are context.
 FEATURES = Features(
     subwords=List(Value("int32")),  # the fields of an `EncodedText`
@@ -99,6 +99,9 @@ class RowBuilder:
 
     def segments(self, number: int, example: Example, counts: Counter[str]) -> Iterator[Segment]:
         """`example`, cut into segments of about a window if it is longer, but never through an entity."""
+        if example.has_fragments:
+            counts["discontinuous"] += sum(bool(entity.fragments) for entity in example.entities)
+            example = without_fragments(example)
         document = Document(example.text, example.words)
         by_rule = self.encoder.split(document)
         words = cut_words(by_rule, (edge for entity in example.entities for edge in (entity.start, entity.end)))

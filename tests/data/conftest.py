@@ -23,7 +23,7 @@ def read():
 
     def read(source, split=None, **options):
         return [
-            (example.text, *(f"{example.text[e.start : e.end]}/{e.label}" for e in example.entities))
+            (example.text, *(f"{e.text_in(example.text)}/{e.label}" for e in example.entities))
             for example in read_examples(source, ReadOptions(**options), split)
         ]
 

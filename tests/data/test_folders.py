@@ -42,12 +42,11 @@ def test_a_space_after_the_text_of_an_entity_does_not_lengthen_it(write):
     assert [(entity.start, entity.end) for entity in example.entities] == [(3, 7)]
 
 
-def test_discontinuous_entities_are_counted_or_kept(write, read, caplog):
+def test_discontinuous_entities_are_kept(write, read):
     write("North and South Pole", "doc.txt")
     path = write("T1\tLOC 0 5;16 20\tNorth Pole\nT2\tLOC 10 20\tSouth Pole\n", "doc.ann")
-    assert read(path) == [("North and South Pole", "South Pole/LOC")]
-    assert "discontinuous entities, left out of training and scoring: 1" in caplog.text
-    assert next(read_examples(path, verbatim=True)).entities[0].fragments == ((0, 5), (16, 20))
+    assert read(path) == [("North and South Pole", "North Pole/LOC", "South Pole/LOC")]
+    assert next(read_examples(path)).entities[0].fragments == ((0, 5), (16, 20))
 
 
 @pytest.mark.parametrize(

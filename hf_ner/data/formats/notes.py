@@ -56,5 +56,5 @@ def _respace(example: Example, text: str) -> Example:
         raise ValueError("the words do not spell the text")
     starts = {old[0]: new[0] for old, new in zip(example.words, offsets, strict=True)}
     ends = {old[1]: new[1] for old, new in zip(example.words, offsets, strict=True)}
-    entities = tuple(replace(entity, start=starts[entity.start], end=ends[entity.end]) for entity in example.entities)
+    entities = tuple(e.over([(starts[start], ends[end]) for start, end in e.parts]) for e in example.entities)
     return replace(example, text=text, entities=entities, words=tuple(offsets))
