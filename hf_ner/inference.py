@@ -261,7 +261,7 @@ def _tag_across_processes(
     from accelerate import PartialState
     from accelerate.utils import broadcast_object_list, gather_object
 
-    from hf_ner.modeling.pipeline import buffers, passages
+    from hf_ner.modeling.windows import buffers, passages
 
     state = PartialState(cpu=not torch.accelerator.is_available())
     ner = replace(running, device=running.device or str(state.device)).pipeline(model)

@@ -29,7 +29,7 @@ from hf_ner.data.tagging import ColumnText
 from hf_ner.data.texts import read_texts
 from hf_ner.evaluation.scores import HISTORY_NAME
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.pipeline import batches_by_length, buffers
+from hf_ner.modeling.windows import batches_by_length, buffers
 from hf_ner.shipping.saving import CONFIG_NAME, check_output_folder
 from hf_ner.taggers.dictionary import read_dictionary
 from hf_ner.taggers.protocol import Tagger

@@ -15,7 +15,7 @@ from hf_ner.classic.saving import Contents, SavedFiles
 from hf_ner.classic.sentences import Sentence, shape
 from hf_ner.classic.vocabulary import Categorical, Hashes, Indices, Vocabulary
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.pipeline import batches_by_length
+from hf_ner.modeling.windows import batches_by_length
 
 Doubles = NDArray[np.float64]
 Words = Sequence[str]

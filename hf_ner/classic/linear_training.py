@@ -26,7 +26,7 @@ from hf_ner.classic.options import TemplateOptions
 from hf_ner.classic.sentences import Sentence
 from hf_ner.classic.vocabulary import Ids, Indices
 from hf_ner.modeling.chain import IGNORE
-from hf_ner.modeling.pipeline import batches_by_length
+from hf_ner.modeling.windows import batches_by_length
 
 logger = logging.getLogger(__name__)
 

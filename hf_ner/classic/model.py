@@ -16,8 +16,8 @@ from hf_ner.classic.lattice import Lattice, Tags
 from hf_ner.classic.saving import Contents, SavedFiles, save_folder
 from hf_ner.classic.sentences import Sentence, split_sentence
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.pipeline import BUFFER_WORDS, batches_by_length, buffers
 from hf_ner.modeling.spans import Document, Schema, Span, TagOptions
+from hf_ner.modeling.windows import BUFFER_WORDS, batches_by_length, buffers
 from hf_ner.shipping.cards import render_card
 from hf_ner.shipping.hub import push_model
 

@@ -14,8 +14,9 @@ from .chain import IGNORE
 from .errors import NerError, option
 from .model import Head, NerConfig, NerModel, range_means
 from .nesting import Observed
-from .pipeline import NeuralTagger, buffers
+from .pipeline import NeuralTagger
 from .spans import Document, Overlap, Range, Schema, Span, TagOptions, outer_first
+from .windows import buffers
 
 ClassWeighting = Literal["none", "inverse", "effective"]
 

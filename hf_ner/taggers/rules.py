@@ -181,7 +181,7 @@ class RulesBesideModel:
         )
 
     def tag(self, documents: Iterable[Document], options: TagOptions) -> Iterator[list[Span]]:
-        from hf_ner.modeling.pipeline import tidy
+        from hf_ner.modeling.entities import tidy
 
         _refuse_per_word(options)
         schema, (ours, theirs) = self.tagger.schema, tee(documents)

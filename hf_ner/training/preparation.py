@@ -25,8 +25,8 @@ from hf_ner.modeling.chain import IGNORE
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.head_crf import read_spans, tag_table
 from hf_ner.modeling.nesting import OVERLAPS, Observed, depths, overlap_of
-from hf_ner.modeling.pipeline import passages
 from hf_ner.modeling.spans import Document
+from hf_ner.modeling.windows import passages
 from hf_ner.models.base import PretrainedNerModel
 from hf_ner.models.collator import DataCollatorForNer
 from hf_ner.models.configuration import CheckedConfig

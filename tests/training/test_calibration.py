@@ -8,7 +8,7 @@ import torch
 from sklearn.linear_model import LogisticRegression
 
 import hf_ner
-from hf_ner.modeling.pipeline import calibrate
+from hf_ner.modeling.windows import calibrate
 from hf_ner.training.validation import fit_calibration
 from tests import tiny
 from tests.tiny import example, triples

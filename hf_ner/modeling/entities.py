@@ -1,0 +1,116 @@
+"""The one path from texts to entities, in front of any tagger. It needs neither torch nor transformers."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from dataclasses import replace
+from itertools import pairwise, tee, zip_longest
+from typing import Any
+
+from .errors import NerError
+from .spans import OUTSIDE, Document, Range, Schema, Span, TagOptions, outer_first
+from .text import join_words, line_breaks, overlapping, visible_parts
+
+_STRATEGIES = ("none", "simple", "first", "average", "max")
+_OPTIONS = ("aggregation_strategy", "is_split_into_words", "delimiter", *TagOptions._fields[:-1])
+
+
+class Recognizer:
+    """Checks texts and options, runs a tagger, and writes its spans as entities. `NerPipeline` lists the options."""
+
+    def __init__(self, tagger: Any, **options: Any) -> None:
+        self.tagger, self.options = tagger, self._sanitize_parameters(**options)[2]
+
+    def __call__(self, inputs: Any, *, document_ids: Iterable[Any] | None = None, **options: Any) -> Any:
+        """A string gives a list of entities, a list gives a list of those, and a generator gives a generator."""
+        options = self.options | self._sanitize_parameters(**options)[2]
+        is_single = isinstance(inputs, str | bytes | Mapping) or not isinstance(inputs, Iterable | Sized)
+        if options.get("is_split_into_words") and isinstance(inputs, list | tuple) and inputs:
+            is_single = isinstance(inputs[0], str)
+        items = (self.preprocess(item, **options) for item in ([inputs] if is_single else inputs))
+        documents, copies = tee(items if document_ids is None else _with_ids(items, document_ids))
+        tagged = zip(copies, self._forward(documents, **options), strict=True)
+        results = (self.postprocess(document, spans, **options) for document, spans in tagged)
+        return next(results) if is_single else list(results) if isinstance(inputs, Sized) else results
+
+    def _sanitize_parameters(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+        # `stride` is the stock pipeline's way to cover a long text, which here is always covered.
+        if unknown := options.keys() - {*_OPTIONS, "stride", "num_workers"}:
+            raise NerError(f"The pipeline has no option {min(unknown)}. It reads texts of any length by itself.")
+        options = {name: value for name, value in options.items() if value is not None}
+        if strategy := options.get("aggregation_strategy"):
+            if (strategy := getattr(strategy, "value", strategy).lower()) not in _STRATEGIES:
+                raise NerError(f"aggregation_strategy must be one of {', '.join(_STRATEGIES)}, not {strategy!r}.")
+            options["per_word"] = strategy == "none"
+        for name, least in {"min_score": 0, "near_misses": math.ulp(0)}.items():
+            if not least <= options.get(name, 1) <= 1:
+                raise NerError(f"{name} is a probability, so it must be between 0 and 1, not {options[name]}.")
+        if options.get("batch_size", 1) < 1:
+            raise NerError(f"batch_size must be at least 1, not {options['batch_size']}.")
+        return {}, {}, options
+
+    def preprocess(self, item: Any, is_split_into_words: bool = False, delimiter: Any = None, **_: Any) -> Document:
+        if isinstance(item, Document) or (isinstance(item, str) and not is_split_into_words):
+            return Document(item) if isinstance(item, str) else item
+        if not is_split_into_words:
+            cure = 'Give a column, such as dataset["text"]; for lists of words, pass is_split_into_words=True'
+            raise NerError(f"The pipeline tags strings, not {type(item).__name__}. {cure}.")
+        if isinstance(item, str) or not all(isinstance(word, str) for word in item):
+            raise NerError("With is_split_into_words=True, each text must be a list of strings.")
+        return Document(*join_words(item, delimiter))
+
+    def _forward(self, documents: Iterable[Document], **options: Any) -> Iterator[list[Span]]:
+        asked = TagOptions(**{name: options[name] for name in options.keys() & TagOptions._fields})
+        return self.tagger.tag(documents, asked)
+
+    def postprocess(self, document: Document, spans: list[Span], per_word: bool = False, **options: Any) -> list[Any]:
+        spans = _by_given_word(document, spans) if per_word else tidy(document, spans, self.tagger.schema)
+        ignored, least, rows = options.get("ignore_labels", (OUTSIDE,)), options.get("min_score", 0), []
+        for index, (start, end, label, score, details) in enumerate(spans):
+            row: dict[str, Any] = {"entity": label, "index": index} if per_word else {"entity_group": label}
+            row |= {"score": float(score), "word": document.text[start:end], "start": int(start), "end": int(end)}
+            if document.words and label and not per_word:
+                row["start_word"], row["end_word"] = overlapping(document.words, start, end)
+            if label is None or (label not in ignored and score >= least):
+                rows.append(row | dict(details))
+        return rows
+
+
+def tidy(document: Document, spans: Sequence[Span], schema: Schema) -> list[Span]:
+    """Entities in order, on whole given words, within one line of a list and with visible edges; then near misses."""
+    text, words = document.text, () if schema.splits_words else document.words
+    found = [span for span in spans if span.label is not None]
+    entities = [part for span in found for part in _parts(span, text, words, span.label in schema.multiline)]
+    entities = sorted(entities if entities == found else schema.resolve(entities), key=outer_first)
+    if len(found) == len(spans):
+        return entities
+    misses = {span[:2]: span for span in sorted(spans, key=lambda span: span.score)}
+    return entities + [misses[place] for place in sorted(misses.keys() - {span[:2] for span in found})]
+
+
+def _parts(span: Span, text: str, words: Sequence[Range], is_multiline: bool) -> list[Span]:
+    start, end = span[:2]
+    if not 0 <= start <= end <= len(text):
+        raise NerError(f"The tagger gave the span {start} to {end} for a text of {len(text)} characters.")
+    if words and (touched := words[slice(*overlapping(words, start, end))]):
+        start, end = min(start, touched[0][0]), max(end, touched[-1][1])
+    if (start, end) == span[:2] and (own := text[start:end]).isprintable() and own and own == own.strip():
+        return [span]  # as nearly all are
+    lines = pairwise([start, *(() if is_multiline else line_breaks(text, start, end)), end])
+    return [span._replace(start=start, end=end) for start, end in visible_parts(text, list(lines))]
+
+
+def _by_given_word(document: Document, spans: list[Span]) -> list[Span]:
+    """A word that the caller gave takes the tag of its first part that is in an entity."""
+    spans, tagged = sorted(spans), []
+    for start, end in document.words:
+        parts = spans[slice(*overlapping(spans, start, end))]
+        best = max(parts, key=lambda part: part.label != OUTSIDE, default=Span(start, end, OUTSIDE, 1.0))
+        tagged.append(best._replace(start=start, end=end))
+    return tagged or spans
+
+
+def _with_ids(documents: Iterable[Document], document_ids: Iterable[Any]) -> Iterator[Document]:
+    for document, document_id in zip_longest(documents, document_ids, fillvalue=...):
+        if document is ... or document_id is ...:
+            raise NerError("document_ids must hold exactly one id for each text.")
+        yield replace(document, document_id=document_id)
