@@ -1,5 +1,6 @@
 """From words to the encoder's subwords, and from those to batches of overlapping windows."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from functools import lru_cache
@@ -7,10 +8,15 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
-import regex
+from tokenizers import Tokenizer
 
 from .spans import Document, Range
-from .text import STANDS_ALONE, WORD_PART, normalize, split_words, visible_parts
+from .text import STANDS_ALONE, is_word_part, normalize, overlapping, split_words, visible_parts
+
+# Pasted data such as base64, in one line or wrapped. It has three times the subwords of prose, which tell nothing.
+_BLOB = re.compile(r"(?<![!-~])[!-~]{60,}+(?:\r?\n[!-~]{60,}+)*+")
+_MIN_BLOB_LENGTH = 500
+_MAX_BLOB_WORD = 16  # Longer words in a blob are read as their first and last characters.
 
 
 def letter_case(word: str) -> int:
@@ -24,9 +30,12 @@ def token_kinds(tokenizer: Any, size: int) -> np.ndarray:
     special = set(tokenizer.all_special_tokens) - {tokenizer.unk_token}
     tokens = [token or " " for token in tokenizer.convert_ids_to_tokens(range(size))]
     is_wordpiece = any(token[:2] == "##" and token[2:].isalnum() for token in tokens)
-    inner = regex.compile("##." if is_wordpiece else rf"[{WORD_PART}--Ġ]", regex.V1)  # `Ġ` and `▁` stand for a space
-    last = regex.compile("." if is_wordpiece else rf"[{WORD_PART}▁]", regex.V1)
-    return np.array([(token in special, inner.match(token), last.match(token[-1])) for token in tokens], bool)
+    if is_wordpiece:
+        return np.array([(token in special, token[:2] == "##" != token, True) for token in tokens])
+    # `Ġ` and `▁` stand for a space.
+    inner = [is_word_part(token[0]) and token[0] != "Ġ" for token in tokens]
+    is_open = [is_word_part(token[-1]) or token[-1] == "▁" for token in tokens]
+    return np.array([[token in special for token in tokens], inner, is_open]).T.copy()
 
 
 class EncodedText(NamedTuple):
@@ -62,20 +71,37 @@ class TextEncoder:
 
     BPE and SentencePiece spell a word differently after a space. Here a word of letters always takes that form and
     punctuation never does, so the `Oslo .` of a column file and the `Oslo.` of raw text reach the encoder alike.
+
+    Args:
+        config: The model's config, or any object with its settings as attributes.
+        tokenizer: One of transformers', or a bare `tokenizers.Tokenizer`, which is then set not to pad or truncate.
+        window_size: Subwords per encoder pass.
     """
 
     batch_scale = 1  # an encoder that spends little on each subword takes this many times more of them in a pass
 
     def __init__(self, config: Any, tokenizer: Any, window_size: int) -> None:
         self.config, self.tokenizer, self.window_size = config, tokenizer, window_size
-        probe = tokenizer("a", return_special_tokens_mask=True)
-        ids, special = probe["input_ids"], probe["special_tokens_mask"]
+        if isinstance(tokenizer, Tokenizer):
+            self._backend: Any = tokenizer
+            tokenizer.no_padding()
+            tokenizer.no_truncation()
+            tokenizer.encode_special_tokens = True
+            ids, special = (probe := tokenizer.encode("a")).ids, probe.special_tokens_mask
+            unknown = tokenizer.model.tokenize("\U0010ffff")  # A tokenizer that falls back on bytes gives four.
+            self._padding, self._unknown = 0, unknown[0].id if len(unknown) == 1 else None
+            self._added = {token.content: index for index, token in tokenizer.get_added_tokens_decoder().items()}
+        else:
+            self._backend = tokenizer.backend_tokenizer if tokenizer.is_fast else None
+            probe = tokenizer("a", return_special_tokens_mask=True)
+            ids, special = probe["input_ids"], probe["special_tokens_mask"]
+            self._padding, self._unknown = tokenizer.pad_token_id or 0, tokenizer.unk_token_id
+            self._added = tokenizer.get_added_vocab()
         self.prefix, self.suffix = ids[: special.index(0)], ids[len(ids) - special[::-1].index(0) :]
         self.capacity = window_size - len(self.prefix) - len(self.suffix)
         self.context = self.capacity // 6  # on either side of the words in a window's middle
         self.core = self.capacity - 2 * self.context
-        self.space = self._pretokenize("a")[0].removesuffix("a") if tokenizer.is_fast else ""
-        self._added, self._unknown = tokenizer.get_added_vocab(), tokenizer.unk_token_id
+        self.space = self._pretokenize("a")[0].removesuffix("a") if self._backend else ""
         self._cache: dict[str, list[int]] = {}
 
     def split(self, document: Document) -> list[Range]:
@@ -87,9 +113,8 @@ class TextEncoder:
     def encode(self, document: Document, words: Sequence[Range]) -> EncodedText:
         if len(self._cache) > 100_000:
             self._cache = {}
-        padded, cached = " " + document.text, self._cache.get
-        keys = [padded[start : end + 1] for start, end in words]  # each word with the character before it
-        values = [cached(key) or self._encode_word(key) for key in keys]
+        cached = self._cache.get
+        values = [cached(key) or self._encode_word(key) for key in _word_keys(document.text, words)]
         sizes = np.fromiter(map(len, values), np.int64, len(words)) // 3
         subwords, ends = np.fromiter(chain.from_iterable(values), np.int64).reshape(-1, 3), sizes.cumsum()
         if self.config.boundary_embedding and (given := {start for start, _ in document.words}):
@@ -117,7 +142,7 @@ class TextEncoder:
         """The arguments of `NerModel.encode`. `places` has each window's row and column, if not a row for each."""
         places = places or [(row, 0) for row in range(len(windows))]
         inputs = np.zeros((4, max(places)[0] + 1, max(map(self.length, windows))), np.int64)  # (4, rows, length)
-        inputs[0], positions = self.tokenizer.pad_token_id or 0, []
+        inputs[0], positions = self._padding, []
         for ((subwords, starts, ends), first, stop), (row, column) in zip(windows, places, strict=True):
             start = column + len(self.prefix)
             end = start + len(subwords)
@@ -130,12 +155,8 @@ class TextEncoder:
     def tokenize(self, before: str, word: str) -> list[int]:
         """The ids of `word`, which follows the character `before`."""
         if not self.config.word_rule:  # It was trained on the tokenizer's own output for words.
-            options = {"is_split_into_words": True, "add_special_tokens": False, "split_special_tokens": True}
-            return self.tokenizer([" " + word if self.config.prefix_space else word], **options)["input_ids"] or [
-                self._unknown or 0
-            ]
-        is_inner = regex.match(WORD_PART, before, regex.V1)
-        spaced = before.isspace() if STANDS_ALONE.match(word) else word[0].isalnum() and not is_inner
+            return self._as_given(" " + word if self.config.prefix_space else word) or [self._unknown or 0]
+        spaced = before.isspace() if STANDS_ALONE.match(word) else word[0].isalnum() and not is_word_part(before)
         ids = self._look_up(word, spaced)
         if self._unknown in ids:
             # Some vocabularies, such as bert-base-chinese's, have no capitals although they do not lower-case.
@@ -151,10 +172,16 @@ class TextEncoder:
         self._cache[key] = values = [value for subword in ids for value in (subword, case, 0)]
         return values
 
+    def _as_given(self, word: str) -> list[int]:
+        if self.tokenizer is self._backend:
+            return self.tokenizer.encode([word], is_pretokenized=True, add_special_tokens=False).ids
+        options = {"is_split_into_words": True, "add_special_tokens": False, "split_special_tokens": True}
+        return self.tokenizer([word], **options)["input_ids"]
+
     def _look_up(self, word: str, spaced: bool) -> list[int]:
-        if not self.tokenizer.is_fast:
+        if not self._backend:
             return self.tokenizer.encode(" " * spaced + word, add_special_tokens=False)
-        chunks, model = self._pretokenize(word), self.tokenizer.backend_tokenizer.model
+        chunks, model = self._pretokenize(word), self._backend.model
         for spelling in (word, "".join(chunks).removeprefix(self.space)):
             if spelling in self._added:
                 return [self._added[spelling]]
@@ -164,6 +191,17 @@ class TextEncoder:
 
     def _pretokenize(self, word: str) -> list[str]:
         """What the tokenizer's model is given for `word` after a space."""
-        backend = self.tokenizer.backend_tokenizer
+        backend = self._backend
         text = backend.normalizer.normalize_str(" " + word) if backend.normalizer else " " + word
         return [chunk for chunk, _ in backend.pre_tokenizer.pre_tokenize_str(text)] if backend.pre_tokenizer else [text]
+
+
+def _word_keys(text: str, words: Sequence[Range]) -> list[str]:
+    """Each word with the character before it."""
+    padded = " " + text
+    keys = [padded[start : end + 1] for start, end in words]
+    for blob in _BLOB.finditer(text) if len(text) >= _MIN_BLOB_LENGTH else ():
+        if blob.end() - blob.start() >= _MIN_BLOB_LENGTH:
+            inside = slice(*overlapping(words, *blob.span()))
+            keys[inside] = [key[:4] + key[-2:] if len(key) > _MAX_BLOB_WORD + 1 else key for key in keys[inside]]
+    return keys

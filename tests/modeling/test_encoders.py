@@ -1,14 +1,18 @@
 """Real tokenizers, on tiny encoders of their own architecture."""
 
+import base64
 import functools
 import unicodedata
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from tokenizers import Tokenizer
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
 from hf_ner import BertCrfForTokenClassification, Document, NerError
+from hf_ner.modeling.subwords import TextEncoder
 from hf_ner.modeling.text import join_words
 from hf_ner.training.batching import RowCollator
 from tests import tiny
@@ -38,16 +42,24 @@ def tiny_version(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def pieces(tiny_version):
+def text_encoder(tiny_version):
     @functools.cache
     def model(name):
         return BertCrfForTokenClassification.from_encoder_pretrained(
             tiny_version(name), labels=["LOC"], word_rule="words"
         )
 
-    def split(name, text):
-        ids = tiny.encoded(model(name).text_encoder(), text).subwords[:, 0]
-        return model(name).tokenizer.convert_ids_to_tokens(ids.tolist())
+    def build(name, **settings):
+        return TextEncoder(SimpleNamespace(**model(name).config.to_dict() | settings), model(name).tokenizer, 128)
+
+    return build
+
+
+@pytest.fixture(scope="module")
+def pieces(text_encoder):
+    def split(name, text, **settings):
+        encoder = text_encoder(name, **settings)
+        return encoder.tokenizer.convert_ids_to_tokens(tiny.encoded(encoder, text).subwords[:, 0].tolist())
 
     return split
 
@@ -66,6 +78,28 @@ def pieces(tiny_version):
 )
 def test_subwords(pieces, name, text, expected):
     assert pieces(name, text) == expected.split()
+
+
+@pytest.mark.parametrize("name", [CHINESE, ROBERTA, XLMR])
+def test_a_bare_tokenizer_gives_the_same_subwords(text_encoder, name):
+    bare = Tokenizer.from_str(text_encoder(name).tokenizer.backend_tokenizer.to_str())
+    bare.enable_padding(length=16)
+    bare.enable_truncation(3)
+    text = "Zqkwv's iPhone15 [SEP] <s> \ue000 in 北京市, U.S."
+    for rule in ("words", None):
+        encoder = text_encoder(name, word_rule=rule)
+        other = TextEncoder(encoder.config, bare, 128)
+        torch.testing.assert_close(tiny.inputs(other, text), tiny.inputs(encoder, text))
+
+
+@pytest.mark.parametrize("spell", [base64.b64encode, base64.encodebytes, base64.b16encode])
+@pytest.mark.parametrize("name", [BERT, ROBERTA])
+def test_pasted_data_has_about_the_subwords_of_prose_and_hides_no_word(text_encoder, pieces, name, spell):
+    blob = spell(np.random.default_rng(0).bytes(6000)).decode()
+    text = f'{blob}","name":"Christophersen","city":"Oslo"'
+    assert len(tiny.encoded(text_encoder(name), text).subwords) < len(text) / 3.5
+    assert {"Christophersen", "Oslo"} <= {text[start:end] for start, end in text_encoder(name).split(Document(text))}
+    assert "Christophersen" in "".join(pieces(name, text)).replace("##", "")
 
 
 @pytest.mark.parametrize("rule", ["words", "shapes", "characters"])

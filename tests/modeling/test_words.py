@@ -1,9 +1,10 @@
 import unicodedata
 
 import pytest
+import regex
 
 from hf_ner.data.example import cut_words
-from hf_ner.modeling.text import join_words, line_breaks, split_words
+from hf_ner.modeling.text import STANDS_ALONE, join_words, line_breaks, split_words
 
 
 @pytest.mark.parametrize(
@@ -22,6 +23,20 @@ from hf_ner.modeling.text import join_words, line_breaks, split_words
 )
 def test_splitting(text, rule, words):
     assert [text[start:end] for start, end in split_words(text, rule)] == words.split(" ")
+
+
+def test_words_agree_with_unicodes_properties():
+    scripts = r"[\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Hangul}]"
+    known = "".join(c for c in map(chr, range(0x20100)) if unicodedata.category(c) != "Cn")
+    assert STANDS_ALONE.findall(known) == regex.findall(scripts, known)
+    letter = rf"[[\p{{L}}\p{{N}}]--{scripts}]"
+    word = rf"{letter}[{letter}\p{{M}}\u200c\u200d\xad]*|\S[\p{{M}}\u1160-\u11ff\uff9e\uff9f]*"
+    text = "".join(f"a{character}b " for character in known)
+    assert split_words(text) == [match.span() for match in regex.finditer(word, text, regex.V1)]
+
+
+def test_an_unassigned_character_is_a_word_of_its_own():
+    assert split_words("a\U00050000b") == [(0, 1), (1, 2), (2, 3)]
 
 
 def test_cuts_split_only_the_words_that_they_fall_in():
