@@ -7,7 +7,7 @@ from itertools import pairwise, tee, zip_longest
 from typing import Any
 
 from .errors import NerError
-from .spans import OUTSIDE, Document, Range, Schema, Span, TagOptions, outer_first
+from .spans import OUTSIDE, Document, Range, Schema, Span, TagOptions, join_fragments, outer_first
 from .text import join_words, line_breaks, overlapping, visible_parts
 
 _STRATEGIES = ("none", "simple", "first", "average", "max")
@@ -68,6 +68,8 @@ class Recognizer:
         for index, (start, end, label, score, details) in enumerate(spans):
             row: dict[str, Any] = {"entity": label, "index": index} if per_word else {"entity_group": label}
             row |= {"score": float(score), "word": document.text[start:end], "start": int(start), "end": int(end)}
+            if "fragments" in details:
+                row["word"] = " ".join(document.text[first:stop] for first, stop in details["fragments"])
             if document.words and label and not per_word:
                 row["start_word"], row["end_word"] = overlapping(document.words, start, end)
             if label is None or (label not in ignored and score >= least):
@@ -88,6 +90,9 @@ def tidy(document: Document, spans: Sequence[Span], schema: Schema) -> list[Span
 
 
 def _parts(span: Span, text: str, words: Sequence[Range], is_multiline: bool) -> list[Span]:
+    if "fragments" in span.details:
+        parts = [part[:2] for each in span.fragments for part in _parts(span.over([each]), text, words, True)]
+        return [span.over(join_fragments(text, parts))] if parts else []
     start, end = span[:2]
     if not 0 <= start <= end <= len(text):
         raise NerError(f"The tagger gave the span {start} to {end} for a text of {len(text)} characters.")

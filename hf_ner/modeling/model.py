@@ -34,6 +34,7 @@ class NerConfig(PretrainedConfig):
     sub_configs: ClassVar = {"encoder_config": AutoConfig}
     has_no_defaults_at_init: ClassVar = True
     nested: ClassVar[bool] = False  # whether the head can learn entities that overlap
+    discontinuous: ClassVar[bool] = False  # and entities that have gaps
     head_defaults: ClassVar[dict[str, Any]] = {"pooling": "first", "word_dropout": 0.0}
 
     encoder_config: Any = None

@@ -4,7 +4,10 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any, Literal, NamedTuple
+
+from .errors import NerError
 
 Range = tuple[int, int]
 Overlap = Literal["flat", "nested", "crossing"]
@@ -94,6 +97,24 @@ class Schema(NamedTuple):
 def outer_first(span: Sequence[Any]) -> tuple[int, int, Any]:
     """The sort key of every list of entities: by start, then outer before inner, then by label."""
     return span[0], -span[1], span[2]
+
+
+def as_labels(parts: Sequence[Range], label: int) -> list[tuple[int, int, int]]:
+    """An entity as span labels: its start, end and type, and then each of its gaps."""
+    return [(parts[0][0], parts[-1][1], label), *((left[1], right[0], GAP) for left, right in pairwise(parts))]
+
+
+def from_labels(labels: Iterable[Sequence[int]]) -> list[tuple[list[Range], int]]:
+    """The parts and the type of each entity among one text's span labels."""
+    entities: list[tuple[list[Range], int]] = []
+    for start, end, label in labels:
+        if label != GAP:
+            entities.append(([(start, end)], label))
+        elif (parts := entities[-1][0] if entities else []) and parts[-1][0] < start < end < parts[-1][1]:
+            parts[-1:] = (parts[-1][0], start), (end, parts[-1][1])
+        else:
+            raise NerError(f"The gap {[start, end, label]} must follow its entity and lie within it, in order.")
+    return entities
 
 
 def join_fragments(text: str, fragments: Iterable[Range]) -> list[Range]:

@@ -58,7 +58,7 @@ class WindowTagger(Generic[Array]):
         calibrated, results = partial(calibrate, slope, intercept), []
         for words in texts:
             spans = next(found) if words else ()
-            placed = (Span(words[start][0], words[end - 1][1], *rest) for start, end, *rest in spans)
+            placed = (span.in_characters(words) for span in spans)
             results.append([self.rescore(span, calibrated) if span.label else span for span in placed])
         return results
 

@@ -204,12 +204,12 @@ class RulesBesideModel:
         covering: tuple[dict[int, list[Range]], ...] = ({}, {})
         kept = []
         for side, span in ranked:
-            positions = range(span.start, span.end)
-            rivals = {rival for position in positions for rival in covering[1 - side].get(position, ())}
-            if all(len(keep_compatible([rival, span], self.tagger.schema.overlap)) == 2 for rival in rivals):
+            places = [(position, part) for part in span.fragments or [span[:2]] for position in range(*part)]
+            meetings = {(rival, part) for position, part in places for rival in covering[1 - side].get(position, ())}
+            if all(len(keep_compatible(pair, self.tagger.schema.overlap)) == 2 for pair in meetings):
                 kept.append(span)
-                for position in positions:
-                    covering[side].setdefault(position, []).append(span[:2])
+                for position, part in places:
+                    covering[side].setdefault(position, []).append(part)
         return kept
 
 

@@ -19,13 +19,14 @@ from datasets.fingerprint import Hasher
 from transformers import DataCollator
 
 from hf_ner.data.dataset import as_ner_dataset, examples_of, join_datasets
+from hf_ner.data.example import Entity
 from hf_ner.data.flattening import report_fragments, report_overlaps
 from hf_ner.data.survey import DatasetStats, choose_word_rule, has_compound_words, sample_of
 from hf_ner.modeling.chain import IGNORE
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.head_crf import read_spans, tag_table
 from hf_ner.modeling.nesting import OVERLAPS, Observed, depths, overlap_of
-from hf_ner.modeling.spans import Document
+from hf_ner.modeling.spans import Document, from_labels
 from hf_ner.modeling.windows import passages
 from hf_ner.models.base import PretrainedNerModel
 from hf_ner.models.collator import DataCollatorForNer
@@ -57,7 +58,7 @@ class Tokenized(torch.utils.data.Dataset[dict[str, Any]]):
         for example in map(self.__getitem__, range(len(dataset) if self.has_labels else 0)):
             ids, labels = np.asarray(example["input_ids"]), torch.as_tensor(example["labels"])
             self.lengths.append(len(ids))
-            self.label_counts.update(label for *_, label in word_spans(labels, config))
+            self.label_counts.update(entity.label for entity in word_entities(labels, config))
             digest.update(ascii((ids.tolist(), labels.tolist())).encode())
         self.digest = digest.hexdigest()
 
@@ -195,14 +196,14 @@ def _has_input_ids(dataset: Any) -> bool:
     return is_indexed and len(dataset) > 0 and "input_ids" in dataset[0]
 
 
-def word_spans(labels: torch.Tensor, config: CheckedConfig) -> list[tuple[int, int, str]]:
-    """The start, end and type of the entities in one text's tags (length,) or spans (count, 3). -100 is skipped."""
+def word_entities(labels: torch.Tensor, config: CheckedConfig) -> list[Entity]:
+    """The entities, in words, in one text's tags (length,) or spans (count, 3). -100 is skipped."""
     if labels.ndim == 1 and len(labels):
         if config.nested:
             raise NerError("A nested model's labels are spans, not tags. See DataCollatorForNer.")
         labels = read_spans(labels[labels != IGNORE][None], tag_table(config.tags, config.labels))[:, 1:]
-    types = config.labels
-    return [(start, end, types[label]) for start, end, label in labels.tolist() if start != IGNORE]
+    types, entities = config.labels, from_labels(span for span in labels.tolist() if span[0] != IGNORE)
+    return [Entity(0, 0, types[label]).over(parts) for parts, label in entities]
 
 
 def _settle_text_options(model: PretrainedNerModel, dataset: Dataset, stats: DatasetStats) -> None:
@@ -235,7 +236,9 @@ def _rows(
     """From the `datasets` cache, if the data and the model's reading of text are unchanged."""
     config, tokenizer = model.config, model.tokenizer
     label_ids = {label: index for index, label in enumerate(config.labels)}
-    builder = RowBuilder(model.text_encoder(), label_ids, shares.rows, args.flatten, **limits)
+    builder = RowBuilder(
+        model.text_encoder(), label_ids, shares.rows, args.flatten, discontinuous=config.discontinuous, **limits
+    )
 
     def build() -> Iterator[dict[str, Any]]:
         for passage in passages(
@@ -267,11 +270,13 @@ def _observe(rows: Dataset, config: CheckedConfig) -> Observed:
         totals.update({column: sum(values) for column, values in batch.items() if column != "spans"})
         texts = (list(spans) for row in batch["spans"] for _, spans in groupby(records(row, 4), itemgetter(0)))
         for spans in texts:
-            ranges = [(start, end) for _, start, end, _ in spans]
+            entities = from_labels(span[1:] for span in spans)
+            ranges = [parts[0] for parts, _ in entities if len(parts) == 1]
             layers = depths(ranges)
-            counts.update(label for *_, label in spans)
+            counts.update(label for _, label in entities)
             totals["overlapping"] += sum(layer > 0 for layer in layers)
-            longest, depth = max(longest, *(end - start for start, end in ranges)), max(depth, max(layers) + 1)
+            longest = max(longest, *(end - start for _, start, end, _ in spans))
+            depth = max(depth, max(layers, default=0) + 1)
             overlap = max(overlap, overlap_of(ranges), key=OVERLAPS.index)
             shared = shared or len(set(ranges)) < len(ranges)
     _report(totals, config)

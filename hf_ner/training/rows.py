@@ -19,7 +19,7 @@ from hf_ner.data.survey import CompleteFor
 from hf_ner.labelling.augmentation import Augmenter
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.nesting import depths
-from hf_ner.modeling.spans import Document, Range, outer_first
+from hf_ner.modeling.spans import Document, Range, as_labels, from_labels, outer_first
 from hf_ner.modeling.subwords import EncodedText, TextEncoder, Window, join_texts
 from hf_ner.modeling.text import overlapping
 
@@ -56,7 +56,7 @@ class Row(NamedTuple):
 
     windows: list[Window]  # the subwords, cut to fit the encoder
     lengths: list[int]  # each text's number of words
-    spans: list[list[WordSpan]]  # each text's entities: first word, word after the last, and index of the type
+    spans: list[list[WordSpan]]  # each text's entities: first word, word after the last, and index of the type, or GAP
     missing: list[
         tuple[int, int, int, Tensor]
     ]  # text, start and end of each range that may lack labels, and how likely
@@ -73,7 +73,10 @@ class Segment(NamedTuple):
 
 @dataclass(frozen=True)
 class RowBuilder:
-    """Turns examples into stored rows. Entities past `max_width` or `max_depth` are left out."""
+    """Turns examples into stored rows. Entities past `max_width` or `max_depth` are left out.
+
+    So are those with gaps, unless the head learns `discontinuous` ones.
+    """
 
     encoder: TextEncoder
     label_ids: dict[str, int]
@@ -81,6 +84,7 @@ class RowBuilder:
     flatten: str | None
     max_width: int | None
     max_depth: int | None = None
+    discontinuous: bool = False
 
     def __call__(self, passage: Iterable[tuple[int, Example]]) -> Iterator[dict[str, Any]]:
         """The rows of some numbered examples, which are each other's context."""
@@ -99,12 +103,12 @@ class RowBuilder:
 
     def segments(self, number: int, example: Example, counts: Counter[str]) -> Iterator[Segment]:
         """`example`, cut into segments of about a window if it is longer, but never through an entity."""
-        if example.has_fragments:
+        if example.has_fragments and not self.discontinuous:
             counts["discontinuous"] += sum(bool(entity.fragments) for entity in example.entities)
             example = without_fragments(example)
         document = Document(example.text, example.words)
         by_rule = self.encoder.split(document)
-        words = cut_words(by_rule, (edge for entity in example.entities for edge in (entity.start, entity.end)))
+        words = cut_words(by_rule, (edge for entity in example.entities for part in entity.parts for edge in part))
         new_cuts = {start for start, _ in words} - {start for start, _ in by_rule}
         counts["inside_words"] += sum(entity.start in new_cuts or entity.end in new_cuts for entity in example.entities)
         spans = self._spans(example, words, counts)
@@ -123,8 +127,12 @@ class RowBuilder:
             yield Segment(encoded.words(start, end), shifted, partial, (number, words[start][0], words[end - 1][1]))
 
     def _spans(self, example: Example, words: Sequence[Range], counts: Counter[str]) -> list[WordSpan]:
-        known = (entity for entity in example.entities if entity.label in self.label_ids)
-        spans = {(*overlapping(words, entity.start, entity.end), self.label_ids[entity.label]) for entity in known}
+        known = [(e, self.label_ids[e.label]) for e in example.entities if e.label in self.label_ids]
+        spans = {
+            (*overlapping(words, entity.start, entity.end), label) for entity, label in known if not entity.fragments
+        }
+        in_words = {(_word_ranges(words, entity.fragments), label) for entity, label in known if entity.fragments}
+        spans |= {(*parts[0], label) for parts, label in in_words if len(parts) == 1}
         visible = sorted((span for span in spans if span[0] < span[1]), key=outer_first)
         flat = flattened(visible, self.flatten)
         kept = [span for span in flat if span[1] - span[0] <= (self.max_width or len(words))]
@@ -134,7 +142,11 @@ class RowBuilder:
         if self.max_depth:
             layers = depths([span[:2] for span in kept])
             kept = [span for span, layer in zip(kept, layers, strict=True) if layer < self.max_depth]
-        return kept
+        gapped = [as_labels(parts, label) for parts, label in sorted(in_words) if len(parts) > 1]
+        narrow = [labels for labels in gapped if labels[0][1] - labels[0][0] <= (self.max_width or len(words))]
+        counts["too_wide"] += len(gapped) - len(narrow)
+        entities = sorted([*([span] for span in kept), *narrow], key=lambda labels: outer_first(labels[0]))
+        return [span for labels in entities for span in labels]
 
     def _cuts(self, text: EncodedText, spans: Sequence[WordSpan]) -> list[int]:
         if len(text.subwords) <= self.encoder.capacity:
@@ -229,10 +241,19 @@ class Rows(torch.utils.data.Dataset[Row]):
     def _fits_head(self, segment: Segment) -> bool:
         """The head was sized for the data as it is, and a new mention can be longer or deeper."""
         widest = self.config.max_width or len(segment.text.starts)
-        ranges = [span[:2] for span in segment.spans]
-        return all(end - start <= widest for start, end in ranges) and all(
+        ranges = [parts[0] for parts, _ in from_labels(segment.spans) if len(parts) == 1]
+        return all(end - start <= widest for start, end, _ in segment.spans) and all(
             depth < self.config.observed.depth for depth in depths(ranges)
         )
+
+
+def _word_ranges(words: Sequence[Range], fragments: Sequence[Range]) -> tuple[Range, ...]:
+    """The runs of words that `fragments` cover. A gap that holds only invisible characters has no word."""
+    ranges: list[Range] = []
+    for start, end in (overlapping(words, *fragment) for fragment in fragments):
+        if start < end:
+            ranges.append((ranges.pop()[0] if ranges and ranges[-1][1] >= start else start, end))
+    return tuple(ranges) or ((0, 0),)
 
 
 def _stored_row(before: EncodedText, segments: Sequence[Segment], after: EncodedText) -> dict[str, Any]:

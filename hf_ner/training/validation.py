@@ -29,7 +29,7 @@ from hf_ner.modeling.spans import Span
 from hf_ner.models.base import PretrainedNerModel
 from hf_ner.training.arguments import ENTITY_METRICS, NerTrainingArguments
 from hf_ner.training.batching import count_words
-from hf_ner.training.preparation import PreparedData, Tokenized, word_spans
+from hf_ner.training.preparation import PreparedData, Tokenized, word_entities
 from hf_ner.training.rows import Rows
 
 logger = logging.getLogger(__name__)
@@ -167,7 +167,7 @@ class Validator:
             if is_tokenized:
                 found = outputs if config.nested else outputs.argmax(-1).masked_fill(labels == IGNORE, IGNORE)
                 for sides in zip(labels.cpu(), found.cpu(), strict=True):
-                    results.tally.add(*([Entity(*span) for span in word_spans(side, config)] for side in sides))
+                    results.tally.add(*(word_entities(side, config) for side in sides))
             if keep_outputs:
                 results.outputs += (
                     self.preprocess_logits(outputs, labels) if self.preprocess_logits else outputs
@@ -220,9 +220,9 @@ class Validator:
         before, config.tuned_threshold = config.tuned_threshold, thresholds[0]
         own = [Counts() for _ in thresholds]
         for example, found in self._predictions(dataset):
-            spans = [Span(e.start, e.end, e.label, e.score or 0) for e in found]
+            spans = [Span(e.start, e.end, e.label, e.score or 0).over(e.parts) for e in found]
             for threshold, total in zip(thresholds, own, strict=True):
-                kept = [Entity(*span[:4]) for span in config.sure_spans(spans, threshold)]
+                kept = [Entity(*span[:4], span.fragments) for span in config.sure_spans(spans, threshold)]
                 total.add(_where_complete(example, example.entities), _where_complete(example, kept))
         totals = [reduce(add, tallies) for tallies in zip(*gather_object([own]), strict=True)]
         config.tuned_threshold = (

@@ -7,9 +7,11 @@ import pytest
 
 import hf_ner
 from hf_ner.data.example import Entity, Example
+from hf_ner.data.reading import read_examples
 from hf_ner.evaluation.html import render_html
 from hf_ner.evaluation.metric import SpanMetric
 from hf_ner.evaluation.report import build_report
+from hf_ner.modeling.spans import Schema, Span
 
 TEXT = "pain in my legs and arms"
 LEGS, WHOLE = Entity(0, 15, "ADR"), Entity(0, 24, "ADR")
@@ -51,3 +53,29 @@ def test_fragments_move_with_the_spacing(tmp_path):
 def test_highlight_numbers_the_fragments():
     shown = hf_ner.highlight(TEXT, [LEGS.to_row(), ARMS.to_row()])
     assert str(shown) == "[[pain in my ADR #1] legs ADR] and [arms ADR #1]"
+
+
+class Fixed:
+    schema = Schema(["ADR"])
+
+    def tag(self, documents, options):
+        for _ in documents:
+            yield [Span(0, 24, "ADR", 0.9, {"fragments": [(0, 4), (5, 11), (21, 24)]}), Span(0, 15, "ADR", 0.8)]
+
+
+def test_the_pipeline_tidies_each_fragment():
+    arms, legs = hf_ner.NerPipeline(Fixed())(TEXT.split(), is_split_into_words=True)
+    assert (arms["word"], arms["fragments"], arms["end"]) == ("pain in my arms", [[0, 10], [20, 24]], 24)
+    assert "fragments" not in legs
+
+
+def test_a_rule_that_matches_in_a_gap_leaves_the_entity():
+    ner = hf_ner.Rules(patterns={"WORD": "and"}).wrap(hf_ner.NerPipeline(Fixed()))
+    assert [entity["word"] for entity in ner(TEXT)] == ["pain in my rms", "pain in my legs", "and"]
+
+
+@pytest.mark.parametrize("name", ["found.jsonl", "found.csv", "found.parquet", "brat"])
+def test_predictions_are_written_whole(name, tmp_path):
+    hf_ner.predict(Fixed(), text=TEXT, output=tmp_path / name, to="brat" if name == "brat" else None)
+    (example,) = read_examples(tmp_path / name)
+    assert example.entities == (WHOLE.over([(0, 10), (21, 24)]), LEGS)
