@@ -40,7 +40,7 @@ from hf_ner.models.starting import (
     rename_bert_crf_weights,
     split_labels,
 )
-from hf_ner.models.vocabulary import hash_vocabulary
+from hf_ner.models.vocabulary import sort_vocabulary
 from hf_ner.shipping.cards import CARD_NAME
 from hf_ner.shipping.hub import push_model
 from hf_ner.shipping.saving import save_tokenizer, writing_model
@@ -180,14 +180,14 @@ class PretrainedNerModel(NerModel):
 
     @property
     def lists_words(self) -> bool:
-        """Whether the saved files hold the training words, or hashes of them."""
+        """Whether the saved files hold hashes of the training words."""
         return self.config.is_bilstm
 
     def hashed(self) -> Self:
-        """A copy that tags alike, and holds hashes in place of any training words. This is what is pushed."""
-        if not self.lists_words or self.config.encoder_config.hash_salt:
+        """What is pushed: it tags alike. A BiLSTM of an earlier release has its hashes put in order first."""
+        if not self.lists_words:
             return self
-        hash_vocabulary(model := deepcopy(self))
+        sort_vocabulary(model := deepcopy(self))
         return model
 
     def encode(

@@ -24,7 +24,7 @@ from hf_ner.models.base import PretrainedNerModel, seeded
 from hf_ner.models.classes import BertCrfForTokenClassification
 from hf_ner.models.starting import check_names
 from hf_ner.models.vectors import read_vectors
-from hf_ner.models.vocabulary import SPECIAL_TOKENS, word_tokenizer
+from hf_ner.models.vocabulary import SPECIAL_TOKENS, hash_vocabulary, sort_vocabulary, word_tokenizer
 
 Path = str | os.PathLike[str]
 
@@ -98,6 +98,8 @@ def bilstm_model(
     if pretrained:
         _start_from(model.get_input_embeddings().weight, vocabulary, pretrained)
     model.tokenizer = word_tokenizer(vocabulary)
+    hash_vocabulary(model)
+    sort_vocabulary(model)
     return model.train()
 
 

@@ -13,7 +13,7 @@ from transformers.utils import cached_file, logging
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.model import DOWNLOAD_OPTIONS
 from hf_ner.models.migration import RENAMED_WEIGHTS, is_old
-from hf_ner.models.vocabulary import keep_local
+from hf_ner.models.vocabulary import hash_vocabulary
 from hf_ner.shipping.cards import CARD_NAME
 
 MODEL_TYPE_PREFIX = "hf-ner-"
@@ -48,7 +48,7 @@ def load_whole(load: Callable[..., Any], name: Any, saved: Mapping[str, Any], *a
         raise NerError(f"{name} has weights that its config has no place for: {_some(info['unexpected_keys'])}.")
     _check_tokenizer(model.tokenizer, name)
     if model.lists_words:
-        keep_local(model.tokenizer)
+        hash_vocabulary(model)
     card = cached_file(name, CARD_NAME, _raise_exceptions_for_missing_entries=False, **download_options(kwargs))
     model.card = Path(card).read_text(encoding="utf-8") if card else None
     return (model, info) if wants_info else model

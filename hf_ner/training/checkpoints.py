@@ -113,9 +113,9 @@ class Checkpoints:
         # Up to 0.2.0, a run recorded its own flags, but not a precision that the launcher had set.
         flagged = (name for name in ("bf16", "fp16") if manifest["run"].get(name))
         recorded = {"mixed_precision": next(flagged, self.run["mixed_precision"])} | manifest["run"]
-        config = _config(checkpoint)
-        if not config.get("normalize_text", True) and config["encoder_config"]["model_type"] == BiLstmConfig.model_type:
-            recorded["encoder"] = self.run["encoder"]  # The same data gave such a BiLSTM another vocabulary.
+        encoder = _config(checkpoint).get("encoder_config", {})
+        if encoder.get("model_type") == BiLstmConfig.model_type and not encoder.get("hash_salt"):
+            recorded["encoder"] = self.run["encoder"]  # The same data gave an earlier release's BiLSTM other ids.
         # A setting that the checkpoint's version of hf-ner did not have was off.
         then = {name: recorded.get(name, value and type(value)()) for name, value in self.run.items()}
         changes = {name: value for name, value in then.items() if value != self.run[name]}
@@ -198,14 +198,16 @@ def state_of(checkpoint: Path) -> TrainerState:
 
 
 def read_text_as_before(model: PretrainedNerModel, checkpoint: Path) -> bool:
-    """A run that 0.2.0 or before began goes on without normalizing its text. Returns whether that changed `model`."""
-    if not model.config.normalize_text or _config(checkpoint).get("normalize_text", True):
-        return False
-    model.config.normalize_text = False
-    if model.config.is_bilstm:
-        saved = type(model).from_pretrained(checkpoint).to(model.device)
-        model.encoder, model.tokenizer = saved.encoder, saved.tokenizer
-        model.config.encoder_config = saved.config.encoder_config
+    """Has a run that an earlier release began go on reading text as it did. Returns whether that changed `model`."""
+    if stops_normalizing := model.config.normalize_text and not _config(checkpoint).get("normalize_text", True):
+        model.config.normalize_text = False
+    if not (model.config.is_bilstm and _config(checkpoint)):
+        return stops_normalizing
+    saved = type(model).from_pretrained(checkpoint).to(model.device)
+    if saved.tokenizer.get_vocab() == model.tokenizer.get_vocab():
+        return stops_normalizing
+    model.encoder, model.tokenizer = saved.encoder, saved.tokenizer
+    model.config.encoder_config = saved.config.encoder_config
     return True
 
 

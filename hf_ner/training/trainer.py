@@ -31,9 +31,6 @@ from hf_ner.data.paths import output_path
 from hf_ner.evaluation.scores import HISTORY_NAME, Figures
 from hf_ner.modeling.errors import NerError
 from hf_ner.models.base import PretrainedNerModel
-from hf_ner.models.loading import MODEL_TYPE_PREFIX
-from hf_ner.shipping.cards import CARD_NAME, is_edited, render_card
-from hf_ner.shipping.hub import advising_retry
 from hf_ner.training import adapters, checkpoints
 from hf_ner.training.adapters import AnyModel
 from hf_ner.training.arguments import NerTrainingArguments
@@ -42,6 +39,7 @@ from hf_ner.training.callbacks import Progress, Schedule, has_stalled, keep_best
 from hf_ner.training.checkpoints import Checkpoints
 from hf_ner.training.optimizer import accept_fewer_rows, parameter_groups, training_only_rows
 from hf_ner.training.preparation import PreparedData
+from hf_ner.training.publishing import push_run, run_card
 from hf_ner.training.rows import Augmentation, Rows
 from hf_ner.training.validation import Validator
 
@@ -50,7 +48,6 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_CARD_TEMPLATE = Path(__file__).with_name("card.md.jinja")
 # In fp16 the gradient scaler skips a step that overflows. With more batches than this in a row, the weights are lost.
 _MOST_OVERFLOWS = 20
 
@@ -322,48 +319,23 @@ class NerTrainer(Trainer):
 
     def create_model_card(self, **unused: Any) -> None:
         """Gives the model a card for this run, which is then saved and pushed with it."""
-        args, config = self.args, self.ner_model.config
-        settings = {name: getattr(config, name) for name in config.options() if name != "hierarchy"}
-        self.ner_model.card = render_card(
-            _CARD_TEMPLATE,
-            name=args.model_name,
-            kind=config.model_type.removeprefix(MODEL_TYPE_PREFIX),
-            library="transformers",
-            config=config,
-            contents=self.data.stats,
-            scores=self.scores,
-            settings=settings | self._hyperparameters(),
-            packages=("transformers", "torch"),
-            details={"kept_types": self.data.kept_types},
-            base_model=config.base_model,
-            language=args.language,
-            license=args.license,
-            dataset_name=args.dataset_name,
-        )
+        self.ner_model.card = run_card(self.ner_model, self.args, self.data, self.scores, self._hyperparameters())
 
     def init_hf_repo(self, token: str | None = None) -> None:
         """Runs before training, so that a push that would be refused does not come to light after it."""
         if self.is_world_process_zero():
-            lists_words = getattr(self.ner_model, "lists_words", False)
-            self.hub_model_id = self.args.check_push(lists_words, token=token or self.args.hub_token)
+            self.hub_model_id = self.args.check_push(self.ner_model.lists_words, token=token or self.args.hub_token)
 
     def push_to_hub(
         self, commit_message: str = "Upload model", token: str | None = None, revision: str | None = None, **unused: Any
     ) -> str | None:
         """Uploads the model alone: no checkpoints, logs or arguments."""
-        model, args = self._whole_model(), self.args
+        model = self._whole_model() if self.is_fsdp_enabled else self._unwrapped()
         if not self.is_world_process_zero():
             return None
-        if adapters.has_adapter(self._unwrapped()):
-            model = adapters.merged(self._unwrapped())
-        card = Path(args.output_dir, CARD_NAME)
-        if card.exists() and is_edited(text := card.read_text(encoding="utf-8")):
-            model.card = text
         if self.hub_model_id is None:
             self.init_hf_repo(token)
-        options = args.push_options | {"token": token or args.hub_token, "revision": revision or args.hub_revision}
-        with advising_retry(args.output_dir, self.hub_model_id, **options):
-            return model.push_to_hub(self.hub_model_id, commit_message=commit_message, **options)
+        return push_run(model, self.args, self.hub_model_id, commit_message, token, revision)
 
     def _fit_to_data(self, model: AnyModel) -> AnyModel:
         """Settles what `model` and the arguments leave open, and prepares the data for it."""

@@ -8,11 +8,17 @@ from transformers import pipeline
 
 import hf_ner
 from hf_ner import NerError, bilstm_model
+from hf_ner.modeling.bilstm import hash_entry
 from tests import tiny
 from tests.tiny import example, triples
 
 DATA = tiny.sentences("crf")
 VECTORS = {"Oslo": [1, 2, 2], "oslo": [9, 9, 9], "bergen": [0, 0, 3], "市": [3, 0, 0], "tromsø": [0, 3, 0]}
+
+
+def ids_of(model, *entries):
+    salt = model.config.encoder_config.hash_salt
+    return model.tokenizer.convert_tokens_to_ids([hash_entry(entry, salt) for entry in entries])
 
 
 @pytest.mark.parametrize("head", tiny.HEADS)
@@ -44,8 +50,8 @@ def test_it_reads_unknown_words_by_spelling_and_case_and_chinese_by_bigrams():
     assert not torch.allclose(vectors[0], vectors[1])
     assert not torch.allclose(vectors[0], vectors[2])
     pieces = tiny.encoded(encoder, "北京在京").subwords[:, 0].tolist()
-    assert model.tokenizer.convert_ids_to_tokens(pieces)[2::4] == ["京", "京"]
-    assert model.tokenizer.convert_ids_to_tokens(pieces)[3::4] == ["bigram 北京", "unknown hint"]
+    assert pieces[2::4] == ids_of(model, "京", "京")
+    assert pieces[3::4] == ids_of(model, "bigram 北京", "unknown hint")
 
 
 def test_long_and_empty_texts(folder):
@@ -76,7 +82,7 @@ def write_vectors(path):
 @pytest.mark.parametrize("name", ["w2v.txt", "w2v.bin", "w2v.bin.gz", "glove.txt", "glove.txt.gz", "windows.vec"])
 def test_vectors_start_the_table(name, tmp_path):
     model = bilstm_model(tiny.dataset(*DATA), vectors=write_vectors(tmp_path / name), max_vectors=3)
-    ids = model.tokenizer.convert_tokens_to_ids(["oslo", "bergen", "市", "tromsø"])
+    ids = ids_of(model, "oslo", "bergen", "市", "tromsø")
     rows = 3 * model.get_input_embeddings().weight[ids[:3]]
     assert rows.flatten().tolist() == pytest.approx([1, 2, 2, 0, 0, 3, 3, 0, 0])
     assert ids[3] == model.tokenizer.unk_token_id

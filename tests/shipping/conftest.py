@@ -25,6 +25,8 @@ def hub(monkeypatch, tmp_path):
         "HF_HUB_OFFLINE": False,
     }.items():
         monkeypatch.setattr(constants, name, value)
+    # transformers keeps one client, with the endpoint that was set when it was first used.
+    monkeypatch.setattr("transformers.utils.hub._hf_api", None, raising=False)
     yield server
     server.shutdown()
     server.server_close()

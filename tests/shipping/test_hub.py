@@ -3,7 +3,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from huggingface_hub import ModelCard
+from huggingface_hub import ModelCard, constants
+from transformers import AutoTokenizer, Trainer, TrainingArguments
 
 import hf_ner
 from hf_ner import NerError
@@ -181,15 +182,33 @@ def test_training_words_go_up_as_hashes_and_to_a_public_repo_only_on_request(hub
     assert not hub.repos["me/open"].files and "me/new" not in hub.repos
     assert cli("push", tmp_path / "out", "me/open", "--allow_public_words")[0] == 0
 
-    assert any(b"zebulon" in file.read_bytes().lower() for file in (tmp_path / "out").glob("*.json"))
+    is_listed = any(b"zebulon" in file.read_bytes().lower() for file in (tmp_path / "out").glob("*.json"))
+    assert is_listed == (kind != "bilstm-crf")
     for name in ("me/private", "me/open"):
         files = hub.repos[name].files
         for word in ("zebulon", "4111111111111111", "paid"):
             assert not [file for file in files if not file.endswith(".py") and word.encode() in files[file].lower()]
         card = files["README.md"].decode()
-        assert "can test a guess" in card and " lists " not in card and not is_edited(card)
+        assert "can test a guess" in card and "plain text" not in card and not is_edited(card)
         texts, options = ["Zebulon paid in 北京 and Oslo"], {"aggregation_strategy": "none", "ignore_labels": []}
         assert hf_ner.load(name)(texts, **options) == hf_ner.load(tmp_path / "out")(texts, **options)
+
+
+@pytest.mark.parametrize("is_new", [True, False])
+def test_the_stock_trainer_uploads_none_of_a_bilstms_words(hub, tmp_path, monkeypatch, is_new):
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", True)  # The stand-in takes plain commits alone.
+    folder = tmp_path / "out"
+    if is_new:
+        hf_ner.bilstm_model(tiny.dataset(*tiny.sentences("crf"))).save_pretrained(folder)
+    else:
+        shutil.copytree(FIXTURES / "format-2/bilstm", folder, ignore=shutil.ignore_patterns("predictions.jsonl"))
+        assert "lovelace" in (folder / "tokenizer.json").read_text()
+    ner = hf_ner.load(folder)
+    args = TrainingArguments(str(folder), hub_model_id="me/model", use_cpu=True)
+    Trainer(ner.model, args, processing_class=ner.tokenizer).push_to_hub()
+    files = hub.repos["me/model"].files
+    assert not [name for name in files if not name.endswith(".py") and b"lovelace" in files[name].lower()]
+    assert any(ner(TEXTS)) and hf_ner.load("me/model")(TEXTS) == ner(TEXTS)
 
 
 def test_a_bilstms_tokenizer_is_not_pushed_alone(hub):
@@ -201,7 +220,7 @@ def test_a_bilstms_tokenizer_is_not_pushed_alone(hub):
 
 def test_a_bilstm_of_an_earlier_release_is_pushed_hashed_and_out_of_order(hub):
     ner = hf_ner.load(FIXTURES / "format-2/bilstm")
-    expected, vocabulary = ner(TEXTS), ner.tokenizer.get_vocab()
+    expected, vocabulary = ner(TEXTS), AutoTokenizer.from_pretrained(FIXTURES / "format-2/bilstm").get_vocab()
     ner.push_to_hub("me/model")
     pushed = hf_ner.load("me/model")
     assert any(expected) and pushed(TEXTS) == expected == ner(TEXTS)
