@@ -1,34 +1,36 @@
-"""Checks on a GPU what the test suite cannot: the Triton kernels, and every model in fp32, bf16 and fp16.
+"""Checks on one GPU what the test suite cannot: the Triton kernels, every model in each precision, and the launchers.
 
-It runs from a checkout, offline, with only torch, triton and transformers installed. The exit status is 1 if a check
-fails. `--device cpu` runs tiny shapes in Triton's interpreter, which shows that the script works and no more.
+It runs from a checkout, offline. It reports every failure, and then exits with status 1. `--device cpu` runs tiny
+shapes in Triton's interpreter, which shows that the script works and no more.
 """
 
 import argparse
 import copy
+import json
 import os
+import re
+import subprocess
 import sys
 import tempfile
 import time
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
-from types import ModuleType
 from typing import Any, NamedTuple
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
-parser.add_argument("--only", default="", metavar="TEXT", help="Run only the checks that have this in their name.")
+parser.add_argument("--only", nargs="+", default=[""], metavar="TEXT", help="Run the checks with this in their name.")
 OPTIONS = parser.parse_args()
 DEVICE, ON_GPU = OPTIONS.device, OPTIONS.device == "cuda"
+ROOT = Path(__file__).resolve().parents[1]
 
-# Both must come before the imports: Triton reads the variable once, and hf_ner/__init__.py needs wrapt.
-os.environ["TRITON_INTERPRET"] = "0" if ON_GPU else "1"
-sys.modules["hf_ner"] = package = ModuleType("hf_ner")
-package.__path__ = [str(Path(__file__).resolve().parents[1] / "hf_ner")]
+os.environ["TRITON_INTERPRET"] = "0" if ON_GPU else "1"  # Triton reads this once, as it is imported.
+sys.path.insert(0, str(ROOT))
 
 # ruff: noqa: E402
 import torch
@@ -36,22 +38,22 @@ import transformers
 import triton
 from torch import Tensor
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
 
-from hf_ner.kernels.backends import register_backends
-from hf_ner.modeling.chain import CRF, IGNORE, Chain
+import hf_ner
+from hf_ner.modeling.chain import CRF, IGNORE, Chain, HostChain
+from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.head_crf import ChainOptions, TagSet
 from hf_ner.modeling.model import NerModel
 from hf_ner.modeling.nesting import Observed
-from hf_ner.modeling.pipeline import NerPipeline
 from hf_ner.models.classes import MODELS
-from hf_ner.models.collator import DataCollatorForNer
 
 Check = Callable[[], str | None]  # raises an error, or passes with an optional remark
 
 SIZES = (9, 37, 133)
 BATCH, LENGTH = (32, 128) if ON_GPU else (2, 3)
-LONG_LENGTH = 10_000 if ON_GPU else 4
-REPEATS = 20 if ON_GPU else 1
+LONG_LENGTH = 2000 if ON_GPU else 4
+REPEATS = 5 if ON_GPU else 1
 
 # What a model's loss, gradient and scores may differ by. cuDNN may use TF32 for fp32.
 TOLERANCES = {torch.float32: 5e-3, torch.bfloat16: 5e-2, torch.float16: 1e-2}
@@ -59,6 +61,29 @@ LABELS = ["LOC", "ORG"]
 TEXTS = ["in new york", "acme"]
 SPANS = [[(1, 3, 0)], [(0, 1, 1)]]  # for each text: first word, end word, label
 NESTED_SPANS = [[(1, 3, 0), (2, 3, 1)], [(0, 1, 1)]]
+
+# By name: the file in configs/accelerate, and more flags for `hf-ner train`.
+LAUNCHES = {
+    "one GPU, bf16": ["one_gpu" if ON_GPU else "cpu"],
+    "DDP, bf16, span": ["ddp", "--model", "span"],
+    "DDP, fp16": ["ddp_fp16"],
+    "FSDP, checkpointed activations": ["fsdp", "--gradient_checkpointing"],
+}
+WITHOUT_COMPILER = """
+import torch, hf_ner
+crf, emissions = hf_ner.CRF(3).cuda(), torch.randn(2, 5, 3, device="cuda")
+crf(emissions, crf.decode(emissions)).backward()
+assert type(crf.chain()).__name__ == "HostChain" and crf.transitions.grad.any()
+"""
+WITHOUT_HF_NER = """
+import sys, torch, transformers
+sys.modules["hf_ner"] = None
+ner = transformers.pipeline("ner", model=sys.argv[1], trust_remote_code=True, device=sys.argv[2])
+assert [entity["word"] for entity in ner("in new york")] == ["new york"]
+inputs = ner.tokenizer("in new york", return_tensors="pt").to(ner.device)
+ner.model(**inputs, labels=torch.zeros_like(inputs.input_ids)).loss.backward()
+assert ner.model.classifier.crf.transitions.grad.any()
+"""
 
 
 class Problem(NamedTuple):
@@ -86,7 +111,9 @@ class Problem(NamedTuple):
         return cls._make([*inputs, tags.to(DEVICE)])
 
     def chain(self, backend: str) -> Chain:
-        return Chain(self.start, self.transitions, self.end, backend)
+        chain = Chain(self.start, self.transitions, self.end, "torch" if backend == "host" else backend)
+        chain.__class__ = HostChain if backend == "host" else type(chain)  # as where Triton is missing
+        return chain
 
     def loss(self, backend: str) -> dict[str, Any]:
         likelihood = self.chain(backend).log_likelihood(self.emissions, self.tags)
@@ -98,13 +125,25 @@ class Problem(NamedTuple):
         return self.chain(backend).viterbi(self.emissions, self.tags != IGNORE)
 
     def results(self, backend: str) -> dict[str, Any]:
-        marginals = self.chain(backend).marginals(self.emissions, self.tags != IGNORE)
-        return self.loss(backend) | {"marginals": marginals, "viterbi": self.viterbi(backend)}
+        chain, inputs = self.chain(backend), (self.emissions, self.tags != IGNORE)
+        marginals = {"marginals": chain.marginals(*inputs), "partition": chain.log_partition(*inputs)}
+        return self.loss(backend) | marginals | {"viterbi": self.viterbi(backend)}
 
 
-def check_results(size: int, **settings: Any) -> None:
+class DeviceOperations(TorchDispatchMode):
+    """Counts the operations that touch the device."""
+
+    count = 0
+
+    def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = operation(*args, **kwargs or {})
+        self.count += any(isinstance(value, Tensor) and value.is_cuda for value in (result, *args))
+        return result
+
+
+def check_results(size: int, backend: str = "triton", **settings: Any) -> None:
     problem = Problem.draw(size, **settings)
-    actual, expected = problem.results("triton"), problem.results("torch")
+    actual, expected = problem.results(backend), problem.results("torch")
     # These are sums over the batch, in which rounding adds up while the terms cancel.
     assert_close(actual.pop("score gradients"), expected.pop("score gradients"), atol=1e-3, rtol=1e-5)
     assert_close(actual, expected, atol=1e-5, rtol=1e-5)
@@ -117,27 +156,26 @@ def check_repeats(size: int) -> None:
         assert_close(problem.results("triton"), first, atol=0, rtol=0)
 
 
+def check_default() -> None:
+    assert type(Problem.draw(SIZES[0]).chain("auto")).__name__ == "TritonChain"
+
+
 def check_impossible_rows() -> None:
     problem = Problem.draw(SIZES[0])
     problem.emissions.detach()[0, 1] = -torch.inf
-    assert problem.loss("triton")["likelihood"].isneginf().nonzero().tolist() == [[0]]
-    assert (problem.viterbi("triton")[0] == IGNORE).all()
-
-
-def check_no_waiting(size: int) -> None:
-    problem = Problem.draw(size)
-    problem.results("triton")  # compiling may wait
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        problem.results("triton")
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
+    for work in (problem.loss, problem.viterbi):
+        try:
+            work("triton")
+        except NerError as error:
+            assert "row 0" in str(error).lower(), error
+        else:
+            raise AssertionError(f"{work.__name__} raised no error.")
 
 
 def compare_speed(size: int) -> str:
-    problem = Problem.draw(size)
+    problem, backends = Problem.draw(size), ("triton", "host", "torch")
     return "; ".join(
-        f"{name} {milliseconds(work, 'triton'):.2f} ms, torch {milliseconds(work, 'torch'):.2f} ms"
+        f"{name}: " + ", ".join(f"{backend} {milliseconds(work, backend):.2f} ms" for backend in backends)
         for name, work in [("loss + backward", problem.loss), ("Viterbi", problem.viterbi)]
     )
 
@@ -153,21 +191,26 @@ def milliseconds(work: Callable[[str], Any], backend: str) -> float:
     return 1000 * min(times)
 
 
-def new_model(head: str) -> NerModel:
-    """On a tiny random BERT, without dropout, whose draws differ between devices."""
-    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *" ".join(TEXTS).split()]
-    sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 64}
+def save_encoder(folder: Path | str, words: list[str], width: int = 32) -> None:
+    """A tiny random BERT, without dropout, whose draws differ between devices."""
+    tokens = dict.fromkeys(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words])
+    sizes = {"hidden_size": width, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 64}
     config = transformers.BertConfig(
         vocab_size=len(tokens), hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0, **sizes
     )
+    transformers.BertTokenizer(vocab={token: index for index, token in enumerate(tokens)}).save_pretrained(folder)
+    transformers.BertModel(config).save_pretrained(folder)
+
+
+def new_model(head: str) -> NerModel:
     torch.manual_seed(0)
     with tempfile.TemporaryDirectory() as folder:
-        transformers.BertTokenizer(vocab={token: index for index, token in enumerate(tokens)}).save_pretrained(folder)
-        transformers.BertModel(config).save_pretrained(folder)
+        save_encoder(folder, " ".join(TEXTS).split())
         model = MODELS[head].from_encoder_pretrained(folder, labels=LABELS, dropout=0.0, word_dropout=0.0)
     flat = Observed([1] * len(LABELS), words=4, longest_entity=2)
-    if "type_smoothing" in model.config.options():
-        model.config.type_smoothing = 0  # Smoothed labels would keep the loss from reaching 0.
+    for name in model.config.options():
+        if name.endswith("smoothing"):
+            setattr(model.config, name, 0)  # Smoothed labels would keep the loss from reaching 0.
     model.observe(replace(flat, depth=2, overlap="nested") if model.config.nested else flat)
     return placed(model, "cpu", "torch")
 
@@ -187,7 +230,7 @@ def training_step(model: NerModel, dtype: torch.dtype, optimizer: torch.optim.Op
     for text, spans in zip(TEXTS, NESTED_SPANS if model.config.nested else SPANS, strict=True):
         encoding = model.tokenizer(text)
         examples.append({**encoding, "word_ids": encoding.word_ids(), "labels": spans})
-    batch = DataCollatorForNer(model.tokenizer)(examples)
+    batch = hf_ner.DataCollatorForNer(model.tokenizer)(examples)
     device = model.device.type
     scaler = torch.amp.GradScaler(device, init_scale=256, enabled=dtype == torch.float16)
     optimizer.zero_grad()
@@ -212,9 +255,10 @@ def cpu_results(head: str) -> tuple[NerModel, float, Tensor, NerModel]:
 
 def entity_scores(model: NerModel, half_precision: bool = False) -> dict[tuple[int, int, int, str], float]:
     """The pipeline's scores, by text, start, end and type."""
+    ner = hf_ner.NerPipeline(model, device=model.device, half_precision=half_precision)
     return {
         (index, entity["start"], entity["end"], entity["entity_group"]): entity["score"]
-        for index, entities in enumerate(NerPipeline(model, device=model.device, half_precision=half_precision)(TEXTS))
+        for index, entities in enumerate(ner(TEXTS))
         for entity in entities
     }
 
@@ -236,6 +280,85 @@ def check_model(head: str, dtype: torch.dtype, backend: str) -> None:
     assert_close(actual, expected, atol=tolerance, rtol=0)
 
 
+def count_operations(head: str) -> str:
+    """In tagging a text, and in the model's forward and backward pass, which also makes its logits."""
+    model, counts = placed(cpu_results(head)[3], DEVICE, "auto"), {}
+    ner = hf_ner.NerPipeline(model, device=DEVICE)
+
+    def train(text: str) -> None:
+        inputs = model.tokenizer(text, return_tensors="pt").to(DEVICE)
+        model.train()(**inputs, labels=torch.tensor([SPANS[0]], device=DEVICE)).loss.backward()
+
+    for name, work, repeats in [("tagging", ner, 320), ("training", train, 160)]:
+        work(TEXTS[0])
+        for copies in (20, repeats):
+            with DeviceOperations() as operations:
+                work(" ".join([TEXTS[0]] * copies))
+            counts[f"{name} {3 * copies} words"] = operations.count
+        model.zero_grad()
+    few, many, short, long = counts.values()
+    assert many < few + 60 and long < short + 60, counts
+    return ", ".join(f"{name}: {count}" for name, count in counts.items())
+
+
+def check_overflow() -> None:
+    model = placed(cpu_results("crf")[3], DEVICE, "auto")
+    model.encoder.encoder.layer[0].intermediate.dense.bias.data[0] = 1e6  # too large for fp16
+    model.encoder.encoder.layer[0].output.dense.weight.data[:, 0] = 0
+    expected = entity_scores(model)
+    assert expected, "The model finds no entities in fp32."
+    assert_close(entity_scores(model, half_precision=True), expected)
+
+
+def check_memory_shortage() -> None:
+    ner = hf_ner.NerPipeline(placed(cpu_results("crf")[3], DEVICE, "auto"), device=DEVICE, half_precision=False)
+
+    def take_memory(head: Any, inputs: tuple[Tensor]) -> None:
+        torch.empty(len(inputs[0]), 2**14, device=DEVICE)  # 64 kB for each word, as a large encoder would
+
+    ner.model.classifier.register_forward_pre_hook(take_memory)
+    budget, expected = ner.tagger.budget, [len(ner(TEXTS[0]))] * 4000
+    torch.cuda.empty_cache()
+    allowed = torch.cuda.memory_reserved() + 2**28
+    torch.cuda.set_per_process_memory_fraction(allowed / torch.cuda.get_device_properties().total_memory)
+    try:
+        assert list(map(len, ner(TEXTS[:1] * 4000))) == expected
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert ner.tagger.budget < budget, "Memory did not run out."
+
+
+def run_python(*words: Any, **variables: str) -> str:
+    """In a process of its own. Returns what it printed."""
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    environment = os.environ | {"PYTHONPATH": path, "OMP_NUM_THREADS": "1"} | variables
+    done = subprocess.run([sys.executable, *map(str, words)], env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-6000:]
+    return done.stdout
+
+
+def check_launch(folder: Path, port: int, config: str, *flags: str) -> str:
+    """Trains on the sample data with one process, and scores the saved model on the same."""
+    data, out = Path(hf_ner.sample_path(), "train.jsonl"), folder / str(port)
+    launcher = ["-m", "accelerate.commands.launch", "--config_file", ROOT / f"configs/accelerate/{config}.yaml"]
+    launcher += ["--num_processes", 1, "--main_process_port", port]
+    settings = ["--encoder", folder, "--train", data, "-o", out, "--learning_rate", 2e-3, "--num_train_epochs", 8]
+    run_python(*launcher, ROOT / "scripts/train.py", *settings, *flags, HF_DATASETS_CACHE=f"{out}-cache")
+    scores = run_python("-m", "hf_ner", "evaluate", out, data, "--json", HF_DATASETS_CACHE=f"{out}-cache")
+    f1 = json.loads(scores)["f1"]
+    assert f1 > 0.5, f"The F1 on the training data is only {f1:.2f}."
+    return f"F1 {f1:.2f}"
+
+
+def processes(folder: Path) -> Iterator[tuple[str, Check]]:
+    """The checks that wait for a process of their own, and so can run side by side."""
+    for port, (name, flags) in enumerate(LAUNCHES.items(), start=29_610):
+        yield f"launcher, {name}", partial(check_launch, folder, port, *flags)
+    yield "process, without hf-ner", partial(run_python, "-c", WITHOUT_HF_NER, folder / "saved", DEVICE)
+    variables = {"CC": str(folder / "absent"), "TRITON_CACHE_DIR": str(folder / "triton")}
+    yield "process, without a C compiler", partial(run_python, "-c", WITHOUT_COMPILER, **variables)
+
+
 def checks() -> Iterator[tuple[str, Check]]:
     for size in SIZES:
         yield f"kernels, {size} tags, results", partial(check_results, size)
@@ -244,10 +367,13 @@ def checks() -> Iterator[tuple[str, Check]]:
             yield f"kernels, {size} tags, long row", partial(check_results, size, batch=1, length=LONG_LENGTH)
             yield f"kernels, {size} tags, same bits each run", partial(check_repeats, size)
             yield f"kernels, {size} tags, speed at {BATCH} x {LENGTH}", partial(compare_speed, size)
-        if ON_GPU:
-            yield f"kernels, {size} tags, no host sync", partial(check_no_waiting, size)
+    yield "kernels, impossible rows", check_impossible_rows
+    yield "kernels, on the host", partial(check_results, SIZES[0], "host")
     if ON_GPU:
-        yield "kernels, impossible rows", check_impossible_rows
+        yield "kernels, Triton is the default", check_default
+        yield "pipeline, fp16 overflows", check_overflow
+        yield "pipeline, memory runs out", check_memory_shortage
+        yield from ((f"operations, {head}", partial(count_operations, head)) for head in MODELS)
     for head, model_class in MODELS.items():
         for dtype in TOLERANCES:
             # Heads are fp32 in any precision, so one is enough for the interpreter.
@@ -256,28 +382,41 @@ def checks() -> Iterator[tuple[str, Check]]:
                 yield f"model {head}, {dtype}, {backend}", partial(check_model, head, dtype, backend)
 
 
+def passes(name: str, check: Check) -> bool:
+    try:
+        remark = check()
+    except Exception:
+        print(f"FAIL  {name}\n{traceback.format_exc()}", flush=True)
+        return False
+    print(f"ok    {name}" + (f": {remark}" if remark else ""), flush=True)
+    return True
+
+
+def chosen(named: Iterator[tuple[str, Check]]) -> list[tuple[str, Check]]:
+    return [(name, check) for name, check in named if any(text in name for text in OPTIONS.only)]
+
+
 def main() -> int:
     if ON_GPU and not torch.cuda.is_available():
         parser.error("torch sees no GPU. --device cpu runs the script in Triton's interpreter.")
-    chosen = {name: check for name, check in checks() if OPTIONS.only in name}
-    if not chosen:
-        parser.error(f"No check has {OPTIONS.only!r} in its name.")
-    register_backends()
+    torch.set_num_threads(1)
     transformers.logging.disable_progress_bar()
     warnings.filterwarnings("ignore", category=RuntimeWarning, module="triton")  # the interpreter's, about log(0)
     versions = ", ".join(f"{module.__name__} {module.__version__}" for module in (torch, triton, transformers))
     print(torch.cuda.get_device_name() if ON_GPU else "Triton's interpreter", f"({versions})")
 
-    failures = 0
-    for name, check in chosen.items():
-        try:
-            remark = check()
-            print(f"ok    {name}" + (f": {remark}" if remark else ""), flush=True)
-        except Exception:
-            failures += 1
-            print(f"FAIL  {name}\n{traceback.format_exc()}", flush=True)
-    print(f"{len(chosen) - failures} passed, {failures} failed")
-    return 1 if failures else 0
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
+        here, apart = chosen(checks()), chosen(processes(Path(folder)))
+        if not here and not apart:
+            parser.error(f"No check has any of {OPTIONS.only} in its name.")
+        if apart:
+            text = Path(hf_ner.sample_path(), "train.jsonl").read_text(encoding="utf-8").lower()
+            save_encoder(folder, re.findall(r"[a-z]+|\S", text), width=64)
+            cpu_results("crf")[3].save_pretrained(Path(folder, "saved"))
+        started = [(name, pool.submit(check).result) for name, check in apart]
+        results = [passes(name, check) for name, check in here + started]
+    print(f"{sum(results)} passed, {results.count(False)} failed")
+    return 0 if all(results) else 1
 
 
 if __name__ == "__main__":

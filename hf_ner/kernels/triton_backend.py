@@ -1,4 +1,4 @@
-"""The CUDA back end. float64 input, and more than `MAX_TAGS` tags, go to the torch back end."""
+"""The CUDA back end. float64 input, and more than `MAX_TAGS` tags, go to the CPU."""
 
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ from torch.autograd.function import once_differentiable
 from hf_ner.kernels import triton_kernels as kernels
 from hf_ner.kernels.checks import check_emissions, check_tags
 from hf_ner.kernels.torch_backend import Posterior, TorchChain, softmax_or_zero
-from hf_ner.modeling.chain import IGNORE
+from hf_ner.modeling.chain import IGNORE, HostChain
 
 # A step takes K * K exponentials on one multiprocessor, where torch spreads a matrix product over the whole GPU.
 MAX_TAGS = 256
@@ -20,30 +20,41 @@ Scores = tuple[Tensor, ...]  # start, transitions and end, in float32
 
 
 class TritonChain(TorchChain):
-    """Never waits for a GPU, so there only the results tell of an impossible row: -inf, or tags that are all IGNORE."""
+    """Where the kernels find a row impossible, the CPU runs it again, to raise the error that says why."""
 
     device_type = "cpu" if triton.knobs.runtime.interpret else "cuda"
+    max_marginals, nbest = HostChain.max_marginals, HostChain.nbest
+
+    @torch.compiler.disable
+    def log_partition(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
+        emissions, mask = check_emissions(self, emissions, mask)
+        return (TorchChain if _fits(emissions) else HostChain).log_partition(self, emissions, mask)
+
+    @torch.compiler.disable
+    def marginals(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
+        emissions, mask = check_emissions(self, emissions, mask)
+        return (TorchChain if _fits(emissions) else HostChain).marginals(self, emissions, mask)
 
     @torch.compiler.disable
     def log_likelihood(self, emissions: Tensor, tags: Tensor, mask: Tensor | None = None) -> Tensor:
         emissions, mask = check_emissions(self, emissions, mask)
         tags = check_tags(tags, emissions)
-        if not _fits(emissions):
-            return super().log_likelihood(emissions, tags, mask)
-        likelihood = _LogLikelihood.apply(mask & (tags != IGNORE), tags, emissions, *self._scores()).float()
-        if _may_wait(emissions) and likelihood.isneginf().any():
-            return super().log_likelihood(emissions, tags, mask)  # raises the error that says why
-        return likelihood
+        if _fits(emissions):
+            likelihood = _LogLikelihood.apply(mask & (tags != IGNORE), tags, emissions, *self._scores()).float()
+            if not likelihood.isneginf().any():
+                return likelihood
+        return HostChain.log_likelihood(self, emissions, tags, mask)
 
     @torch.compiler.disable
     def viterbi(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
         emissions, mask = check_emissions(self, emissions, mask)
-        if not _fits(emissions):
-            return super().viterbi(emissions, mask)
-        pointers = emissions.new_empty(emissions.shape, dtype=torch.int16)  # (B, L, K)
-        tags, stuck = mask.new_empty(mask.shape, dtype=torch.long), mask.new_empty(len(mask))
-        launch(kernels.viterbi, 1, emissions, mask, *self._scores(), pointers, tags, stuck)
-        return super().viterbi(emissions, mask) if _may_wait(emissions) and stuck.any() else tags
+        if _fits(emissions):
+            pointers = emissions.new_empty(emissions.shape, dtype=torch.int16)  # (B, L, K)
+            tags, stuck = mask.new_empty(mask.shape, dtype=torch.long), mask.new_zeros(len(mask))
+            launch(kernels.viterbi, 1, emissions, mask, *self._scores(), pointers, tags, stuck)
+            if not stuck.any():
+                return tags
+        return HostChain.viterbi(self, emissions, mask)
 
     def _forward_backward(self, emissions: Tensor, mask: Tensor) -> Posterior:
         if not _fits(emissions):
@@ -84,25 +95,29 @@ class _LogLikelihood(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, mask: Tensor, tags: Tensor, emissions: Tensor, *scores: Tensor) -> Tensor:
         sweeps, likelihood = _forward_backward(scores, emissions, mask, tags)
-        ctx.save_for_backward(likelihood, mask, tags, scores[1], *sweeps)
+        ctx.save_for_backward(mask, tags, scores[1], *sweeps)
         return likelihood
 
     @staticmethod
     @torch.compiler.disable
     @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        likelihood, mask, tags, transitions, *sweeps = ctx.saved_tensors
-        weights = torch.where(likelihood.isneginf(), 0, -upstream)  # (B,): impossible tags teach nothing
-        for_emissions, for_scores = _gradients(_Sweeps(*sweeps), mask, tags, transitions, weights)
+        mask, tags, transitions, *sweeps = ctx.saved_tensors
+        for_emissions, for_scores = _gradients(_Sweeps(*sweeps), mask, tags, transitions, -upstream)
         return None, None, for_emissions, *for_scores
+
+
+def try_launch(device: torch.device) -> None:
+    """Raises whatever keeps Triton from compiling and running a kernel on `device`."""
+    flag = torch.zeros(1, device=device)
+    with torch.cuda.device_of(flag):
+        kernels.raise_flag[1,](flag)
+    if not flag.item():
+        raise RuntimeError("its kernel had no effect")
 
 
 def _fits(emissions: Tensor) -> bool:
     return emissions.dtype == torch.float32 and emissions.numel() > 0 and emissions.shape[2] <= MAX_TAGS
-
-
-def _may_wait(emissions: Tensor) -> bool:
-    return emissions.is_cpu
 
 
 def _forward_backward(scores: Scores, emissions: Tensor, mask: Tensor, tags: Tensor | None) -> tuple[_Sweeps, Tensor]:

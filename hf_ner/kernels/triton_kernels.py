@@ -261,6 +261,11 @@ def _best(scores: tl.tensor, tags: tl.tensor, axis: tl.constexpr, K: tl.constexp
 
 
 @triton.jit
+def raise_flag(flag: tl.tensor) -> None:
+    tl.store(flag, 1.0)
+
+
+@triton.jit
 def load_scores(pointer: tl.tensor, tags: tl.tensor, K: tl.constexpr) -> tl.tensor:
     return tl.load(pointer + tags, tags < K, NEVER).to(tl.float64)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -28,7 +28,10 @@ class Chain:
     transitions: Tensor  # (K, K), [from, to]
     end: Tensor  # (K,)
     backend: str = "auto"
-    find_backend: ClassVar[Callable[["Chain"], type["Chain"]]] = type  # installed hf-ner finds a faster subclass
+
+    def find_backend(self) -> type["Chain"]:
+        """The class that does the work. Installed hf-ner replaces this, to find a faster one."""
+        return Chain if self.start.is_cpu else HostChain
 
     def __post_init__(self) -> None:
         self.__class__ = Chain.find_backend(self)
@@ -112,6 +115,30 @@ class Chain:
         before, after, _ = _sweep(both[0][:, None], both[1], both[2], reduce)  # (2, B, L, K + 1)
         through, ahead = (before[0] + after[1].flip(1))[..., :-1], after[1].flip(1)[..., :-1]
         return (through - reduce(through, 2)[..., None].nan_to_num(neginf=0)).where(mask[..., None], fill), ahead
+
+
+def on_host(method: str) -> Callable[..., Any]:
+    """That method of a chain, run on the CPU. Its result, and its gradient, come back to the chain's device."""
+
+    @torch.compiler.disable
+    def run(chain: Chain, *args: Any, **kwargs: Any) -> Any:
+        copy, device = Chain(chain.start.cpu(), chain.transitions.cpu(), chain.end.cpu()), chain.start.device
+        result = getattr(copy, method)(*map(_to_cpu, args), **{name: _to_cpu(kwargs[name]) for name in kwargs})
+        return tuple(part.to(device) for part in result) if isinstance(result, tuple) else result.to(device)
+
+    return run
+
+
+def _to_cpu(value: Any) -> Any:
+    return value.cpu() if isinstance(value, Tensor) else value
+
+
+class HostChain(Chain):
+    """For a device with no kernel for the recursion: a few copies cost less than a dozen launches for each word."""
+
+    log_partition, log_likelihood = on_host("log_partition"), on_host("log_likelihood")
+    marginals, max_marginals = on_host("marginals"), on_host("max_marginals")
+    viterbi, nbest, run_probabilities = on_host("viterbi"), on_host("nbest"), on_host("run_probabilities")
 
 
 class CRF(nn.Module):

@@ -1,5 +1,7 @@
 """The registry of back ends, and what the torch one promises about memory."""
 
+from unittest.mock import Mock
+
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -7,8 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from hf_ner.kernels import backends
 from hf_ner.kernels.backends import find_backend, register_backend
 from hf_ner.kernels.numba_backend import NumbaChain
-from hf_ner.kernels.torch_backend import TorchChain
-from hf_ner.modeling.chain import CRF, Chain
+from hf_ner.modeling.chain import CRF, Chain, HostChain
 from hf_ner.modeling.errors import NerError
 
 CUDA = torch.device("cuda")
@@ -16,7 +17,15 @@ CUDA = torch.device("cuda")
 
 def test_auto_depends_on_the_device():
     assert type(CRF(3).chain()) is NumbaChain
-    assert find_backend("auto", CUDA) is TorchChain
+    assert find_backend("auto", torch.device("mps")) is HostChain
+
+
+@pytest.mark.parametrize("error", [None, RuntimeError("Failed to find C compiler")])
+def test_auto_is_triton_on_cuda_if_it_can_launch(monkeypatch, error):
+    triton_backend = pytest.importorskip("hf_ner.kernels.triton_backend")
+    monkeypatch.setattr(triton_backend, "try_launch", Mock(side_effect=error))
+    monkeypatch.setattr(backends, "_triton_runs", backends._triton_runs.__wrapped__)
+    assert find_backend("auto", CUDA) is (HostChain if error else triton_backend.TritonChain)
 
 
 def test_a_back_end_on_the_wrong_device():

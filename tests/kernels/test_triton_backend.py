@@ -62,12 +62,6 @@ def entity_scores(backend, inputs, tags):
     return Chain(*inputs[:3], backend).run_probabilities(inputs[3], tags, runs, barred, tags != IGNORE)
 
 
-def without_waiting(function, *arguments):
-    """As on a GPU."""
-    with patch.object(triton_backend, "_may_wait", return_value=False):
-        return function(*arguments)
-
-
 def without_kernels(function, *arguments):
     with patch.object(triton_backend, "launch", side_effect=AssertionError):
         return function(*arguments)
@@ -145,9 +139,6 @@ def test_impossible_tags(interpreted, tag):
     inputs[1][0, 2] = -INF
     with pytest.raises(NerError, match="row 0, position 1"):
         interpreted(likelihood, "triton", inputs, tags)
-    values, gradients = interpreted(without_waiting, likelihood, "triton", inputs, tags)
-    assert values.tolist() == [-INF]
-    assert not any(gradient.any() for gradient in gradients)
 
 
 def test_a_row_with_no_allowed_path(interpreted, assert_agrees):
@@ -157,25 +148,14 @@ def test_a_row_with_no_allowed_path(interpreted, assert_agrees):
     assert_agrees(partition, inputs, mask)
     with pytest.raises(NerError, match="Row 0 has no allowed sequence"):
         interpreted(viterbi, "triton", inputs, mask)
-    tags = interpreted(without_waiting, viterbi, "triton", inputs, mask)
-    assert (tags[0] == IGNORE).all()
-    assert torch.equal(tags[1:], viterbi("torch", [*inputs[:3], inputs[3][1:]], mask[1:]))
 
 
 @pytest.mark.parametrize(("size", "dtype"), [(triton_backend.MAX_TAGS + 1, torch.float32), (3, torch.float64)])
-def test_what_the_kernels_do_not_take_goes_to_torch(interpreted, size, dtype):
+def test_what_the_kernels_do_not_take_goes_to_the_cpu(interpreted, size, dtype):
     inputs = [part.to(dtype) for part in random_inputs(size, MASK)]
     for function, last in [(likelihood, torch.where(MASK, 0, IGNORE)), (partition, MASK), (viterbi, MASK)]:
         assert_close(interpreted(without_kernels, function, "triton", inputs, last), function("torch", inputs, last))
 
 
-def test_the_path_through_chain_reads_no_value_on_the_host(monkeypatch):
-    # A tensor on the meta device has no values, so whatever would wait for a GPU raises an error here.
-    launched = []
-    monkeypatch.setattr(triton_backend, "launch", lambda kernel, *_: launched.append(kernel.__name__))
-    monkeypatch.setattr(triton_backend.TritonChain, "device_type", None)
-    inputs, mask = [part.to("meta").requires_grad_() for part in random_inputs(3, MASK)], MASK.to("meta")
-    chain = Chain(*inputs[:3], "triton")
-    chain.log_likelihood(inputs[3], chain.viterbi(inputs[3], mask)).sum().backward()
-    chain.marginals(inputs[3], mask)
-    assert launched == ["viterbi", "forward_backward", "gradients", "forward_backward"]
+def test_the_trial_launch(interpreted):
+    interpreted(triton_backend.try_launch, torch.device("cpu"))

@@ -29,7 +29,6 @@ def test_every_launch_compiles_for_sm_90(compiled, size, monkeypatch):
     from hf_ner.kernels import triton_backend
 
     monkeypatch.setattr(triton_backend.TritonChain, "device_type", None)
-    monkeypatch.setattr(triton_backend, "_may_wait", lambda emissions: False)
     chain = Chain(torch.zeros(size), torch.zeros(size, size, requires_grad=True), torch.zeros(size), "triton")
     emissions = torch.zeros(1, 1, size, requires_grad=True)
     chain.log_likelihood(emissions, torch.zeros(1, 1, dtype=torch.long)).sum().backward()

@@ -17,7 +17,6 @@ PROGRAM = """
 import runpy, sys
 
 script = sys.argv[1]
-sys.modules.update(dict.fromkeys(["accelerate", "datasets", "numba", "scipy", "sklearn", "torchcrf", "wrapt"]))
 
 def run(*options):
     sys.argv = [script, "--device", "cpu", *options]
@@ -26,7 +25,7 @@ def run(*options):
     except SystemExit as exit:
         print("exit status", exit.code)
 
-run()
+run("--only", "kernels", "model")
 print("With a fault:")
 backend = sys.modules["hf_ner.kernels.triton_backend"].TritonChain
 right = backend.viterbi
@@ -35,7 +34,7 @@ run("--only", "9 tags, results")
 """
 
 
-def test_it_passes_with_few_packages_and_fails_on_a_wrong_result(tmp_path):
+def test_it_passes_and_fails_on_a_wrong_result(tmp_path):
     process = subprocess.run([sys.executable, "-c", PROGRAM, SCRIPT], cwd=tmp_path, capture_output=True, text=True)
     assert process.returncode == 0, process.stderr
     sound, faulty = process.stdout.split("With a fault:")
