@@ -11,12 +11,9 @@ import ctypes
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
-from weakref import WeakSet
+from typing import Any
 
 import torch
-
-T = TypeVar("T")
 
 _Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _OMP_PAUSE_SOFT = 1
@@ -25,8 +22,6 @@ _OMP_PAUSE_SOFT = 1
 _torch_library = ctypes.CDLL(torch._C.__file__)
 _openmp_parallel = getattr(_torch_library, "GOMP_parallel", None)  # what `#pragma omp parallel` compiles to
 _openmp_pause = getattr(_torch_library, "omp_pause_resource_all", None)
-
-_thread_owners: WeakSet[Any] = WeakSet()
 
 
 def run_each(job: Callable[[int], None], count: int) -> None:
@@ -55,12 +50,6 @@ def run_each(job: Callable[[int], None], count: int) -> None:
         raise errors[0]
 
 
-def keep_in_forks(owner: T) -> T:
-    """Never destroy `owner` in a forked child. Use it for an object whose destructor waits for threads of its own."""
-    _thread_owners.add(owner)
-    return owner
-
-
 def _before_fork() -> None:
     if _openmp_pause:
         _openmp_pause(_OMP_PAUSE_SOFT)
@@ -69,8 +58,6 @@ def _before_fork() -> None:
 def _in_forked_child() -> None:
     # As in torch's data loaders: workers that each took every core would only slow each other down.
     torch.set_num_threads(1)
-    for owner in _thread_owners:
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner))  # a Python reference would be dropped at exit
 
 
 if hasattr(os, "register_at_fork"):

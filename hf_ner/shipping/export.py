@@ -72,8 +72,6 @@ def export_onnx(
         overwrite: Replace an earlier export at `out`.
     """
     require("onnx", "onnx_ir", "onnxruntime", "onnxscript")
-    from hf_ner.shipping.onnx_graph import check_graph, quantize, save_graph, trace
-
     if int8 and validation is None:
         raise NerError("int8 can ruin a model without a sign, so it needs labelled text to check: add --validation.")
     if not max_f1_loss >= 0:
@@ -87,19 +85,28 @@ def export_onnx(
 
     original = cast(Exportable, load_model(model, dtype="float32"))
     before = None if examples is None else _baseline(original, examples, max_f1_loss)
-    logger.info("Tracing the model, and checking the graph against it.")
-    graph, precision = trace(original), "int8" if int8 else "fp32"
     with writing_model(out) as folder:
-        save_graph(graph, folder)
-        check_graph(original, folder)
-        if int8:
-            quantize(graph)
-            save_graph(graph, folder)
-        save_beside_graph(original, folder, precision)
+        write_export(original, folder, int8, [example.text for example in examples or ()])
         comparison = None if before is None else _compare(before, load(folder), max_f1_loss)
-        card = _card(original.config, precision, comparison)
+        card = _card(original.config, "int8" if int8 else "fp32", comparison)
         (folder / CARD_NAME).write_text(card, encoding="utf-8", newline="\n")
     return comparison
+
+
+def write_export(model: Exportable, folder: Path, int8: bool = False, texts: Sequence[str] = ()) -> None:
+    """Writes an fp32 `model` into the empty `folder` as an export, with no card and no check of its F1.
+
+    int8 is a little more exact with `texts`, a sample of what the model will read.
+    """
+    from hf_ner.shipping import onnx_graph
+
+    logger.info("Tracing the model, and checking the graph against it.")
+    traced = onnx_graph.trace(model)
+    onnx_graph.save_graph(onnx_graph.complete(traced, model), folder)
+    onnx_graph.check_graph(model, folder)
+    if int8:
+        onnx_graph.save_graph(onnx_graph.complete(traced, model, int8, texts), folder)
+    save_beside_graph(model, folder, "int8" if int8 else "fp32")
 
 
 def _check_folder(out: Path, overwrite: bool) -> None:

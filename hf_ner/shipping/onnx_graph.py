@@ -1,9 +1,9 @@
-"""A model's `encode` as an ONNX graph: tracing it, checking it against the model, and quantizing it."""
+"""A model's `encode` as an ONNX graph: tracing it, filling in its layers, and checking it against the model."""
 
 import logging
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stderr
+from contextlib import contextmanager, nullcontext, redirect_stderr
 from io import StringIO
 from pathlib import Path
 from typing import Any
@@ -11,13 +11,17 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 import torch
-from numpy.typing import ArrayLike
-from onnx_ir.passes.common import NameFixPass, RemoveUnusedNodesPass
 from torch import Tensor, nn
 
 from hf_ner.modeling.errors import NerError
+from hf_ner.modeling.spans import Document
 from hf_ner.modeling.subwords import EncodedText, Window
-from hf_ner.taggers.onnx import GRAPH_DATA_NAME, GRAPH_NAME, Exportable, Session
+from hf_ner.modeling.windows import batches_by_length
+from hf_ner.shipping.onnx_int8 import quantize
+from hf_ner.shipping.onnx_layers import Layer, fit_scalings, plain_layers, without_layers, write_layers
+from hf_ner.taggers.onnx import GRAPH_DATA_NAME, Exportable
+from hf_ner.taggers.runner import GRAPH_NAME, Graph
+from hf_ner.taggers.stock import StockModel
 
 _INPUT_NAMES = ("input_ids", "attention_mask", "word_positions", "case_ids", "boundary_ids")
 # The first with attention as one operator.
@@ -26,14 +30,8 @@ OPSET = 23
 _MAX_INLINE_BYTES = 2_000_000_000
 # As a share of the largest feature. Rounding stays far under this, and a shape that was frozen goes far over.
 _TOLERANCE = 1e-3
-# Without VNNI, x86 adds pairs of products in 16 bits, which 2 × 255 × 64 just fits.
-_WEIGHT_RANGE = 64
-_RANGE = 127
-_ZERO = 128
-# Narrower layers, such as a classifier, take no time and are worth their precision.
-_MIN_OUTPUTS = 32
-_SMALLEST_SCALE = np.float32(1e-12)
-_RUNTIME_DOMAIN = "com.microsoft"
+# int8 takes its scales from so many windows of real text.
+_SAMPLE_WINDOWS, _SAMPLE_SUBWORDS = 64, 1024
 
 
 class _WordFeatures(nn.Module):
@@ -54,13 +52,13 @@ class _WordFeatures(nn.Module):
 
 
 def trace(model: Exportable) -> ir.Model:
-    """The graph of `model.encode` for any number of rows, subwords and words."""
+    """The graph of `model.encode` for any number of rows, subwords and words. It awaits `complete`."""
     if model.config.is_bilstm:
         raise NerError("A BiLSTM cannot be exported to ONNX. Run it as it is, with hf_ner.load or hf-ner predict.")
     inputs = _random_batch(model, [3, 2])
     axes = {name: {0: "rows", 1: "length"} for name in inputs} | {"word_positions": {0: "words"}}
     try:
-        with _silence(), torch.no_grad():
+        with _silence(), torch.no_grad(), without_layers(_encoder(model)) if _layers(model) else nullcontext():
             program = torch.onnx.export(
                 _WordFeatures(model).eval(),
                 kwargs=inputs,
@@ -79,6 +77,39 @@ def trace(model: Exportable) -> ir.Model:
     return program.model
 
 
+def complete(traced: ir.Model, model: Exportable, int8: bool = False, texts: Sequence[str] = ()) -> ir.Model:
+    """A copy of the graph that `trace` gave, ready to run. `texts` show int8 what to expect."""
+    graph, config = traced.clone(), model.config
+    if layers := _layers(model):
+        scalings = fit_scalings(layers, lambda: _run_sample(model, texts)) if int8 else {}
+        write_layers(graph, layers, config.encoder_config.num_attention_heads, config.pooling, scalings)
+    if int8:
+        quantize(graph)
+    return graph
+
+
+def _encoder(model: Exportable) -> nn.Module:
+    return model.network.base_model if isinstance(model, StockModel) else model.encoder
+
+
+def _layers(model: Exportable) -> list[Layer]:
+    """Those that are written directly, and not traced."""
+    return plain_layers(_encoder(model)) if model.config.mixed_layers == 1 else []
+
+
+@torch.no_grad()
+def _run_sample(model: Exportable, texts: Sequence[str]) -> None:
+    """Runs the model on some of `texts`, and on random subwords, which stand for all the text that is unlike them."""
+    encoder, features = model.text_encoder(), _WordFeatures(model)
+    for count, length in (16, 3), (12, 20), (2, 100):
+        features(**_random_batch(model, [min(length, encoder.capacity)] * count))
+    documents = map(Document, texts[:: len(texts) // _SAMPLE_WINDOWS + 1])
+    windows = [window for each in documents for window in encoder.cut(encoder.encode(each, encoder.split(each)))[:1]]
+    windows = windows[:: sum(map(encoder.length, windows)) // _SAMPLE_SUBWORDS + 1]
+    for batch in batches_by_length(list(map(encoder.length, windows)), _SAMPLE_SUBWORDS // 4):
+        features(**_inputs(model, [windows[index] for index in batch]))
+
+
 def save_graph(graph: ir.Model, folder: Path) -> None:
     size = sum(value.const_value.nbytes for value in graph.graph.initializers.values() if value.const_value is not None)
     (folder / GRAPH_DATA_NAME).unlink(missing_ok=True)
@@ -88,13 +119,13 @@ def save_graph(graph: ir.Model, folder: Path) -> None:
 @torch.no_grad()
 def check_graph(model: Exportable, folder: Path) -> None:
     """Compares the saved graph with `model` at shapes that it was not traced at, up to a full window."""
-    session, capacity = Session(folder / GRAPH_NAME), model.text_encoder().capacity
+    graph, capacity = Graph(folder / GRAPH_NAME), model.text_encoder().capacity
     for lengths in ([1], [min(17, capacity), 1, 4], [capacity]):
         inputs = _random_batch(model, lengths)
         expected = _WordFeatures(model)(**inputs)
         problem = f"The export is not like the original on windows of {lengths} subwords, so nothing was written"
         try:
-            found = session(inputs)
+            found = torch.from_numpy(graph({name: inputs[name].numpy() for name in inputs})[0])
         except Exception as error:  # ONNX Runtime's errors have no base class of their own.
             raise NerError(f"{problem}: {error}") from error
         limit = _TOLERANCE * float(expected.abs().max())
@@ -103,13 +134,18 @@ def check_graph(model: Exportable, folder: Path) -> None:
 
 
 def _random_batch(model: Exportable, lengths: Sequence[int]) -> dict[str, Tensor]:
-    """The inputs that `model` reads, for windows of so many subwords, in words of one and of two."""
+    """The inputs for windows of so many subwords, in words of one and of two."""
     generator, windows = np.random.default_rng(0), []
     ordinary = np.setdiff1d(np.arange(model.tokenizer.vocab_size), model.tokenizer.all_special_ids)
     for length in lengths:
         subwords = np.stack([generator.choice(values, length) for values in (ordinary, range(4), range(3))], axis=1)
         starts = np.flatnonzero(np.arange(length) % 3 < 2)
         windows.append(Window(EncodedText(subwords, starts, np.r_[starts[1:], length]), 0, len(starts)))
+    return _inputs(model, windows)
+
+
+def _inputs(model: Exportable, windows: Sequence[Window]) -> dict[str, Tensor]:
+    """Those that `model` reads."""
     is_read = {"case_ids": model.config.case_embedding, "boundary_ids": model.config.boundary_embedding}
     arrays = model.text_encoder().stack(windows)
     names = [name for name in _INPUT_NAMES if is_read.get(name, True)]
@@ -148,90 +184,3 @@ def _silence() -> Iterator[None]:
             yield
     finally:
         logging.disable(disabled)
-
-
-def quantize(model: ir.Model) -> None:
-    """Rewrites the linear layers and the table of subword embeddings in 8-bit integers, in place.
-
-    Weights get a scale per output, and activations a scale per subword. ONNX Runtime's own quantizer gives a whole
-    batch one scale: a few subwords with huge activations then blur the others, and a result depends on its batch.
-    """
-    rewriter, lookups = _Int8Rewriter(model.graph), []
-    for node in list(model.graph):
-        if node.op_type == "MatMul" and (weight := _matrix(node.inputs[1])) is not None:
-            if weight.shape[1] >= _MIN_OUTPUTS:
-                rewriter.replace_product(node, weight)
-        elif node.op_type == "Gather" and (table := _matrix(node.inputs[0])) is not None:
-            lookups.append((node, table))
-    # The subwords' table is the largest by far. Those of positions and the like are not worth the error.
-    if lookups:
-        rewriter.replace_lookup(*max(lookups, key=lambda lookup: lookup[1].size))
-    model.opset_imports[_RUNTIME_DOMAIN] = 1
-    RemoveUnusedNodesPass()(model)
-    NameFixPass()(model)
-
-
-class _Int8Rewriter:
-    def __init__(self, graph: ir.Graph) -> None:
-        self.graph = graph
-        self._new_nodes: list[ir.Node] = []
-        # Queries, keys and values are computed from the same input, which is quantized once.
-        self._quantized: dict[ir.Value | None, tuple[ir.Value, ir.Value]] = {}
-
-    def replace_product(self, node: ir.Node, weight: np.ndarray) -> None:
-        source = node.inputs[0]
-        if source not in self._quantized:
-            self._quantized[source] = self._quantize_rows(source)
-        rows, row_scales = self._quantized[source]
-        integers, scales = _rounded(weight, axis=0, limit=_WEIGHT_RANGE)
-        operands = rows, integers, np.float32(1 / _RANGE), scales[0], np.uint8(_ZERO)
-        product = self._add("MatMulIntegerToFloat", *operands, domain=_RUNTIME_DOMAIN)
-        self._replace(node, self._add("Mul", product, row_scales))
-
-    def replace_lookup(self, node: ir.Node, table: np.ndarray) -> None:
-        integers, scales = (self._add("Gather", part, node.inputs[1]) for part in _rounded(table, axis=1, limit=_RANGE))
-        self._replace(node, self._add("Mul", self._add("Cast", integers, to=ir.DataType.FLOAT), scales))
-
-    def _quantize_rows(self, rows: ir.Value | None) -> tuple[ir.Value, ir.Value]:
-        """`rows` (..., size) over their largest magnitudes as bytes, and those magnitudes (..., 1)."""
-        highest, lowest = (self._add(name, rows, np.array([-1], np.int64)) for name in ("ReduceMax", "ReduceMin"))
-        scales = self._add("Max", highest, self._add("Neg", lowest), _SMALLEST_SCALE)
-        scaled = self._add("Mul", rows, self._add("Reciprocal", scales))
-        return self._add("QuantizeLinear", scaled, np.float32(1 / _RANGE), np.uint8(_ZERO)), scales
-
-    def _add(
-        self, operator: str, *inputs: ir.Value | ArrayLike | None, domain: str = "", **attributes: Any
-    ) -> ir.Value:
-        values = [each if isinstance(each, ir.Value) else self._constant(each) for each in inputs]
-        self._new_nodes.append(ir.node(operator, values, attributes, domain=domain))
-        return self._new_nodes[-1].outputs[0]
-
-    def _constant(self, array: ArrayLike | None) -> ir.Value:
-        values = np.asarray(array, order="C")
-        tensor = ir.tensor(values, name=f"int8_{len(self.graph.initializers)}")
-        value = ir.val(tensor.name, tensor.dtype, values.shape, const_value=tensor)
-        self.graph.register_initializer(value)
-        return value
-
-    def _replace(self, node: ir.Node, result: ir.Value) -> None:
-        ir.convenience.replace_nodes_and_values(self.graph, node, [node], self._new_nodes, node.outputs, [result])
-        self._new_nodes = []
-
-
-def _matrix(value: ir.Value | None) -> np.ndarray | None:
-    """The fp32 matrix that `value` holds, if it is a weight. The exporter leaves large ones to be transposed."""
-    if value is None:
-        return None
-    if (source := value.producer()) is not None and source.op_type == "Transpose":
-        matrix = _matrix(source.inputs[0])
-        return None if matrix is None else matrix.transpose(source.attributes.get_ints("perm"))
-    tensor = value.const_value
-    return (
-        tensor.numpy() if tensor is not None and tensor.dtype == ir.DataType.FLOAT and len(tensor.shape) == 2 else None
-    )
-
-
-def _rounded(matrix: np.ndarray, axis: int, limit: int) -> tuple[np.ndarray, np.ndarray]:
-    """Integers within ±`limit`, and the scales, shared along `axis`, that turn them back into `matrix`."""
-    scales = np.maximum(np.abs(matrix).max(axis, keepdims=True) / np.float32(limit), _SMALLEST_SCALE)
-    return np.rint(matrix / scales).astype(np.int8), scales

@@ -1,12 +1,11 @@
 """A model that was exported to ONNX: the layout of its folder, and running it with ONNX Runtime."""
 
 import json
-import os
 import shutil
 from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import torch
 from safetensors import SafetensorError
@@ -15,7 +14,6 @@ from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 from transformers.utils import cached_file
 
-from hf_ner.kernels.threads import keep_in_forks
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.model import Head
 from hf_ner.models.base import PretrainedNerModel
@@ -26,65 +24,21 @@ from hf_ner.models.migration import migrate_config, migrate_weight_name
 from hf_ner.shipping.cards import CARD_NAME
 from hf_ner.shipping.hub import push_model
 from hf_ner.shipping.saving import CONFIG_NAME, EXPORT_TYPE, save_tokenizer, writing_model
+from hf_ner.taggers.runner import GRAPH_NAME, Graph
 from hf_ner.taggers.stock import PredictOnlyModel, Source, StockModel
-
-if TYPE_CHECKING:
-    from onnxruntime import InferenceSession
-
-# Read as ONNX Runtime is imported. Its telemetry thread would keep a forked child from ever exiting.
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 Exportable = PretrainedNerModel | StockModel
 
 FORMAT_VERSION = 2
-GRAPH_NAME = "model.onnx"
 GRAPH_DATA_NAME = "model.onnx.data"  # only where the weights are too large for the graph's own file
 HEAD_NAME = "head.safetensors"
 
 _ENCODER_SIDE = ("case_vectors", "boundary_vectors", "layer_mix")
-# Lesser errors are raised as well as logged.
-_FATAL_ONLY = 4
-# On a CPU this fused kernel is slower than the addition and the normalisation that it replaces.
-_SLOW_FUSIONS = ["SkipLayerNormFusion"]
 
 
 def require(*packages: str) -> None:
     if missing := [package for package in packages if find_spec(package) is None]:
         raise NerError(f'ONNX models need {", ".join(missing)}. In the hf-ner folder, run: pip install ".[onnx]"')
-
-
-class Session:
-    """A graph with one output, as a function of tensors. It has as many threads as torch has at the time."""
-
-    def __init__(self, path: Path) -> None:
-        require("onnxruntime")
-        self.path = path
-        self._session = self._open()
-        self.input_names = [node.name for node in self._session.get_inputs()]
-
-    def __call__(self, inputs: Mapping[str, Tensor]) -> Tensor:
-        if self._session.get_session_options().intra_op_num_threads != torch.get_num_threads():
-            self._session = self._open()
-        (output,) = self._session.run(None, {name: inputs[name].numpy() for name in self.input_names})
-        return torch.from_numpy(output)
-
-    def _open(self) -> "InferenceSession":
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = torch.get_num_threads()
-        options.log_severity_level = _FATAL_ONLY
-        # Threads may spin between the nodes of a run, but not after it, when torch wants the cores for decoding.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        # A memory plan is made for each shape of input, and no two batches have the same.
-        options.enable_mem_pattern = False
-        try:
-            session = onnxruntime.InferenceSession(
-                self.path, options, providers=["CPUExecutionProvider"], disabled_optimizers=_SLOW_FUSIONS
-            )
-        except Exception as error:  # ONNX Runtime's errors have no base class of their own.
-            raise NerError(f"ONNX Runtime cannot open {self.path}. Export the model again. {error}") from error
-        return keep_in_forks(session)
 
 
 class OnnxModel(PredictOnlyModel):
@@ -97,7 +51,8 @@ class OnnxModel(PredictOnlyModel):
     ) -> None:
         super().__init__(config, head, tokenizer)
         self.files = files
-        self.session = Session(files[GRAPH_NAME])
+        require("onnxruntime")
+        self.graph = Graph(files[GRAPH_NAME], torch.get_num_threads())
         self.card = files[CARD_NAME].read_text(encoding="utf-8") if CARD_NAME in files else None
         self.eval()
 
@@ -124,9 +79,10 @@ class OnnxModel(PredictOnlyModel):
 
     def encode(self, **inputs: Tensor) -> tuple[Tensor, None]:
         """As `NerModel.encode`."""
-        if "word_pieces" in self.session.input_names:
+        if "word_pieces" in self.graph.input_names:
             inputs |= _format_1_inputs(inputs, self.config)
-        return self.session(inputs), None
+        (features,) = self.graph({name: inputs[name].numpy() for name in inputs}, torch.get_num_threads())
+        return torch.from_numpy(features), None
 
     def save_pretrained(self, save_directory: Source) -> None:
         """Copies the export's own files."""

@@ -12,7 +12,7 @@ from transformers import pipeline
 import hf_ner
 from hf_ner import NerError
 from hf_ner.models.classes import MODELS
-from hf_ner.shipping import onnx_graph
+from hf_ner.shipping import onnx_graph, onnx_int8
 from hf_ner.shipping.export import export_onnx
 from tests import tiny
 from tests.shipping.test_stock import batch_features, save_stock
@@ -36,16 +36,14 @@ def exported(trained, validation, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def graph_file(trained, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("graph")
-    onnx_graph.save_graph(onnx_graph.trace(hf_ner.load(trained()).model), folder)
-    return folder / "model.onnx"
+def graph(trained):
+    return onnx_graph.trace(hf_ner.load(trained(), dtype="float32").model)
 
 
 @pytest.fixture
-def traced_once(graph_file, monkeypatch):
+def traced_once(graph, monkeypatch):
     """Tracing is the slow step, and gives the same graph of the trained model every time."""
-    monkeypatch.setattr(onnx_graph, "trace", lambda model: onnx_graph.ir.load(graph_file))
+    monkeypatch.setattr(onnx_graph, "trace", lambda model: graph)
 
 
 def assert_same_entities(found, expected, tolerance=1e-3):
@@ -104,10 +102,11 @@ def test_a_comparison_on_partial_labels_is_not_called_f1(trained, validation, tr
         assert "partial labels is 100.00" in text and "F1" not in text
 
 
-def test_int8_is_smaller_and_finds_the_same(trained, exported, graph_file):
+def test_int8_is_smaller_and_finds_the_same(trained, exported, traced_once, tmp_path):
     texts = [tiny.example(sentence)["text"] for sentence in tiny.sentences("crf")]
     assert_same_entities(hf_ner.load(exported)(texts), hf_ner.load(trained())(texts), tolerance=0.02)
-    assert (exported / "model.onnx").stat().st_size < 0.6 * graph_file.stat().st_size
+    export_onnx(trained(), tmp_path)
+    assert (exported / "model.onnx").stat().st_size < 0.6 * (tmp_path / "model.onnx").stat().st_size
 
 
 def test_int8_does_not_depend_on_the_batch(exported):
@@ -133,8 +132,8 @@ def test_commands(trained, validation, traced_once, cli, tmp_path):
 
 def test_a_ruined_export_is_refused_and_the_earlier_one_stays(trained, exported, traced_once, tmp_path, monkeypatch):
     out = shutil.copytree(exported, tmp_path / "onnx")
-    rounded = onnx_graph._rounded
-    monkeypatch.setattr(onnx_graph, "_rounded", lambda matrix, **options: rounded(0 * matrix, **options))
+    rounded = onnx_int8._rounded
+    monkeypatch.setattr(onnx_int8, "_rounded", lambda matrix, **options: rounded(0 * matrix, **options))
     data = tiny.dataset(*tiny.sentences("crf"))
     with pytest.raises(NerError, match=r"100\.00 for the original and \d?\d\.\d\d for the export"):
         export_onnx(trained(), out, int8=True, validation=data, overwrite=True)
@@ -194,7 +193,7 @@ def test_threads_follow_torch(exported, monkeypatch):
     ner = hf_ner.load(exported)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     batch_features(ner.model, ["Oslo"])
-    assert ner.model.session._session.get_session_options().intra_op_num_threads == 3
+    assert 3 in [each.get_session_options().intra_op_num_threads for each in ner.model.graph._sessions.values()]
 
 
 def test_other_ways_in_say_what_to_do(exported, tmp_path):
