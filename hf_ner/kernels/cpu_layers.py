@@ -1,4 +1,4 @@
-"""Faster linear layers and dropout on the CPU, without changing any module."""
+"""Faster linear layers, dropout and attention on the CPU, without changing any module."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -20,7 +20,7 @@ _SMALLEST_PRODUCT = 4_000_000
 
 
 def fast_cpu_layers() -> AbstractContextManager[object]:
-    """A context in which `linear` and `dropout` run faster on CPU tensors. It does nothing while compiling or tracing.
+    """A context in which `linear`, `dropout` and attention with dropout run faster on a CPU, unless compiled or traced.
 
     Do not enter it around checkpointed activations: their recomputation would run outside it, with other dropout masks.
 
@@ -30,6 +30,13 @@ def fast_cpu_layers() -> AbstractContextManager[object]:
     ```
     """
     return nullcontext() if _is_capturing_graph() else _FastLayers()
+
+
+def has_native_bf16(device: torch.device) -> bool:
+    """Whether `device` multiplies bf16 in hardware. Elsewhere torch imitates it, more slowly than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and _HAS_ONEDNN and torch.cpu._is_avx512_bf16_supported()
 
 
 def _is_capturing_graph() -> bool:
@@ -44,6 +51,8 @@ class _FastLayers(TorchFunctionMode):
             func = _linear
         elif func is functional.dropout:
             func = _dropout
+        elif func is functional.scaled_dot_product_attention:
+            func = _attention
         return func(*args, **kwargs) if kwargs else func(*args)
 
 
@@ -56,6 +65,22 @@ def _dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool
     draws = torch.empty(input.numel() // 4 + 1, dtype=torch.int64).random_(-(2**63), None)
     keep = draws.view(torch.int16)[: input.numel()].view(input.shape) >= int(p * 2**16) - 2**15
     return input * keep.view(torch.uint8).to(input.dtype).div_(1 - p)
+
+
+def _attention(
+    query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None = None, dropout_p: float = 0.0, **options: Any
+) -> Tensor:
+    """With dropout, torch falls back on fp32 products and its own slow draws. This stays in bf16."""
+    is_plain = not (options.get("is_causal") or options.get("enable_gqa"))
+    if not (dropout_p and is_plain and query.is_cpu and torch.is_autocast_enabled("cpu")) or _is_capturing_graph():
+        return functional.scaled_dot_product_attention(query, key, value, attn_mask, dropout_p, **options)
+    scores = (query * (options.get("scale") or query.shape[-1] ** -0.5)) @ key.mT  # (rows, heads, length, length)
+    if attn_mask is not None:
+        # A finite floor, so that padding with nothing to attend to does not become NaN.
+        floor = torch.finfo(scores.dtype).min / 2
+        bias = ~attn_mask * floor if attn_mask.dtype == torch.bool else attn_mask.clamp(min=floor)
+        scores += bias.to(scores.dtype)
+    return _dropout(scores.softmax(-1), dropout_p) @ value
 
 
 def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

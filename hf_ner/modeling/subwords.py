@@ -138,10 +138,11 @@ class TextEncoder:
     def length(self, window: Window) -> int:
         return len(self.prefix) + len(window.text.subwords) + len(self.suffix)
 
-    def stack(self, windows: Sequence[Window], places: Sequence[Range] = ()) -> dict[str, np.ndarray]:
+    def stack(self, windows: Sequence[Window], places: Sequence[Range] = (), width: int = 0) -> dict[str, np.ndarray]:
         """The arguments of `NerModel.encode`. `places` has each window's row and column, if not a row for each."""
         places = places or [(row, 0) for row in range(len(windows))]
-        inputs = np.zeros((4, max(places)[0] + 1, max(map(self.length, windows))), np.int64)  # (4, rows, length)
+        width = width or max(map(self.length, windows))
+        inputs = np.zeros((4, max(places)[0] + 1, width), np.int64)  # (4, rows, length)
         inputs[0], positions = self._padding, []
         for ((subwords, starts, ends), first, stop), (row, column) in zip(windows, places, strict=True):
             start = column + len(self.prefix)

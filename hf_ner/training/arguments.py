@@ -1,6 +1,7 @@
 """The settings of a training run."""
 
 import math
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,11 +11,12 @@ import torch
 from transformers import TrainingArguments
 from transformers.integrations import get_reporting_integration_callbacks
 
+from hf_ner.kernels.cpu_layers import has_native_bf16
 from hf_ner.modeling.errors import NerError
 from hf_ner.models.base import PretrainedNerModel
 from hf_ner.options import option
 from hf_ner.shipping.hub import check_push
-from hf_ner.training.batching import can_pack
+from hf_ner.training.batching import can_pack, has_wide_layers
 
 ENTITY_METRICS = ("precision", "recall", "f1", "macro_f1", "agreement")
 # These would silently do nothing, except the last, which would make resuming inexact.
@@ -85,6 +87,7 @@ class NerTrainingArguments(TrainingArguments):
     metric_for_best_model: str = option("f1", "Or `macro_f1`, `precision`, `recall` or `loss`.")
     resume_from_checkpoint: bool | str | None = option(None, "By default, this run's last one in output_dir.")
     use_cpu: bool = option(False, "Train on the CPU although there is a GPU.")
+    bf16: bool | None = option(None, "Run the encoder in bf16. By default, where the CPU or GPU has it natively.")
     ddp_find_unused_parameters: bool = option(False, "Every weight takes part in every loss, so there is no need.")
     ddp_broadcast_buffers: bool = option(False, "No buffer changes in training, so there is no need.")
     logging_steps: float = option(50, "Steps between logs of the loss.")
@@ -153,6 +156,15 @@ class NerTrainingArguments(TrainingArguments):
         }
         chosen = {name: value for name, value in defaults.items() if getattr(self, name) is None}
         self.__dict__.update(chosen, _filled_in=self._filled_in | chosen)
+
+    @property
+    def leaves_precision_open(self) -> bool:
+        """Whether neither a flag nor a launcher has chosen it."""
+        is_launched = "ACCELERATE_MIXED_PRECISION" in os.environ or self.fsdp or self.deepspeed
+        return self.bf16 is None and not (self.fp16 or is_launched)
+
+    def gains_from_bf16(self, model: PretrainedNerModel) -> bool:
+        return has_wide_layers(model) and has_native_bf16(self.device)
 
     def reopen_defaults(self) -> None:
         """Undoes `fill_in_defaults` for another model, except for the settings that have been changed since."""

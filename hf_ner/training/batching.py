@@ -26,6 +26,11 @@ if TYPE_CHECKING:
 _STEPS_PER_POOL = 50
 # Encoders whose only sense of place is `position_ids`, and which take a (rows, 1, length, length) mask.
 _PACKABLE = {"bert", "camembert", "distilbert", "electra", "roberta", "xlm-roberta"}
+_WIDE_LAYER = 256
+# Packed rows are a multiple of this long, since oneDNN compiles each new shape. So many multiples are tried.
+_LENGTH_STEP, _LENGTHS_TRIED = 4, 4
+# In a row this long, attention takes about as much time as the rest of a layer.
+_ATTENTION_PARITY = 200
 
 
 class SimilarLengthSampler(Sampler[int]):
@@ -73,6 +78,7 @@ class RowCollator:
     def __init__(self, model: PretrainedNerModel) -> None:
         self.encoder = model.text_encoder()
         self.first_position = first_position(model.encoder) if can_pack(model.encoder) else None
+        self.fits_length = self.first_position is not None and has_wide_layers(model)
 
     def __call__(self, rows: Sequence[Row]) -> dict[str, Tensor]:
         windows = [window for row in rows for window in row.windows]
@@ -91,10 +97,13 @@ class RowCollator:
     def _stack(self, windows: Sequence[Window]) -> dict[str, np.ndarray]:
         """Where the encoder allows it, short windows share a row instead of being padded."""
         lengths = list(map(self.encoder.length, windows))
-        places = _pack(lengths)
-        if self.first_position is None or max(places)[0] + 1 == len(windows):
-            return self.encoder.stack(windows, () if self.first_position is None else places)
-        batch = self.encoder.stack(windows, places)
+        if self.first_position is None:
+            return self.encoder.stack(windows)
+        width = _cheapest_length(lengths, self.encoder.window_size) if self.fits_length else max(lengths)
+        places = _pack(lengths, width)
+        batch = self.encoder.stack(windows, places, width)
+        if max(places)[0] + 1 == len(windows):
+            return batch
         window_ids = np.zeros_like(batch["input_ids"])
         position_ids = window_ids + self.first_position
         for number, ((row, column), length) in enumerate(zip(places, lengths, strict=True), start=1):
@@ -124,13 +133,18 @@ def train_loader(
     )
 
 
-def count_words(batch: Mapping[str, Tensor]) -> int:
-    """How many words a batch's loss is summed over."""
+def count_words(batch: Mapping[str, Tensor]) -> Tensor:
+    """How many words a batch's loss is summed over. It stays on the batch's device, so that nothing waits for it."""
     if "word_positions" in batch:
-        return int((batch["word_positions"][..., 0] >= 0).sum())
+        return (batch["word_positions"][..., 0] >= 0).sum()
     if batch["labels"].ndim == 2:
-        return int((batch["labels"] != IGNORE).sum())
-    return int((batch["word_ids"].amax(1) + 1).sum())
+        return (batch["labels"] != IGNORE).sum()
+    return (batch["word_ids"].amax(1) + 1).sum()
+
+
+def has_wide_layers(model: PretrainedNerModel) -> bool:
+    """Whether matrix products take most of a step, so that bf16 and less padding are worth having."""
+    return not model.config.is_bilstm and model.config.encoder_config.hidden_size >= _WIDE_LAYER
 
 
 def can_pack(encoder: PreTrainedModel) -> bool:
@@ -139,10 +153,20 @@ def can_pack(encoder: PreTrainedModel) -> bool:
     return config.model_type in _PACKABLE and config._attn_implementation in ("eager", "sdpa")
 
 
-def _pack(lengths: Sequence[int]) -> list[tuple[int, int]]:
+def _cheapest_length(lengths: Sequence[int], limit: int) -> int:
+    """The length of row, up to `limit`, into which the windows pack with the least work for the encoder."""
+
+    def work(width: int) -> int:
+        return (max(_pack(lengths, width))[0] + 1) * width * (_ATTENTION_PARITY + width)
+
+    shortest = max(lengths) + -max(lengths) % _LENGTH_STEP
+    return min((min(shortest + step * _LENGTH_STEP, limit) for step in range(_LENGTHS_TRIED)), key=work)
+
+
+def _pack(lengths: Sequence[int], width: int) -> list[tuple[int, int]]:
     """Each window's row and column: longest first, into the first row with room."""
     used: list[int] = []
-    places, width = [(0, 0)] * len(lengths), max(lengths)
+    places = [(0, 0)] * len(lengths)
     for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
         row = next((row for row, taken in enumerate(used) if taken + lengths[index] <= width), len(used))
         if row == len(used):

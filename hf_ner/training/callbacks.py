@@ -5,13 +5,19 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+import torch
 from tqdm.auto import tqdm
 from transformers import ProgressCallback, TrainerCallback, TrainerControl, TrainerState
 
+from hf_ner.modeling.errors import NerError
 from hf_ner.training.arguments import NerTrainingArguments
 from hf_ner.training.checkpoints import point_at_best
 
 logger = logging.getLogger(__name__)
+
+# In fp16 the gradient scaler skips a step that overflows. With more batches than this in a row, the weights are lost.
+_MOST_OVERFLOWS = 20
+_STEPS_UNREAD = 50
 
 
 def has_stalled(args: NerTrainingArguments, state: TrainerState) -> bool:
@@ -68,6 +74,33 @@ class Schedule(TrainerCallback):
         self, args: NerTrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:
         control.should_save, self.save_is_due = control.should_save or self.save_is_due, False
+
+
+class LossWatch:
+    """Stops a run whose loss is no longer a number. Losses are read in bulk, since each look waits for a GPU."""
+
+    def __init__(self, is_fp16: bool) -> None:
+        self.allowed = _MOST_OVERFLOWS if is_fp16 else 0
+        self.unread: list[tuple[int, torch.Tensor]] = []
+        self.overflows = 0
+
+    def add(self, loss: torch.Tensor, state: TrainerState) -> None:
+        self.unread.append((state.global_step + 1, loss))
+        if loss.is_cpu or len(self.unread) >= _STEPS_UNREAD:
+            self.check(state)
+
+    def check(self, state: TrainerState) -> None:
+        """Call it before the weights are scored or saved."""
+        unread, self.unread = self.unread, []
+        are_finite = torch.stack([loss for _, loss in unread]).isfinite().tolist() if unread else []
+        for (step, _), is_finite in zip(unread, are_finite, strict=True):
+            self.overflows = 0 if is_finite else self.overflows + 1
+            if self.overflows > self.allowed:
+                best = state.best_model_checkpoint
+                raise NerError(
+                    f"The loss became NaN or infinite at step {step}. Lower --learning_rate, or use --bf16 in place "
+                    f"of --fp16.{f' The best model so far is {best}.' if best else ''}"
+                )
 
 
 class Progress(ProgressCallback):

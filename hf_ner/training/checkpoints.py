@@ -63,6 +63,14 @@ class Checkpoints:
             raise self._refusal(checkpoint)
         return checkpoint
 
+    def adopt_precision(self, asked: str | bool | None) -> str:
+        """Lets a run that left its precision open go on in its checkpoint's, also on another machine. Returns it."""
+        candidates = [user_path(asked)] if isinstance(asked, str | os.PathLike) else checkpoints_in(self.folder)
+        changes = self._changes(candidates[-1]) if candidates and asked is not False else {}
+        if changes in ({"mixed_precision": "no"}, {"mixed_precision": "bf16"}):
+            self.run |= changes
+        return self.run["mixed_precision"]
+
     def rewind_to(self, checkpoint: Path | None) -> None:
         """Leaves in the folder only this run's checkpoints up to `checkpoint`, which may lie elsewhere."""
         state = state_of(checkpoint) if checkpoint else TrainerState()
@@ -131,7 +139,7 @@ class Checkpoints:
             if isinstance(value, str | float | int) and value != "" and name not in _NOT_FLAGS
         ]
         if precision := changes.get("mixed_precision"):
-            flags.append("neither --bf16 nor --fp16" if precision == "no" else f"--{precision}")
+            flags.append("--no_bf16" if precision == "no" else f"--{precision}")
         settings = f", with {' '.join(flags)}" if flags else ""
         return NerError(
             f"{checkpoint} is from {origin}. To resume that run, give the same command and data as before{settings}. "

@@ -5,7 +5,7 @@ import json
 import logging
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -35,7 +35,7 @@ from hf_ner.training import adapters, checkpoints
 from hf_ner.training.adapters import AnyModel
 from hf_ner.training.arguments import NerTrainingArguments
 from hf_ner.training.batching import count_words, train_loader
-from hf_ner.training.callbacks import Progress, Schedule, has_stalled, keep_best_or_stop
+from hf_ner.training.callbacks import LossWatch, Progress, Schedule, has_stalled, keep_best_or_stop
 from hf_ner.training.checkpoints import Checkpoints
 from hf_ner.training.optimizer import accept_fewer_rows, parameter_groups, training_only_rows
 from hf_ner.training.preparation import PreparedData
@@ -47,9 +47,6 @@ if TYPE_CHECKING:
     from peft import PeftConfig
 
 logger = logging.getLogger(__name__)
-
-# In fp16 the gradient scaler skips a step that overflows. With more batches than this in a row, the weights are lost.
-_MOST_OVERFLOWS = 20
 
 
 class NerTrainer(Trainer):
@@ -114,7 +111,7 @@ class NerTrainer(Trainer):
         self._checkpoints: Checkpoints | None = None
         self._resumed_state: TrainerState | None = None
         self.scores: dict[str, Figures] = {}
-        self.schedule = Schedule()
+        self.schedule, self._losses = Schedule(), LossWatch(is_fp16=False)
         if args.n_gpu > 1:
             logger.warning("Training on one GPU. To use them all, start with `accelerate launch`.")
             args._n_gpu = 1
@@ -156,7 +153,7 @@ class NerTrainer(Trainer):
         """Trains, or resumes this run if it was cut short. Then tunes on validation data, saves, and may push."""
         if self.train_dataset is None:
             raise NerError("There is nothing to train on. Pass a train_dataset.")
-        self._checkpoints, self._resumed_state, self._overflows = None, None, 0
+        self._checkpoints, self._resumed_state = None, None
         if trial is not None:
             return self._run_loop(resume_from_checkpoint, trial=trial, **kwargs)
         args = self.args
@@ -236,7 +233,7 @@ class NerTrainer(Trainer):
     ) -> tuple[list[Any], Tensor | None]:
         """A step's batches, and their words on all processes together, by which the loss is divided."""
         batches, _ = super().get_batch_samples(epoch_iterator, num_batches, device)
-        words = torch.tensor(sum(map(count_words, batches)), device=device)
+        words = torch.as_tensor(sum(map(count_words, batches)), device=device)
         return batches, self.accelerator.reduce(words) if self.args.average_tokens_across_devices else words
 
     def compute_loss(self, model: nn.Module, inputs: Any, return_outputs: bool = False, **kwargs: Any) -> Any:
@@ -247,14 +244,16 @@ class NerTrainer(Trainer):
     def training_step(self, *args: Any, **kwargs: Any) -> Tensor:
         loss = super().training_step(*args, **kwargs)
         # Summed over the processes, so that they all stop together.
-        self._overflows = 0 if self.accelerator.reduce(loss).isfinite() else self._overflows + 1
-        if self._overflows > (_MOST_OVERFLOWS if self._mixed_precision == "fp16" else 0):
-            best = self.state.best_model_checkpoint
-            raise NerError(
-                f"The loss became NaN or infinite at step {self.state.global_step + 1}. Lower --learning_rate, or use "
-                f"--bf16 in place of --fp16.{f' The best model so far is {best}.' if best else ''}"
-            )
+        self._losses.add(self.accelerator.reduce(loss), self.state)
         return loss
+
+    def autocast_smart_context_manager(self, cache_enabled: bool | None = True) -> AbstractContextManager[Any]:
+        """bf16 by default. It depends on the model and the checkpoint, and Accelerate's precision is fixed earlier."""
+        return torch.autocast(self.args.device.type, torch.bfloat16) if self._autocasts else nullcontext()
+
+    def floating_point_ops(self, inputs: Any) -> int:
+        """The stock estimate, without counting the weights again at every step."""
+        return 6 * self._weight_count * inputs["input_ids"].numel() if "input_ids" in inputs else 0
 
     def evaluate(
         self, eval_dataset: Any = None, ignore_keys: list[str] | None = None, metric_key_prefix: str = "eval"
@@ -268,6 +267,7 @@ class NerTrainer(Trainer):
             raise NerError("There is nothing to evaluate on. Pass an eval_dataset.")
         if isinstance(given, str):
             given = self.eval_dataset[given]
+        self._losses.check(self.state)
         start = time.time()
         metrics = self._validator().evaluate(given, metric_key_prefix)
         examples = sum(map(len, given.values())) if isinstance(given, Mapping) else len(given)
@@ -299,6 +299,7 @@ class NerTrainer(Trainer):
         """Has the stock method write aside, and then moves the whole checkpoint into place. No public hook can."""
         if self._checkpoints is None:
             return
+        self._losses.check(self.state)
         output_dir = self.args.output_dir
         with self._checkpoints.staging(self.state.global_step) as staging:
             try:
@@ -347,6 +348,8 @@ class NerTrainer(Trainer):
         if adapters.has_adapter(model):
             adapters.check_adapter(model)
         args.fill_in_defaults(base, len(self.train_dataset or ()), adapters.has_adapter(model), self.data.encoder_pace)
+        self._autocasts = args.leaves_precision_open and args.gains_from_bf16(base)
+        self._weight_count = base.num_parameters(exclude_embeddings=True)
         validation = self.data.stats.get("validation")
         if validation is None or not validation.examples:
             args.eval_strategy = "no"
@@ -372,6 +375,8 @@ class NerTrainer(Trainer):
         options = {"overwrite": args.overwrite_output_dir, "tokenizer": self.data.model.tokenizer}
         checkpoints.check_output_dir(own.folder, adapter="adapter" in self._model_description, **options)
         asked = args.resume_from_checkpoint if asked is None else asked
+        if args.leaves_precision_open:
+            self._autocasts = own.adopt_precision(asked) == "bf16"
         checkpoint = own.to_resume(asked, args.overwrite_output_dir)
         self.accelerator.wait_for_everyone()
         if args.should_save:
@@ -399,12 +404,19 @@ class NerTrainer(Trainer):
     @property
     def _mixed_precision(self) -> str:
         """What really runs: a launcher can set it, and on a CPU fp16 is passed over."""
+        if self._autocasts:
+            return "bf16"
         return self.accelerator.mixed_precision if self.accelerator.native_amp or self.is_deepspeed_enabled else "no"
 
     def _run_loop(self, checkpoint: str | bool | None, **kwargs: Any) -> TrainOutput:
+        self._losses = LossWatch(is_fp16 := self._mixed_precision == "fp16")
+        # The filter waits for the device at every step, and only in fp16 does a run outlive a NaN.
+        self.args.logging_nan_inf_filter &= is_fp16
         try:
             with ExitStack() as self._after_loop:
-                return super().train(checkpoint, **kwargs)
+                output = super().train(checkpoint, **kwargs)
+            self._losses.check(self.state)
+            return output
         finally:
             self.is_in_train = False
 

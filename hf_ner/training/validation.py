@@ -160,7 +160,7 @@ class Validator:
         for batch in self._batches(examples, indices):
             output = self.model(**batch, num_items_in_batch=1, skip_logits=not (keep_outputs or is_tokenized))
             results.loss += output.loss.item()
-            results.words += count_words(batch)
+            results.words += int(count_words(batch))
             if not (keep_outputs or is_tokenized):
                 continue
             outputs, labels = self._outputs_and_labels(batch, output)

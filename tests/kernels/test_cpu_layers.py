@@ -76,3 +76,20 @@ def test_dropout_draws_once_for_four_values():
     torch.manual_seed(0)
     torch.empty(101, dtype=torch.int64).random_(-(2**63), None)
     assert torch.equal(after, torch.get_rng_state())
+
+
+@pytest.mark.parametrize("is_boolean", [True, False])
+def test_attention_in_bf16_equals_torchs_and_drops_its_share(is_boolean):
+    torch.manual_seed(0)
+    query, key, value = inputs = torch.randn(3, 2, 4, 40, 16, requires_grad=True).unbind()
+    visible = (torch.rand(2, 1, 40, 40) < 0.5) | torch.eye(40, dtype=torch.bool)
+    mask = visible if is_boolean else torch.zeros(visible.shape).masked_fill(~visible, -torch.inf)
+    attend = nn.functional.scaled_dot_product_attention
+    with torch.autocast("cpu", torch.bfloat16), fast_cpu_layers():
+        fast = attend(query, key, value, attn_mask=mask, dropout_p=1e-9, scale=0.2)
+        weights = attend(query, key, torch.eye(40), attn_mask=mask, dropout_p=0.25)
+    exact = attend(query, key, value, attn_mask=mask, scale=0.2)
+    ours, theirs = ([out.float(), *torch.autograd.grad(out.square().sum(), inputs)] for out in (fast, exact))
+    torch.testing.assert_close(ours, theirs, atol=0.08, rtol=0.03)
+    assert (weights[visible.expand_as(weights)] == 0).float().mean().item() == pytest.approx(0.25, abs=0.02)
+    assert not weights[~visible.expand_as(weights)].any()

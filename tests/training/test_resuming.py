@@ -10,6 +10,7 @@ from transformers import TrainerCallback
 import hf_ner
 from hf_ner import NerError
 from hf_ner.training import checkpoints
+from hf_ner.training.callbacks import LossWatch
 from tests import tiny
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -191,11 +192,43 @@ def test_the_precision_that_ran_is_recorded(encoder, tmp_path, monkeypatch):
     killed_at(4, encoder, tmp_path / "launched")
     monkeypatch.delenv("ACCELERATE_MIXED_PRECISION")
     with pytest.raises(NerError, match=r"other mixed_precision.* with --bf16"):
-        finish(encoder, tmp_path / "launched")
-    assert finish(encoder, tmp_path / "launched", bf16=True)[1] == 6
+        finish(encoder, tmp_path / "launched", bf16=False)
+    assert finish(encoder, tmp_path / "launched") == (finish(encoder, tmp_path / "whole", bf16=True)[0], 6)
     assert "| `mixed_precision` | bf16 |" in (tmp_path / "launched/README.md").read_text()
     finish(encoder, tmp_path / "cpu", fp16=True, max_steps=1)
     assert "| `mixed_precision` | no |" in (tmp_path / "cpu/README.md").read_text()
+
+
+def test_bf16_is_the_default_where_it_is_native_and_a_run_resumes_as_it_began(tmp_path, monkeypatch):
+    encoder = tiny.save_encoder(tmp_path / "wide", hidden_size=256, num_hidden_layers=1)
+
+    def precisions(folder, is_native, **arguments):
+        monkeypatch.setattr("hf_ner.training.arguments.has_native_bf16", lambda device: is_native)
+        run, seen = start(encoder, tmp_path / folder, num_train_epochs=2, **arguments), {}
+        for part in run.model.encoder.encoder.layer[0].intermediate, run.model.classifier:
+            part.register_forward_hook(
+                lambda part, _, output: seen.update({part: output.dtype} if part.training else {})
+            )
+        run.train()
+        return list(seen.values())
+
+    assert precisions("native", True, keep_checkpoints=True) == [torch.bfloat16, torch.float32]
+    assert precisions("refused", True, bf16=False) == [torch.float32] * 2
+    assert precisions("plain", False, keep_checkpoints=True) == [torch.float32] * 2
+    for folder, is_native in ("native", False), ("plain", True):
+        precisions("moved-" + folder, is_native, resume_from_checkpoint=str(tmp_path / folder / "checkpoint-3"))
+        moved, whole = (tmp_path / name / "model.safetensors" for name in ("moved-" + folder, folder))
+        assert moved.read_bytes() == whole.read_bytes()
+
+
+def test_losses_that_were_not_read_are_checked_before_a_save(encoder, tmp_path, monkeypatch):
+    """As on a GPU, where they are read in bulk."""
+    monkeypatch.setattr(LossWatch, "add", lambda self, loss, state: self.unread.append((state.global_step + 1, loss)))
+    run = start(encoder, tmp_path, eval_strategy="no")
+    run.add_callback(At(4, lambda model: model.classifier.output.bias.data.fill_(torch.nan)))
+    with pytest.raises(NerError, match="NaN or infinite at step 5"):
+        run.train()
+    assert [path.name for path in checkpoints.checkpoints_in(tmp_path)] == ["checkpoint-3"]
 
 
 @pytest.mark.parametrize("bad_steps", [{4}, set(range(4, 99))], ids=["once", "for good"])
