@@ -1,16 +1,18 @@
 """What training needs to know of a dataset: its counts, and how its text is best split into words."""
 
 import hashlib
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Self
 
 from datasets import Dataset
 
 from hf_ner.data.dataset import examples_of
 from hf_ner.data.example import Example
-from hf_ner.modeling.text import STANDS_ALONE, WORD_RULES, line_breaks, split_words
+from hf_ner.modeling.text import PREFIXED_NAME, STANDS_ALONE, WORD_RULES, line_breaks, split_words
 
 # An example's `complete_for`: the types of which it lacks no label, or None for all.
 CompleteFor = tuple[str, ...] | None
@@ -22,6 +24,9 @@ _COST_OF_DOUBLING = 0.02
 _STRAY_SHARE = 0.005
 # With fewer of its words inside the data's own, a model gains too little from being told of those.
 _COMPOUND_SHARE = 0.05
+# With fewer of its words after a space, or fewer that touch, spacing tells a model nothing.
+_SPACING_SHARE = 0.02
+_CLOSING_MARK = re.compile(r"\w(\s?)[,.!?](?!\S)")
 
 
 @dataclass(frozen=True)
@@ -111,6 +116,26 @@ def has_compound_words(dataset: Dataset, word_rule: str) -> bool:
     return inside > _COMPOUND_SHARE * total
 
 
-def sample_of(dataset: Dataset) -> Iterator[Example]:
+def has_prefixed_names(dataset: Dataset) -> bool:
+    """Whether `@name` or `#name` is common enough to learn from."""
+    is_found = [bool(PREFIXED_NAME.search(example.text)) for example in sample_of(dataset, 500)]
+    return sum(is_found) > _SPACING_SHARE * len(is_found)
+
+
+def has_real_spacing(dataset: Dataset) -> bool:
+    """Whether the texts are spaced as people type, and not as `Oslo .` in a column file, and the spaces tell much."""
+    marks = Counter[bool]()  # by whether a space comes before them
+    spaced = total = 0
+    for example in sample_of(dataset, 500):
+        if example.words and all(left[1] < right[0] for left, right in pairwise(example.words)):
+            marks[True] += 1  # These spaces only join the given words.
+            continue
+        marks.update(map(bool, _CLOSING_MARK.findall(example.text)))
+        spaced += len(example.text.split()) - 1
+        total += len(split_words(example.text)) - 1
+    return 4 * marks[True] <= marks[False] and min(spaced, total - spaced) > _SPACING_SHARE * total
+
+
+def sample_of(dataset: Dataset, size: int = _SAMPLE_SIZE) -> Iterator[Example]:
     """Evenly spaced examples, enough to judge the dataset by."""
-    return examples_of(dataset.select(range(0, len(dataset), -(-len(dataset) // _SAMPLE_SIZE))))
+    return examples_of(dataset.select(range(0, len(dataset), -(-len(dataset) // size))))

@@ -17,12 +17,13 @@ from .chain import CRF, IGNORE
 from .errors import NerError, option
 from .pipeline import NerPipeline, NeuralTagger
 from .spans import Schema, Span, TagOptions
-from .subwords import TextEncoder, token_kinds
+from .subwords import CHARACTER_IDS, PLACES, TextEncoder, token_kinds
 
 FORMAT_VERSION = 3
 # By model type, the encoders that transformers does not have. Each adds itself.
 OWN_ENCODERS: dict[str, Any] = {}
 DOWNLOAD_OPTIONS = ("cache_dir", "force_download", "local_files_only", "revision", "subfolder", "token")
+_CHARACTER_GAIN = 10  # Each character's vector gets few steps, and must match the encoder's output in size.
 
 if hasattr(os, "register_at_fork"):  # A forked child would wait for ever for its parent's threads.
     os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
@@ -44,11 +45,14 @@ class NerConfig(PretrainedConfig):
     calibration: list[float] | None = None  # the slope and intercept of a line on the scores' log-odds
     normalize_text: bool = True  # skip invisible characters, and read each word as `normalize` spells it
     prefix_space: bool | None = None  # with no `word_rule`: whether words came after a space in training
+    reads_runs: bool = False  # whether `1,000` is tokenized as one run, and `@name` has a boundary id of its own
+    real_spacing: bool = False  # whether `boundary_ids` show a text's spaces, in place of its given words
 
     pooling: Literal["first", "mean", "last"] | None = option(None, "Which subwords make a word's vector.")
     mixed_layers: int = option(1, "Learn a mix of this many of the encoder's last layers.", within=(1, 1000))
     case_embedding: bool | None = option(None, "Tell the encoder letter case. By default, if its tokenizer loses it.")
-    boundary_embedding: bool | None = option(None, "Tell it where given words start. By default, as the data needs.")
+    boundary_embedding: bool | None = option(None, "Tell it which words touch. By default, as the data needs.")
+    character_embedding: bool | None = option(None, "Let characters share a subword. By default, as the data needs.")
     document_context: bool | None = option(None, "Read each text with its neighbours of the same document_id.")
     dropout: float = option(0.1, "Dropout on word vectors.", within=(0, 1))
     word_dropout: float | None = option(None, "The share of subwords to mask: 0, or 0.1 for span.", within=(0, 0.5))
@@ -118,11 +122,21 @@ class Head(nn.Module):
         self.config, self.hidden_size = config, config.encoder_config.hidden_size
         size = getattr(config.encoder_config, "embedding_size", None) or self.hidden_size
         self.case_vectors = nn.Parameter(torch.zeros(4, size)) if config.case_embedding else None
-        self.boundary_vectors = nn.Parameter(torch.zeros(3, size)) if config.boundary_embedding else None
+        boundaries, characters = (3 + config.reads_runs, size), (PLACES + CHARACTER_IDS, self.hidden_size)
+        self.boundary_vectors = nn.Parameter(torch.zeros(boundaries)) if config.boundary_embedding else None
+        self.character_vectors = nn.Parameter(torch.zeros(characters)) if config.character_embedding else None
         self.layer_mix = nn.Parameter(torch.zeros(config.mixed_layers)) if config.mixed_layers > 1 else None
 
     def init_weights(self) -> None:
         """Sets the weights that the usual initialisation does not suit."""
+
+    def spell(self, words: Tensor, word_positions: Tensor) -> Tensor:
+        """Tells apart the `words` (words, hidden) that share a subword, by their place in it and their character."""
+        if self.character_vectors is None:
+            return words
+        ids = pad(word_positions, (0, 1))[:, 3].to(words.device)  # A tokenizer's own output has no such column.
+        own = embedding(torch.stack([ids % PLACES, PLACES + ids // PLACES]), self.character_vectors).sum(0)
+        return words + own * (ids[:, None] > 0) * _CHARACTER_GAIN
 
     def read_labels(self, labels: Tensor, word_positions: Tensor) -> Tensor:
         """The entities in `labels`, as `Targets.spans`."""
@@ -194,8 +208,8 @@ class NerModel(PreTrainedModel):
             labels: Tags (rows, length), or spans (texts, count, 3) of start word, end word and type. -100 is skipped.
             word_ids: (rows, length): each subword's word from 0, or -1. By default, as the tags or the tokens show.
             word_positions: (texts, words, 3): each word's row and range of subwords, or -1. It replaces `word_ids`
-                where a text is not one row, or words share a subword.
-            case_ids, boundary_ids: (rows, length): `letter_case`; 1 in the first part of a given word and 2 after it.
+                where a text is not one row, or words share a subword. `character_embedding` reads a fourth column.
+            case_ids, boundary_ids: (rows, length): `letter_case`, and whether each word touches the one before it.
             window_ids: (rows, length): keeps the windows that share a row from attending to each other.
             missing: (texts, words, types): for partial labels, the log-probability that an entity was left unlabelled.
             progress, skip_logits, num_items_in_batch: From a trainer: how far it has come, from 0 to 1; whether it
@@ -213,6 +227,7 @@ class NerModel(PreTrainedModel):
         inputs |= {name: value for name, value in kwargs.items() if value is not None}
         mask, head = word_positions[..., 0] >= 0, self.classifier  # (texts, words)
         words, encoded = self.encode(input_ids, attention_mask, word_positions[mask], case_ids, boundary_ids, **inputs)
+        word_positions = word_positions[..., :3]
         features = words.new_zeros(*mask.shape, words.shape[-1]).masked_scatter(mask[..., None], words)
         output = {name: encoded.get(name) for name in ("hidden_states", "attentions") if inputs.get(f"output_{name}")}
         with torch.autocast(features.device.type, enabled=False):
@@ -240,7 +255,8 @@ class NerModel(PreTrainedModel):
             layers = layer_norm(torch.stack(output.hidden_states[-config.mixed_layers :]).float(), states.shape[-1:])
             states = (layers * head.layer_mix.softmax(0)[:, None, None, None]).sum(0)
         with torch.autocast(states.device.type, enabled=False):
-            return head(self.dropout(pool_words(states, word_positions, config.pooling))), output
+            words = head.spell(pool_words(states, word_positions, config.pooling), word_positions)
+            return head(self.dropout(words)), output
 
     @torch.compiler.disable
     def find_words(self, input_ids: Any, mask: Tensor, word_ids: Tensor | None, labels: Tensor | None) -> Tensor:
@@ -313,7 +329,7 @@ class NerModel(PreTrainedModel):
 
 def pool_words(states: Tensor, word_positions: Tensor, pooling: str) -> Tensor:
     """Word vectors (words, hidden) from `states` (rows, length, hidden) and `word_positions` (words, 3)."""
-    starts, ends = (word_positions[:, :1] * states.shape[1] + word_positions[:, 1:]).to(states.device).unbind(1)
+    starts, ends = (word_positions[:, :1] * states.shape[1] + word_positions[:, 1:3]).to(states.device).unbind(1)
     if pooling == "mean":
         return range_means(states.flatten(0, 1), starts, ends)
     return states.flatten(0, 1).index_select(0, starts if pooling == "first" else ends - 1)

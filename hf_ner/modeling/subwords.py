@@ -2,17 +2,27 @@
 
 import re
 import unicodedata
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import chain
+from itertools import accumulate, chain, groupby, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from tokenizers import Tokenizer
 
 from .spans import Document, Range
-from .text import STANDS_ALONE, is_word_part, normalize, overlapping, split_words, visible_parts
+from .text import PREFIXED_NAME, STANDS_ALONE, is_word_part, normalize, overlapping, split_words, visible_parts
 
+# The values of `boundary_ids`: unknown; a given word's first part, or a word after a space; any other; and `@name`.
+STARTS, GOES_ON, PREFIXED = 1, 2, 3
+# `EncodedText.characters` tells this many characters apart, and the places in a subword: whole, first, last and inner.
+CHARACTER_IDS, PLACES = 2048, 4
+
+# Which of the words that touch are tokenized together, over `_word_kind`: `1,000`, `don't` and a corpus's `'s`.
+_RUN = re.compile(r"(?<![ws])[ws](?:['.][ws])+|^'s$|.")
+_RUN_OF_CHARACTERS = re.compile(r".*c.*|[ws]+(?:['.][ws]+)*|^'s$|.")
+_MAX_RUN = 128  # words
 # Pasted data such as base64, in one line or wrapped. It has three times the subwords of prose, which tell nothing.
 _BLOB = re.compile(r"(?<![!-~])[!-~]{60,}+(?:\r?\n[!-~]{60,}+)*+")
 _MIN_BLOB_LENGTH = 500
@@ -44,18 +54,21 @@ class EncodedText(NamedTuple):
     subwords: np.ndarray  # (subwords, 3): each one's value in `input_ids`, `case_ids` and `boundary_ids`
     starts: np.ndarray  # (words,)
     ends: np.ndarray  # (words,)
+    # (words,) under `character_embedding`: 0 for a word that shares no subword, or `PLACES` × its id + its place.
+    characters: np.ndarray = np.zeros(0, np.int64)
 
     def words(self, first: int, stop: int) -> "EncodedText":
         start, end = (self.starts[first], self.ends[stop - 1]) if first < stop else (0, 0)
-        return EncodedText(self.subwords[start:end], self.starts[first:stop] - start, self.ends[first:stop] - start)
+        starts, ends = self.starts[first:stop] - start, self.ends[first:stop] - start
+        return EncodedText(self.subwords[start:end], starts, ends, self.characters[first:stop])
 
 
 def join_texts(texts: Sequence[EncodedText]) -> EncodedText:
     if len(texts) == 1:
         return texts[0]
-    subwords, starts, ends = map(np.concatenate, zip(*texts, strict=True))
+    subwords, starts, ends, characters = map(np.concatenate, zip(*texts, strict=True))
     shifts = np.cumsum([0, *(len(text.subwords) for text in texts[:-1])]).repeat([len(text.starts) for text in texts])
-    return EncodedText(subwords, starts + shifts, ends + shifts)
+    return EncodedText(subwords, starts + shifts, ends + shifts, characters)
 
 
 class Window(NamedTuple):
@@ -66,11 +79,20 @@ class Window(NamedTuple):
     end: int
 
 
+class _Encoded(NamedTuple):
+    """A few words that touch, in flat lists, which are the quickest to join."""
+
+    subwords: list[int]  # the rows of `EncodedText.subwords`
+    words: list[int]  # for each: how many subwords it adds, how many it has, and its value in `characters`
+
+
 class TextEncoder:
-    """Turns text into a model's inputs. Each word is tokenized by itself.
+    """Turns text into a model's inputs.
 
     BPE and SentencePiece spell a word differently after a space. Here a word of letters always takes that form and
     punctuation never does, so the `Oslo .` of a column file and the `Oslo.` of raw text reach the encoder alike.
+    Under `reads_runs`, a run such as `U.S` or `1,000` has the tokenizer's own subwords; under `character_embedding`
+    so has a run of Thai or CJK characters. Any other word is tokenized by itself.
 
     Args:
         config: The model's config, or any object with its settings as attributes.
@@ -102,7 +124,11 @@ class TextEncoder:
         self.context = self.capacity // 6  # on either side of the words in a window's middle
         self.core = self.capacity - 2 * self.context
         self.space = self._pretokenize("a")[0].removesuffix("a") if self._backend else ""
-        self._cache: dict[str, list[int]] = {}
+        self._cache: dict[str | tuple[str, ...], _Encoded] = {}
+        self._plain: Any = None  # the tokenizer without its special tokens, padding and truncation
+        if self._backend and config.word_rule and config.reads_runs:
+            self._plain = Tokenizer(self._backend.model)
+            self._plain.normalizer, self._plain.pre_tokenizer = self._backend.normalizer, self._backend.pre_tokenizer
 
     def split(self, document: Document) -> list[Range]:
         """The model's words. One that has no `word_rule` was trained on words as they were given."""
@@ -113,17 +139,18 @@ class TextEncoder:
     def encode(self, document: Document, words: Sequence[Range]) -> EncodedText:
         if len(self._cache) > 100_000:
             self._cache = {}
-        cached = self._cache.get
-        values = [cached(key) or self._encode_word(key) for key in _word_keys(document.text, words)]
-        sizes = np.fromiter(map(len, values), np.int64, len(words)) // 3
-        subwords, ends = np.fromiter(chain.from_iterable(values), np.int64).reshape(-1, 3), sizes.cumsum()
-        if self.config.boundary_embedding and (given := {start for start, _ in document.words}):
-            subwords[:, 2] = np.repeat([1 if start in given else 2 for start, _ in words], sizes)
-        return EncodedText(subwords, ends - sizes, ends)
+        keys, cached = _word_keys(document.text, words), self._cache.get
+        parts = [cached(key) or self._encode_key(key) for key in (_touching(keys, words) if self._plain else keys)]
+        subwords, rows = (np.fromiter(chain.from_iterable(part[i] for part in parts), np.int64) for i in (0, 1))
+        subwords, (added, sizes, characters) = subwords.reshape(-1, 3), rows.reshape(-1, 3).T
+        if self.config.boundary_embedding and words:
+            subwords[:, 2] = self._boundaries(document, words).repeat(added)
+        ends = added.cumsum()
+        return EncodedText(subwords, ends - sizes, ends, characters[: None if self.config.character_embedding else 0])
 
     def cut(self, text: EncodedText, start: int = 0, end: int | None = None) -> list[Window]:
         """Windows that cover words `start` to `end` exactly once between them."""
-        (subwords, starts, ends), windows = text, []
+        subwords, starts, ends, windows = text.subwords, text.starts, text.ends, []
         end = len(starts) if end is None else end
         while start < end:
             # Near the end of the text, room that the right side has no use for goes to the left.
@@ -144,12 +171,14 @@ class TextEncoder:
         width = width or max(map(self.length, windows))
         inputs = np.zeros((4, max(places)[0] + 1, width), np.int64)  # (4, rows, length)
         inputs[0], positions = self._padding, []
-        for ((subwords, starts, ends), first, stop), (row, column) in zip(windows, places, strict=True):
+        for ((subwords, starts, ends, characters), first, stop), (row, column) in zip(windows, places, strict=True):
             start = column + len(self.prefix)
             end = start + len(subwords)
             inputs[0, row, column:start], inputs[0, row, end : end + len(self.suffix)] = self.prefix, self.suffix
             inputs[:3, row, start:end], inputs[3, row, column : end + len(self.suffix)] = subwords.T, 1
             positions.append([np.full(stop - first, row), starts[first:stop] + start, ends[first:stop] + start])
+            if self.config.character_embedding:
+                positions[-1].append(characters[first:stop])
         batch = dict(zip(("input_ids", "case_ids", "boundary_ids", "attention_mask"), inputs, strict=True))
         return batch | {"word_positions": np.concatenate(positions, axis=1).T.copy()}
 
@@ -165,13 +194,64 @@ class TextEncoder:
             ids = ids if self._unknown in folded else folded
         return ids or [self._unknown or 0]  # a word with no subword still needs a vector
 
-    def _encode_word(self, key: str) -> list[int]:
-        text = key.encode(errors="replace").decode()  # half of a surrogate pair is not text to a tokenizer
-        word = (self.config.normalize_text and normalize(text[1:])) or text[1:]
-        ids, case = self.tokenize(text[0], word), letter_case(word)
-        ids = [*ids[:-1][: self.core - 1], ids[-1]]
-        self._cache[key] = values = [value for subword in ids for value in (subword, case, 0)]
-        return values
+    def _boundaries(self, document: Document, words: Sequence[Range]) -> np.ndarray:
+        """Each word's value in `boundary_ids`. Spaces count only if training had real ones, and so has this text."""
+        ids, given = np.zeros(len(words), np.int64), document.words
+        if self.config.real_spacing:
+            if not given or any(left[1] == right[0] for left, right in pairwise(given)):
+                ids[:] = [STARTS, *(GOES_ON if left[1] == right[0] else STARTS for left, right in pairwise(words))]
+        elif starts := {start for start, _ in given}:
+            ids[:] = [STARTS if start in starts else GOES_ON for start, _ in words]
+        for name in PREFIXED_NAME.finditer(document.text) if self.config.reads_runs else ():
+            ids[slice(*overlapping(words, *name.span()))] = PREFIXED
+        return ids
+
+    def _spelling(self, key: str) -> str:
+        word = key[1:].encode(errors="replace").decode()  # half of a surrogate pair is not text to a tokenizer
+        return (self.config.normalize_text and normalize(word)) or word
+
+    def _encode_key(self, key: str | tuple[str, ...]) -> _Encoded:
+        if isinstance(key, str):
+            word = self._spelling(key)
+            ids, case = self.tokenize(key[0].encode(errors="replace").decode(), word), letter_case(word)
+            ids = [*ids[:-1][: self.core - 1], ids[-1]]
+            encoded = _Encoded([value for subword in ids for value in (subword, case, 0)], [len(ids), len(ids), 0])
+        else:
+            words = list(map(self._spelling, key))
+            pattern = _RUN_OF_CHARACTERS if self.config.character_embedding else _RUN
+            runs = (slice(*run.span()) for run in pattern.finditer("".join(map(_word_kind, words))))
+            encoded = _joined([self._encode_run(key[run], words[run]) for run in runs])
+        if isinstance(key, str) or len(key) <= 8:  # Longer runs seldom come again.
+            self._cache[key] = encoded
+        return encoded
+
+    def _encode_run(self, keys: Sequence[str], words: Sequence[str]) -> _Encoded:
+        """The tokenizer's own subwords for `words` together. A word that those fail is tokenized by itself."""
+        if len(keys) == 1:
+            return self._cache.get(keys[0]) or self._encode_key(keys[0])
+        lead = " a" if words[0] == "'" else " "  # `'s` is spelt as it is after a word.
+        found = self._plain.encode(lead + "".join(words))
+        tokens = zip(found.ids, found.offsets, found.tokens, strict=True)
+        kept = [(token, *place) for token, place, name in tokens if place[1] > len(lead) and name != self.space]
+        ids, lefts, rights = zip(*kept, strict=True) if kept else ((), (), ())
+        edges = list(accumulate(map(len, words), initial=len(lead)))
+        starts, ends = [bisect_right(rights, at) for at in edges[:-1]], [bisect_left(lefts, at) for at in edges[1:]]
+        fits = [
+            0 < end - start <= self.core and self._unknown not in ids[start:end] and word not in self._added
+            for word, start, end in zip(words, starts, ends, strict=True)
+        ]
+        if not all(fits):
+            groups = groupby(range(len(words)), lambda index: fits[index] or -1 - index)
+            parts = (slice(indices[0], indices[-1] + 1) for indices in (list(group) for _, group in groups))
+            return _joined([self._encode_run(keys[part], words[part]) for part in parts])
+        spelt, rows = [""] * ends[-1], []
+        for word, before, start, end, after in zip(words, [0, *ends], starts, ends, [*starts[1:], None], strict=False):
+            place = 2 * (start < before) + (after is not None and after < end)
+            rows += end - before, end - start, place and ord(word[0]) % CHARACTER_IDS * PLACES + place
+            for subword in range(start, end):
+                spelt[subword] += word
+        cases = zip(ids, map(letter_case, spelt), strict=False)
+        return _Encoded([value for subword, case in cases for value in (subword, case, 0)], rows)
 
     def _as_given(self, word: str) -> list[int]:
         if self.tokenizer is self._backend:
@@ -206,3 +286,23 @@ def _word_keys(text: str, words: Sequence[Range]) -> list[str]:
             inside = slice(*overlapping(words, *blob.span()))
             keys[inside] = [key[:4] + key[-2:] if len(key) > _MAX_BLOB_WORD + 1 else key for key in keys[inside]]
     return keys
+
+
+def _touching(keys: Sequence[str], words: Sequence[Range]) -> list[str | tuple[str, ...]]:
+    """`keys`, with those of words that touch in one tuple."""
+    cuts = [
+        index for index, (left, right) in enumerate(pairwise(words), 1) if left[1] < right[0] or not index % _MAX_RUN
+    ]
+    groups = pairwise([0, *cuts, len(words)] if words else [])
+    return [keys[first] if stop - first == 1 else tuple(keys[first:stop]) for first, stop in groups]
+
+
+def _word_kind(word: str) -> str:
+    """`c` stands alone, `s` is an ending that follows an apostrophe, `w` is any other word and `.` any other sign."""
+    if not word[0].isalnum():
+        return "'" if word == "'" else "."
+    return "c" if STANDS_ALONE.match(word) else "s" if word in ("s", "re", "ve", "m", "ll", "d") else "w"
+
+
+def _joined(parts: Sequence[_Encoded]) -> _Encoded:
+    return _Encoded(*(list(chain.from_iterable(lists)) for lists in zip(*parts, strict=True)))

@@ -38,6 +38,7 @@ _IGNORABLE = (
 STANDS_ALONE = re.compile(f"[{_UNSPACED}{_HANGUL}\xb7\u0305\u0323]")
 # It leaves out the middle dot, which Han shares with Catalan.
 _TAKES_NO_SPACE = re.compile(f"[{_UNSPACED}\u3000-\u303f\uff00-\uff9f]")
+PREFIXED_NAME = re.compile(r"[@#＠＃](?<!\w.)\w+")
 _WIDE_WORD = re.compile("[ａ-ｚ]{2}")
 _FORMATTING = re.compile(f"[{_FORMAT}]")
 _INVISIBLE = re.compile(f"[{_CONTROL}{_IGNORABLE}]")

@@ -22,7 +22,7 @@ from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.model import NerModel
 from hf_ner.modeling.nesting import Observed
 from hf_ner.modeling.spans import OUTSIDE
-from hf_ner.modeling.subwords import TextEncoder
+from hf_ner.modeling.subwords import PREFIXED, TextEncoder
 from hf_ner.models.configuration import CheckedConfig
 from hf_ner.models.loading import (
     MODEL_TYPE_PREFIX,
@@ -200,8 +200,8 @@ class PretrainedNerModel(NerModel):
             input_ids = input_ids.masked_fill(is_masked, self.tokenizer.mask_token_id)
         if self.training and config.case_embedding and config.dropout:
             case_ids = _drop_rows(case_ids, _CASE_DROPOUT)
-        if self.training and config.boundary_embedding:
-            boundary_ids = _drop_rows(boundary_ids, _BOUNDARY_DROPOUT)
+        if self.training and config.boundary_embedding and boundary_ids is not None:  # Any text shows `@name`.
+            boundary_ids = boundary_ids.where(boundary_ids == PREFIXED, _drop_rows(boundary_ids, _BOUNDARY_DROPOUT))
         with fast_cpu_layers() if self._gains_from_fast_layers(attention_mask) else nullcontext():
             return super().encode(input_ids, attention_mask, word_positions, case_ids, boundary_ids, **inputs)
 

@@ -29,8 +29,8 @@ class CheckedConfig(NerConfig):
         check_options(self)
         if self.encoder_config is None:
             return
-        if (self.case_embedding or self.boundary_embedding) and self.is_bilstm:
-            raise NerError("case_embedding and boundary_embedding apply only to pretrained encoders.")
+        if (self.case_embedding or self.boundary_embedding or self.character_embedding) and self.is_bilstm:
+            raise NerError("The case, boundary and character embeddings apply only to pretrained encoders.")
         if self.mixed_layers > 1 and self.mixed_layers > (layers := self.encoder_config.num_hidden_layers):
             raise NerError(f"mixed_layers is {self.mixed_layers}, but the encoder has only {layers} layers.")
 

@@ -26,6 +26,8 @@ _LOADING_OPTIONS = (
 # Other names that stock classes have for these.
 _RENAMED_OPTIONS = {"torch_dtype": "dtype", "classifier_dropout": "dropout"}
 _OUTPUT_OPTIONS = ("output_attentions", "output_hidden_states", "return_dict")
+# What a config records, beside its options, of how the model reads text.
+_READING = ("prefix_space", "reads_runs", "real_spacing")
 _CRF_WEIGHTS = ("start_transitions", "end_transitions", "transitions")
 
 
@@ -83,7 +85,7 @@ def load_starting_point(
         # A folder's path says where the user keeps things, and must not travel with the model.
         base_model=saved.get("base_model") if Path(name).exists() else str(name),
         attn_implementation=source.encoder.config._attn_implementation,
-        **{"case_embedding": source.tokenizer.tokenize("A") == source.tokenizer.tokenize("a")}
+        **{"case_embedding": source.tokenizer.tokenize("A") == source.tokenizer.tokenize("a"), "reads_runs": True}
         | source.settings
         | settings,
     )
@@ -177,7 +179,7 @@ def _own_model(name: Any, config_class: Any, settings: Mapping[str, Any], loadin
     """Under the same head, all carries over. Under another, what says how the encoder is fed and read."""
     model = AutoModelForTokenClassification.from_pretrained(name, **loading)
     config, weights = model.config, model.classifier.state_dict()
-    inherited = {key: getattr(config, key) for key in (*config.options(), "training_data", "prefix_space")}
+    inherited = {key: getattr(config, key) for key in (*config.options(), "training_data", *_READING)}
     if config.model_type != config_class.model_type:
         inherited = _input_settings(inherited)
         if {config.model_type, config_class.model_type} == {"hf-ner-crf", "hf-ner-softmax"}:
@@ -210,19 +212,13 @@ def _other_model(
 
 
 def _input_weights(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {name: weights[name] for name in weights.keys() & {"case_vectors", "boundary_vectors", "layer_mix"}}
+    names = {"case_vectors", "boundary_vectors", "character_vectors", "layer_mix"}
+    return {name: weights[name] for name in weights.keys() & names}
 
 
 def _input_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
-    names = {
-        "pooling",
-        "mixed_layers",
-        "case_embedding",
-        "boundary_embedding",
-        "word_rule",
-        "window_size",
-        "prefix_space",
-    }
+    embeddings = ("case_embedding", "boundary_embedding", "character_embedding")
+    names = {"pooling", "mixed_layers", "word_rule", "window_size", *embeddings, *_READING}
     return {name: settings[name] for name in settings.keys() & names}
 
 

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.spans import Document
-from hf_ner.modeling.subwords import EncodedText, Window
+from hf_ner.modeling.subwords import CHARACTER_IDS, EncodedText, Window
 from hf_ner.modeling.windows import batches_by_length
 from hf_ner.shipping.onnx_int8 import quantize
 from hf_ner.shipping.onnx_layers import Layer, fit_scalings, plain_layers, without_layers, write_layers
@@ -140,7 +140,8 @@ def _random_batch(model: Exportable, lengths: Sequence[int]) -> dict[str, Tensor
     for length in lengths:
         subwords = np.stack([generator.choice(values, length) for values in (ordinary, range(4), range(3))], axis=1)
         starts = np.flatnonzero(np.arange(length) % 3 < 2)
-        windows.append(Window(EncodedText(subwords, starts, np.r_[starts[1:], length]), 0, len(starts)))
+        text = EncodedText(subwords, starts, np.r_[starts[1:], length], generator.choice(CHARACTER_IDS, len(starts)))
+        windows.append(Window(text, 0, len(starts)))
     return _inputs(model, windows)
 
 

@@ -18,6 +18,7 @@ from hf_ner.data.paths import user_path
 from hf_ner.evaluation.scores import HISTORY_NAME
 from hf_ner.modeling.bilstm import BiLstmConfig
 from hf_ner.modeling.errors import NerError
+from hf_ner.modeling.subwords import PREFIXED
 from hf_ner.models.base import PretrainedNerModel
 from hf_ner.models.migration import migrate_config
 from hf_ner.shipping.saving import CONFIG_NAME, STAGING_PREFIX, check_output_folder, own_files
@@ -31,6 +32,8 @@ HOW_TO_RESUME = "Run the same command again to resume from the last checkpoint."
 _STAGING_NAME = f"{STAGING_PREFIX}checkpoint"
 _TRASH_PREFIX = f"{STAGING_PREFIX}old-"
 _NOT_FLAGS = ("train data", "validation data", "encoder", "model", "augmentation", "world_size", "mixed_precision")
+# More data turns these on than up to 0.2.0. A run of that time resumes with them as it had them.
+_READING_OPTIONS = ("boundary_embedding", "character_embedding")
 _ADAPTER_SETTINGS = {
     "peft_type", "r", "lora_alpha", "lora_dropout", "target_modules", "target_parameters", "modules_to_save",
     "use_rslora", "use_dora", "layers_to_transform", "rank_pattern", "alpha_pattern", "bias",
@@ -121,9 +124,12 @@ class Checkpoints:
         # Up to 0.2.0, a run recorded its own flags, but not a precision that the launcher had set.
         flagged = (name for name in ("bf16", "fp16") if manifest["run"].get(name))
         recorded = {"mixed_precision": next(flagged, self.run["mixed_precision"])} | manifest["run"]
-        encoder = _config(checkpoint).get("encoder_config", {})
+        config = _config(checkpoint)
+        encoder = config.get("encoder_config", {})
         if encoder.get("model_type") == BiLstmConfig.model_type and not encoder.get("hash_salt"):
             recorded["encoder"] = self.run["encoder"]  # The same data gave an earlier release's BiLSTM other ids.
+        if config and not config.get("reads_runs"):
+            recorded |= {name: True for name in _READING_OPTIONS if self.run[name]}
         # A setting that the checkpoint's version of hf-ner did not have was off.
         then = {name: recorded.get(name, value and type(value)()) for name, value in self.run.items()}
         changes = {name: value for name, value in then.items() if value != self.run[name]}
@@ -207,15 +213,21 @@ def state_of(checkpoint: Path) -> TrainerState:
 
 def read_text_as_before(model: PretrainedNerModel, checkpoint: Path) -> bool:
     """Has a run that an earlier release began go on reading text as it did. Returns whether that changed `model`."""
-    if stops_normalizing := model.config.normalize_text and not _config(checkpoint).get("normalize_text", True):
-        model.config.normalize_text = False
-    if not (model.config.is_bilstm and _config(checkpoint)):
+    config, earlier = model.config, _config(checkpoint)
+    if stops_normalizing := config.normalize_text and not earlier.get("normalize_text", True):
+        config.normalize_text = False
+    if config.reads_runs and earlier and not earlier.get("reads_runs"):
+        config.update({name: bool(earlier.get(name)) for name in ("reads_runs", "real_spacing", *_READING_OPTIONS)})
+        if (vectors := model.classifier.boundary_vectors) is not None:
+            vectors.data = vectors.data[:PREFIXED]
+        return True
+    if not (config.is_bilstm and earlier):
         return stops_normalizing
     saved = type(model).from_pretrained(checkpoint).to(model.device)
     if saved.tokenizer.get_vocab() == model.tokenizer.get_vocab():
         return stops_normalizing
     model.encoder, model.tokenizer = saved.encoder, saved.tokenizer
-    model.config.encoder_config = saved.config.encoder_config
+    config.encoder_config = saved.config.encoder_config
     return True
 
 

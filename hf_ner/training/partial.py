@@ -114,7 +114,7 @@ class EarlierTypes:
         with ExitStack() as hooks:
             for name, weight in self.model.classifier.named_parameters():
                 is_held = torch.zeros_like(weight, dtype=torch.bool)
-                if name.endswith(("case_vectors", "boundary_vectors", "layer_mix")):
+                if name.endswith(("case_vectors", "boundary_vectors", "character_vectors", "layer_mix")):
                     is_held[:] = True
                 elif name.endswith("crf.transitions"):
                     is_held[torch.tensor([0, *rows])[:, None], [0, *rows]] = True

@@ -6,6 +6,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from copy import copy
 from dataclasses import replace
 from itertools import groupby
 from operator import itemgetter
@@ -21,12 +22,20 @@ from transformers import DataCollator
 from hf_ner.data.dataset import as_ner_dataset, examples_of, join_datasets
 from hf_ner.data.example import Entity
 from hf_ner.data.flattening import report_fragments, report_overlaps
-from hf_ner.data.survey import DatasetStats, choose_word_rule, has_compound_words, sample_of
+from hf_ner.data.survey import (
+    DatasetStats,
+    choose_word_rule,
+    has_compound_words,
+    has_prefixed_names,
+    has_real_spacing,
+    sample_of,
+)
 from hf_ner.modeling.chain import IGNORE
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.head_crf import read_spans, tag_table
 from hf_ner.modeling.nesting import OVERLAPS, Observed, depths, overlap_of
 from hf_ner.modeling.spans import Document, from_labels
+from hf_ner.modeling.subwords import TextEncoder
 from hf_ner.modeling.windows import passages
 from hf_ner.models.base import PretrainedNerModel
 from hf_ner.models.collator import DataCollatorForNer
@@ -42,6 +51,8 @@ logger = logging.getLogger(__name__)
 
 # Windows as long as the training texts keep a long input close to what the model knows.
 _WINDOW_SIZES = (128, 256)
+# With fewer of its words inside a subword, each is as well tokenized by itself.
+_SHARING_SHARE = 0.02
 _MODEL_INPUTS = inspect.signature(PretrainedNerModel.forward).parameters
 
 
@@ -215,14 +226,33 @@ def _settle_text_options(model: PretrainedNerModel, dataset: Dataset, stats: Dat
             "document_context needs neighbouring training examples that share a document_id. A column file marks "
             "documents with -DOCSTART- lines."
         )
-    if config.boundary_embedding is None:
-        config.boundary_embedding = has_compound_words(dataset, config.word_rule)
+    if config.boundary_embedding is None or (config.boundary_embedding and not config.training_data):
+        is_compound = has_compound_words(dataset, config.word_rule)
+        config.real_spacing = config.reads_runs and not is_compound and has_real_spacing(dataset)
+        is_telling = is_compound or config.real_spacing or (config.reads_runs and has_prefixed_names(dataset))
+        config.boundary_embedding = config.boundary_embedding or is_telling
+    if config.character_embedding is None:
+        config.character_embedding = config.reads_runs and _shares_subwords(model, dataset)
     if config.window_size is None:
         encoder = model.text_encoder()
         texts = (Document(example.text) for example in sample_of(dataset))
         usual = np.percentile([len(encoder.encode(text, encoder.split(text)).subwords) for text in texts], 99)
         size = next((size for size in _WINDOW_SIZES if usual < size), _WINDOW_SIZES[-1])
         config.window_size = min(size, longest_window(model.encoder, model.tokenizer))
+
+
+def _shares_subwords(model: PretrainedNerModel, dataset: Dataset) -> bool:
+    """Whether the tokenizer would join many of the data's letters. Digits and signs gain nothing by it."""
+    config = copy(model.config)
+    config.character_embedding = True
+    encoder, shared, total = TextEncoder(config, model.tokenizer, _WINDOW_SIZES[-1]), 0, 0
+    for example in sample_of(dataset, 500):
+        words = encoder.split(document := Document(example.text))
+        for index in np.flatnonzero(encoder.encode(document, words).characters):
+            start, end = words[index]
+            shared += example.text[start].isalpha() and example.text[end : end + 1].isalpha()
+        total += len(words)
+    return shared > _SHARING_SHARE * total
 
 
 def _rows(
@@ -251,6 +281,7 @@ def _rows(
     vocabulary = tokenizer.backend_tokenizer.to_str() if tokenizer.is_fast else sorted(tokenizer.get_vocab().items())
     settings = [value for name, value in vars(builder).items() if name != "encoder"]
     settings += [config.case_embedding, config.boundary_embedding, config.document_context]
+    settings += [config.character_embedding, config.reads_runs, config.real_spacing]
     settings += [config.word_rule, config.window_size, config.normalize_text, list(FEATURES)]
     fingerprint = Hasher.hash((__version__, stats.digest, stats.layout_digest, vocabulary, repr(settings)))
     try:

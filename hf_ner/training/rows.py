@@ -34,6 +34,7 @@ FEATURES = Features(
     subwords=List(Value("int32")),  # the fields of an `EncodedText`
     starts=List(Value("int32")),
     ends=List(Value("int32")),
+    characters=List(Value("int32")),
     start=Value("int32"),
     end=Value("int32"),
     length=Value("int32"),
@@ -151,7 +152,7 @@ class RowBuilder:
     def _cuts(self, text: EncodedText, spans: Sequence[WordSpan]) -> list[int]:
         if len(text.subwords) <= self.encoder.capacity:
             return [0, len(text.starts)] if len(text.starts) else []
-        is_free = np.ones(len(text.starts) + 1, bool)
+        is_free = np.r_[True, text.ends[:-1] <= text.starts[1:], True]  # not inside a subword
         for start, end, _ in spans:
             is_free[start + 1 : end] = False
         free = np.flatnonzero(is_free)
@@ -262,6 +263,7 @@ def _stored_row(before: EncodedText, segments: Sequence[Segment], after: Encoded
         "subwords": whole.subwords.ravel(),
         "starts": whole.starts,
         "ends": whole.ends,
+        "characters": whole.characters,
         "start": len(before.starts),
         "end": len(whole.starts) - len(after.starts),
         "length": len(whole.subwords),
@@ -277,7 +279,8 @@ def _stored_row(before: EncodedText, segments: Sequence[Segment], after: Encoded
 
 
 def _text_of(row: Mapping[str, Any]) -> EncodedText:
-    return EncodedText(np.reshape(row["subwords"], (-1, 3)), np.asarray(row["starts"]), np.asarray(row["ends"]))
+    subwords, *words = (np.asarray(row[name], np.int64) for name in EncodedText._fields)
+    return EncodedText(subwords.reshape(-1, 3), *words)
 
 
 def _bounds(text: EncodedText) -> np.ndarray:

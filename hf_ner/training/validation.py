@@ -110,7 +110,7 @@ class Validator:
             else:
                 self._tune_threshold(split)
                 scores[name] = self._tally(split, calibrate=self.args.calibrate).scores()
-                if self.model.config.boundary_embedding:
+                if self.model.config.boundary_embedding and not self.model.config.real_spacing:
                     raw = self._tally(split.remove_columns(["word_starts", "word_ends"]))
                     figure = f"{'recall' if raw.is_partial else 'F1'} is {100 * raw.scores()[raw.metric]:.2f}"
                     logger.info("Validation %s if the texts come as strings, not split into words.", figure)

@@ -12,7 +12,7 @@ from tokenizers import Tokenizer
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
 from hf_ner import BertCrfForTokenClassification, Document, NerError
-from hf_ner.modeling.subwords import TextEncoder
+from hf_ner.modeling.subwords import PLACES, TextEncoder
 from hf_ner.modeling.text import join_words
 from hf_ner.training.batching import RowCollator
 from tests import tiny
@@ -80,6 +80,32 @@ def test_subwords(pieces, name, text, expected):
     assert pieces(name, text) == expected.split()
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (ROBERTA, " I don't owe the U.S. 1,000 of Ada's IL-2"),
+        (XLMR, "I don't owe the U.S. 1,000 of Ada's IL-2"),
+        (XLMR, "ประเทศไทยมีที่นี่ 北京市长在Acme上班。 「東京タワー」へ 서울에서 2,000명이 갔다."),
+        (BERT, "スター, 中文"),
+    ],
+)
+def test_runs_have_the_tokenizers_own_subwords(text_encoder, pieces, name, text):
+    own = [token for token in text_encoder(name).tokenizer.tokenize(text) if token != "▁"]
+    assert pieces(name, text, character_embedding=True) == own
+    assert pieces(name, text.replace("'s", " 's"), character_embedding=True) == own
+    assert pieces(name, text, reads_runs=False) != own
+    if text.isascii():
+        assert pieces(name, text) == own
+
+
+def test_characters_know_their_subword_and_their_place_in_it(text_encoder, pieces):
+    text = tiny.encoded(text_encoder(XLMR, character_embedding=True), "北京市长 in")
+    assert (text.starts.tolist(), text.ends.tolist()) == ([0, 0, 0, 1, 2], [1, 1, 1, 2, 3])
+    assert (text.characters % PLACES).tolist() == [1, 3, 2, 0, 0]
+    # WordPiece gives up on a whole run for one character that it lacks.
+    assert pieces(BERT, "タワー𠮷ター", character_embedding=True) == ["タ", "[UNK]", "ー", "[UNK]", "タ", "##ー"]
+
+
 @pytest.mark.parametrize("name", [CHINESE, ROBERTA, XLMR])
 def test_a_bare_tokenizer_gives_the_same_subwords(text_encoder, name):
     bare = Tokenizer.from_str(text_encoder(name).tokenizer.backend_tokenizer.to_str())
@@ -87,7 +113,7 @@ def test_a_bare_tokenizer_gives_the_same_subwords(text_encoder, name):
     bare.enable_truncation(3)
     text = "Zqkwv's iPhone15 [SEP] <s> \ue000 in 北京市, U.S."
     for rule in ("words", None):
-        encoder = text_encoder(name, word_rule=rule)
+        encoder = text_encoder(name, word_rule=rule, character_embedding=True)
         other = TextEncoder(encoder.config, bare, 128)
         torch.testing.assert_close(tiny.inputs(other, text), tiny.inputs(encoder, text))
 

@@ -185,7 +185,9 @@ def test_case_and_words_are_arguments_of_their_own(trained):
     words = ["We", "met", "in", "Zqk"]
     inputs = model.tokenizer(words, is_split_into_words=True)
     cases = [0 if word is None else letter_case(words[word]) for word in inputs.word_ids()]
-    batch = DataCollatorForNer(model.tokenizer)([{**inputs, "word_ids": inputs.word_ids(), "case_ids": cases}])
+    boundaries = [0 if word is None else 1 for word in inputs.word_ids()]
+    hints = {"word_ids": inputs.word_ids(), "case_ids": cases, "boundary_ids": boundaries}
+    batch = DataCollatorForNer(model.tokenizer)([{**inputs, **hints}])
     encoder = model.text_encoder()
     own = tiny.inputs(encoder, "We met in Zqk")
     assert torch.equal(own["input_ids"], batch["input_ids"])

@@ -56,6 +56,7 @@ def assert_same_entities(found, expected, tolerance=1e-3):
 SETTINGS = {
     "softmax": {"pooling": "mean", "boundary_embedding": True},
     "span": {"pooling": "last"},
+    "hierarchical": {"word_rule": "characters", "character_embedding": True},
     "layered": {"mixed_layers": 2},
 }
 
