@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Any, Literal
 
 import numpy as np
@@ -10,11 +11,14 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from .chain import CRF, IGNORE, Chain, Constraints
+from .decoding import Decoder, FlatDecoder
 from .errors import NerError, option
-from .model import Head, NerConfig, NerModel, Targets, spans_by_text
-from .spans import OUTSIDE, Span, TagOptions, split_tags
+from .lattice import Lattice, joining_tags, read_entities
+from .model import Head, NerConfig, NerModel, Targets
+from .spans import OUTSIDE, split_tags
 
 IMPOSSIBLE = -30.0  # the lowest logit: a loss on the logits, as with label smoothing, could not take -inf
+_ROLES = {"BIO": "BI", "BIOES": "BIES"}
 _STAND_INS = {"O": "O", "B": "BSIE", "I": "IEBS", "E": "EISB", "S": "SBEI"}
 
 
@@ -22,10 +26,13 @@ class TagSet:
     """The tags of some types under a scheme. `O` comes first, then each type's tags, so new types go at the end."""
 
     def __init__(self, types: Sequence[str], scheme: str = "BIO") -> None:
-        roles = {"BIO": "BI", "BIOES": "BIES"}[scheme]
-        self.names = [OUTSIDE, *(f"{role}-{name}" for name in types for role in roles)]
+        roles, self.names = _ROLES[scheme], tag_names(types, scheme)
         self.parts = [(OUTSIDE, ""), *((role, name) for name in types for role in roles)]
         self.roles, self.marks_ends, self.table = len(roles), "E" in roles, tag_table(self.parts, types)
+
+    @cached_property
+    def _penalties(self) -> list[np.ndarray]:
+        return [np.where(legal, 0, -np.inf) for legal in self.constraints()]
 
     def constraints(self) -> Constraints:
         """Which tags may come first, follow one another and come last."""
@@ -57,12 +64,16 @@ class TagSet:
         agreeing = emissions + torch.where(gold > 0, only_gold, pad(weights, (1, 0)))
         return (chain.log_partition(emissions, mask) - chain.log_partition(agreeing, mask)).sum()
 
-    def best_spans(self, chain: Chain, emissions: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        """The spans (count, 4) on the best path, and the marginal probability (count,) of exactly each of them."""
-        spans = read_spans(tags := chain.viterbi(emissions, mask), self.table)
-        # Where no tag marks an end, a span ends only if the next tag does not carry it on.
-        carries_on = torch.full_like(spans[:, 3], -1) if self.marks_ends else 2 + spans[:, 3] * self.roles
-        return spans, chain.run_probabilities(emissions, tags, spans[:, :3], carries_on, mask)
+    def lattice(self, crf: CRF | None = None) -> Lattice:
+        """For decoding: the scores of `crf`, or with none, a chain that only forbids."""
+        scores = (crf.start_transitions, crf.transitions, crf.end_transitions) if crf else ()
+        own = [legal + part.numpy(force=True) for legal, part in zip(self._penalties, scores, strict=False)]
+        start, transitions, end = own or self._penalties
+        return Lattice(start, transitions, end, self.table)
+
+
+def tag_names(types: Sequence[str], scheme: str) -> list[str]:
+    return [OUTSIDE, *(f"{role}-{name}" for name in types for role in _ROLES[scheme])]
 
 
 def tag_table(parts: Sequence[tuple[str, str]], types: Sequence[str]) -> np.ndarray:
@@ -73,11 +84,11 @@ def tag_table(parts: Sequence[tuple[str, str]], types: Sequence[str]) -> np.ndar
 
 def read_spans(tags: Tensor, table: np.ndarray) -> Tensor:
     """The spans (count, 4) that `tags` (texts, words) spell, by the rules of conlleval."""
-    types, is_open, continues = tags.new_tensor(table)[tags.clamp(min=0)].unbind(2)
-    inside = (tags >= 0) & (types >= 0)
-    joined = inside[:, 1:] & (is_open[:, :-1] & continues[:, 1:]).bool() & (types[:, :-1] == types[:, 1:])
-    texts, starts = (inside & ~pad(joined, (1, 0))).nonzero(as_tuple=True)
-    return torch.stack([texts, starts, (inside & ~pad(joined, (0, 1))).nonzero()[:, 1] + 1, types[texts, starts]], 1)
+    table, (texts, width) = np.vstack([table, (-1, 0, 0)]), tags.shape  # IGNORE reads as one more O
+    flat = tags.clamp(min=-1).flatten().numpy(force=True)
+    starts, ends, types = read_entities(flat, np.full(texts, width), table[:, 0], joining_tags(table))
+    rows = starts // max(width, 1)
+    return tags.new_tensor(np.stack([rows, starts - rows * width, ends - rows * width, types], axis=1))
 
 
 def nearest_tags(wanted: Sequence[tuple[str, str]], present: Sequence[tuple[str, str]]) -> list[int]:
@@ -87,21 +98,9 @@ def nearest_tags(wanted: Sequence[tuple[str, str]], present: Sequence[tuple[str,
     return [next(index[part] for part in parts if part in index) for parts in choices]
 
 
-def word_spans(tags: Tensor, scores: Tensor, where: Tensor, names: Sequence[str | None]) -> list[list[Span]]:
-    """A span for each word `where` says, with its tag's name and its score. All are (texts, words)."""
-    texts, words = where.nonzero(as_tuple=True)
-    return spans_by_text(torch.stack([texts, words, words + 1, tags[where]], dim=1), scores[where], names, len(tags))
-
-
-def best_tags(chain: Chain, emissions: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-    """The best path, and the marginal probability of each of its tags, both (texts, words)."""
-    tags = chain.viterbi(emissions, mask).clamp(min=0)
-    return tags, chain.marginals(emissions, mask).gather(2, tags[..., None])[..., 0]
-
-
-def doubted_words(tags: Tensor, scores: Tensor, mask: Tensor, probability: float) -> list[list[Span]]:
-    """The words that have tag 0, although they are in an entity with at least `probability`."""
-    return word_spans(tags, 1 - scores, mask & (tags == 0) & (1 - scores >= probability), [None])
+@lru_cache(maxsize=64)
+def _types_in(tags: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for _, name in split_tags(tags) if name))
 
 
 @dataclass(kw_only=True, init=False, repr=False, eq=False)
@@ -114,7 +113,7 @@ class FlatConfig(ChainOptions, NerConfig):
     """`id2label` may list its tags in any order and scheme."""
 
     def output_names(self, labels: list[str]) -> list[str]:
-        return TagSet(labels, self.tag_scheme).names
+        return tag_names(labels, self.tag_scheme)
 
     def check_tags(self) -> None:
         if OUTSIDE not in self.id2label.values():
@@ -127,7 +126,7 @@ class FlatConfig(ChainOptions, NerConfig):
 
     @property
     def labels(self) -> list[str]:
-        return list(dict.fromkeys(name for _, name in self.tags if name))
+        return list(_types_in(tuple(name for _, name in sorted(self.id2label.items()))))
 
 
 class FlatHead(Head):
@@ -175,15 +174,9 @@ class FlatHead(Head):
         logits[rows[words], starts[words] + steps] = torch.where(steps[:, None] > 0, later[words], first[words])
         return {"logits": logits}
 
-    def decode(self, features: Tensor, mask: Tensor, options: TagOptions) -> list[list[Span]]:
-        labels, chain = self.config.labels, self.chain()
-        if options.per_word:
-            return word_spans(*best_tags(chain, features, mask), mask, self.config.output_names(labels))
-        found = spans_by_text(*self.tags.best_spans(chain, features, mask), labels, len(mask))
-        if options.near_misses:
-            doubted = doubted_words(*best_tags(chain, features, mask), mask, options.near_misses)
-            return [spans + more for spans, more in zip(found, doubted, strict=True)]
-        return found
+    def decoder(self) -> Decoder:
+        labels, crf = self.config.labels, getattr(self, "crf", None)
+        return FlatDecoder(labels, tag_names(labels, self.config.tag_scheme), self.tags.lattice(crf))
 
 
 class BertCrfConfig(FlatConfig):

@@ -1,6 +1,5 @@
 """Many types in a tree: a small CRF finds the spans, and each span is then typed down the tree."""
 
-from collections.abc import Callable
 from typing import Any, ClassVar
 
 import torch
@@ -9,12 +8,11 @@ from torch.nn.functional import pad
 
 from .chain import CRF
 from .errors import NerError, option
-from .head_crf import IMPOSSIBLE, FlatConfig, FlatHead, TagSet, best_tags, doubted_words, read_spans
+from .head_crf import IMPOSSIBLE, FlatConfig, FlatHead, TagSet, read_spans
 from .heads import (
     ClassWeighting,
     ImbalanceOptions,
     SizeOptions,
-    SpanScoringHead,
     SpanVectors,
     ThresholdedConfig,
     class_weights,
@@ -22,7 +20,8 @@ from .heads import (
     pooled_missing,
 )
 from .model import NerModel, Targets
-from .spans import Schema, Span
+from .span_decoding import HierarchicalDecoder
+from .spans import Schema
 from .tree import parents_from_names, parents_in, path_to
 
 # A CRF costs the square of its tags. With more top-level types than this, it finds untyped spans.
@@ -60,7 +59,7 @@ class BertHierarchicalConfig(ImbalanceOptions, SizeOptions, ThresholdedConfig, F
         return {label: tree[label] for label in [*labels, *(up for label in labels for up in path_to(label, tree))]}
 
 
-class HierarchicalHead(SpanScoringHead, FlatHead):
+class HierarchicalHead(FlatHead):
     def __init__(self, config: Any) -> None:
         super().__init__(config)
         labels, parents, *_ = config.schema
@@ -111,30 +110,18 @@ class HierarchicalHead(SpanScoringHead, FlatHead):
         columns = [0, *(1 + label * roles + role for label in self._chain_labels() for role in range(roles))]
         return chain_scores[..., columns] + pad(typing[owners].repeat_interleave(roles, dim=2), (1, 0))
 
-    def find(self, features: Tensor, mask: Tensor, min_score: float | None = None) -> list[list[Span]]:
-        emissions, parts = features.split([len(self.tags.names), self.spans.feature_size], dim=-1)
-        spans, span_scores = self.tags.best_spans(self.chain(), emissions, mask)
-        steps, totals = self._leaf_log_probabilities(parts, spans)
-        best, labels = spans.new_tensor(self.leaves)[totals.argmax(1)], self.config.labels
-        scores = span_scores[:, None] * self._along_paths(steps, best).cumsum(1).exp()  # (count, levels)
+    def decoder(self) -> HierarchicalDecoder:
+        lattice = self.tags.lattice(self.crf)
+        return HierarchicalDecoder(self.config.labels, lattice, self.paths, self.config.threshold_in_use())
 
-        rows: list[list[Span]] = [[] for _ in mask]
-        for (row, start, end, _), leaf, levels in zip(spans.tolist(), best.tolist(), scores.tolist(), strict=True):
-            sure = [step for step in zip(self.paths[leaf], levels, strict=False) if step[1] >= (min_score or 0)]
-            if sure:
-                path = [{"label": labels[node], "score": score} for node, score in sure]
-                rows[row].append(Span(start, end, labels[sure[-1][0]], sure[-1][1], {"path": path}))
-        # With `min_score`, a span of unsure type backs off to a coarser one instead.
-        threshold = 0 if min_score else self.config.threshold_in_use()
-        return [list(self.config.sure_spans(row, threshold)) for row in rows]
+    def steps(self) -> dict[str, tuple[Tensor, ...]]:
+        return {"best_leaves": (self(torch.zeros(5, self.hidden_size)), torch.tensor([[0, 1, 0], [1, 3, 0]]))}
 
-    def near_misses(self, features: Tensor, mask: Tensor, probability: float) -> list[list[Span]]:
-        words = doubted_words(*best_tags(self.chain(), features[..., : len(self.tags.names)], mask), mask, probability)
-        return [spans + others for spans, others in zip(self.find(features, mask, probability), words, strict=True)]
-
-    def rescore(self, span: Span, change: Callable[[float], float]) -> Span:
-        path = [step | {"score": change(step["score"])} for step in span.details["path"]]
-        return span._replace(score=path[-1]["score"], details={"path": path})
+    def best_leaves(self, features: Tensor, spans: Tensor) -> tuple[Tensor, Tensor]:
+        """For `spans` (count, 3) with the CRF's types: the likeliest leaf, and the probability of each level to it."""
+        steps, totals = self._leaf_log_probabilities(features[None, :, len(self.tags.names) :], pad(spans, (1, 0)))
+        best = spans.new_tensor(self.leaves)[totals.argmax(1)]
+        return best, self._along_paths(steps, best).cumsum(1).exp()
 
     def _leaf_log_probabilities(self, parts: Tensor, spans: Tensor) -> tuple[Tensor, Tensor]:
         """Those of the steps (count, nodes), and of the leaves (count, leaves) under the type that the CRF chose."""
@@ -183,7 +170,7 @@ class HierarchicalHead(SpanScoringHead, FlatHead):
 def _among_siblings(values: Tensor, families: Tensor, reduction: str) -> Tensor:
     """For each of `values` (count, nodes), the `reduction` over its family."""
     index = families.expand_as(values)
-    blank = values.new_zeros(len(values), 2 * len(families))
+    blank = values.new_zeros(values.shape[0], 2 * len(families))
     return blank.scatter_reduce(1, index, values, reduction, include_self=False).gather(1, index)
 
 

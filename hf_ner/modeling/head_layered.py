@@ -9,11 +9,11 @@ from torch import Tensor, nn
 
 from .chain import CRF
 from .errors import NerError, option
-from .head_crf import ChainOptions, TagSet, best_tags, doubted_words
+from .head_crf import ChainOptions, TagSet
 from .heads import NestedConfig, NestedHead, NestedModel
-from .model import Targets, spans_by_text
+from .model import Targets
 from .nesting import depths
-from .spans import Span
+from .span_decoding import LayeredDecoder
 
 
 class BertLayeredConfig(ChainOptions, NestedConfig):
@@ -33,10 +33,11 @@ class Layer(nn.Module):
         self.output = nn.Linear(size, len(tags.names))
         self.crf = CRF(len(tags.names), tags.constraints(), config.crf_backend)
 
-    def forward(self, features: Tensor, inner_marginals: Tensor | None) -> Tensor:
+    def forward(self, features: Tensor, around: Tensor | None = None) -> Tensor:
+        """`around` (..., tags, 3) has the inner layer's marginals for the word before, the word and the one after."""
         hidden = self.hidden(features)
-        if self.inner is not None and inner_marginals is not None:
-            hidden = hidden + self.inner(inner_marginals.mT).mT
+        if self.inner is not None and around is not None:
+            hidden = hidden + nn.functional.linear(around.flatten(-2), self.inner.weight.flatten(1), self.inner.bias)
         return self.output(features + nn.functional.gelu(hidden))
 
 
@@ -65,29 +66,29 @@ class LayeredHead(NestedHead):
         ]
         return torch.stack(losses).sum()
 
-    def find(self, features: Tensor, mask: Tensor, min_score: float | None = None) -> list[list[Span]]:
-        layers = [self.tags.best_spans(crf.chain(), scores, mask) for _, crf, scores in self._emissions(features, mask)]
-        spans, scores = (torch.cat(part) for part in zip(*layers, strict=True))
-        return list(map(self.config.schema.resolve, spans_by_text(spans, scores, self.config.labels, len(mask))))
+    def decoder(self) -> LayeredDecoder:
+        layers: Any = self.layers
+        return LayeredDecoder(**self.decoder_settings, lattices=[self.tags.lattice(layer.crf) for layer in layers])
 
-    def near_misses(self, features: Tensor, mask: Tensor, probability: float) -> list[list[Span]]:
-        *_, (_, outermost, emissions) = self._emissions(features, mask)
-        return doubted_words(*best_tags(outermost.chain(), emissions, mask), mask, probability)
+    def steps(self) -> dict[str, tuple[Tensor, ...]]:
+        inputs = torch.zeros(5, self.config.head_size), torch.zeros(5, len(self.tags.names), 3)
+        return {f"layers.{depth}": inputs[: 2 if layer.inner else 1] for depth, layer in enumerate(self.layers)}
 
     def logits(self, features: Tensor, mask: Tensor) -> Tensor:
         """(texts, words, layers, tags): each layer's emissions, from the outermost in."""
         return torch.stack([emissions for *_, emissions in self._emissions(features, mask)][::-1], dim=2)
 
     def _emissions(self, features: Tensor, mask: Tensor) -> Iterator[tuple[int, CRF, Tensor]]:
-        marginals = None
+        around = None
         for depth in reversed(range(len(self.layers))):
             layer: Any = self.layers[depth]
-            emissions = layer(features, marginals)
+            emissions = layer(features, around)
             yield depth, layer.crf, emissions
             if depth:
                 # Beliefs, not gold tags, so that training sees the same kind of input as prediction.
                 with torch.no_grad():
                     marginals = layer.crf.chain().marginals(emissions, mask) * mask[..., None]
+                around = nn.functional.pad(marginals, (0, 0, 1, 1)).unfold(1, 3, 1)
 
 
 class BertLayeredForNestedNER(NestedModel):

@@ -5,18 +5,18 @@ before, so nothing is repeated and decoding always ends. The start is chosen by 
 word whether to stop there, which, unlike a softmax over all words, means the same in a text of any length.
 """
 
+from copy import deepcopy
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import gelu, logsigmoid
+from torch.nn.functional import embedding, gelu, logsigmoid
 
+from .decoding import Network
 from .heads import NestedHead, NestedModel, SpanVectors, WidthLimitedConfig, log_unlabelled, pooled_missing
-from .model import Targets, spans_by_text
-from .spans import Span
+from .model import Targets
+from .span_decoding import PointerDecoder
 
-# Words that one decoding step looks at for the next start.
-_LOOKAHEAD = 32
 # Where a word lies against the previous entity: out of its reach, at its start, inside it, right after it, near it.
 _PLACES = 5
 # The decoder's state counts for this many words past an entity. With no limit, a model trained on sentences of one
@@ -61,7 +61,8 @@ class PointerHead(NestedHead):
         history = spans.new_tensor([-1, 0, 0]).repeat(len(mask), int(counts.max()) + 2, 1)
         history[rows, turns + 1] = spans[:, 1:]
         inputs = features.new_zeros(len(mask), history.shape[1] - 1, self.size)
-        inputs[rows, turns] = self._entity_vectors(parts, spans)
+        table = self.spans.from_starts(parts.flatten(0, 1), rows * mask.shape[1] + starts, self._width(lengths))
+        inputs[rows, turns] = self._entity_vectors(table, spans[:, 1:])
         states = nn.functional.pad(self.memory(inputs)[0], (0, 0, 1, 0))
 
         # The walk leaves each word once, after all the entities that start at or before it.
@@ -77,74 +78,84 @@ class PointerHead(NestedHead):
 
         state, previous = states[rows, turns], history[rows, turns]
         stopping = self._stop_logits(keys[rows, starts], starts, state, previous)
-        choices = self._entity_logits(parts, rows, starts, state, previous, lengths).flatten(1)
+        choices = self._entity_logits(table, starts, lengths[rows], state, previous).flatten(1)
         chosen = (ends - starts - 1) * self.entity.out_features + labels
         choosing = nn.functional.cross_entropy(choices, chosen, reduction="sum")
         return choosing - logsigmoid(stopping).sum() - left.sum()
 
-    def logits(self, features: Tensor, mask: Tensor) -> Tensor:
+    def logits(self, features: Tensor, mask: Tensor | None = None) -> Tensor:
         """(texts, words): whether an entity starts at each word, where none has come just before."""
-        return self.stop(gelu(features[..., : self.size] + self.start_places(mask.long() * 0)))[..., 0]
+        place = torch.zeros(1, dtype=torch.long, device=features.device)
+        return self.stop(gelu(features[..., : self.size] + self.start_places(place)))[..., 0]
 
-    def find(self, features: Tensor, mask: Tensor, min_score: float | None = None) -> list[list[Span]]:
-        keys, parts = features.split([self.size, self.spans.feature_size], dim=-1)
-        lengths = mask.sum(1)
-        positions, previous = torch.zeros_like(lengths), lengths.new_tensor([-1, 0, 0]).repeat(len(mask), 1)
-        states = features.new_zeros(len(mask), self.size)
-        found, scores = [lengths.new_empty(0, 4)], [features.new_empty(0)]
-        while len(rows := (positions < lengths).nonzero()[:, 0]):
-            words = positions[rows, None] + torch.arange(_LOOKAHEAD, device=rows.device)  # (rows, lookahead)
-            ahead = keys[rows[:, None], words.clamp(max=mask.shape[1] - 1)]
-            stops = self._stop_logits(ahead, words, states[rows, None], previous[rows, None]).sigmoid()
-            has_stop, offsets = ((stops > 0.5) & (words < lengths[rows, None])).max(1)
-            positions[rows] += torch.where(has_stop, offsets, _LOOKAHEAD)
-            rows, stop = rows[has_stop], stops[has_stop, offsets[has_stop]]
-            if not len(rows):
-                continue
+    def decoder(self) -> PointerDecoder:
+        return PointerDecoder(**self.decoder_settings, widest=self.config.widest_entity(), state_size=self.size)
 
-            starts = positions[rows]
-            logits = self._entity_logits(parts, rows, starts, states[rows], previous[rows], lengths)
-            probability, choice = logits.flatten(1).softmax(1).max(1)
-            widths, labels = torch.unravel_index(choice, logits.shape[1:])
-            spans = torch.stack([rows, starts, starts + widths + 1, labels], dim=1)
-            found.append(spans)
-            scores.append(stop * probability)
-            previous[rows] = spans[:, 1:]
-            states[rows] = self.memory(self._entity_vectors(parts, spans)[:, None], states[None, rows])[1][0]
-            positions[rows] += self._exhausts_start(previous[rows])
-        by_text = spans_by_text(torch.cat(found), torch.cat(scores), self.config.labels, len(mask))
-        return list(map(self.config.schema.resolve, by_text))
+    def network(self) -> Network:
+        """The decoder works on the CPU."""
+        is_here = all(weight.is_cpu for weight in self.parameters())
+        return super().network() if is_here else deepcopy(self, {id(self.config): self.config}).cpu().network()
+
+    def steps(self) -> dict[str, tuple[Tensor, ...]]:
+        features, starts = self(torch.zeros(5, self.hidden_size)), torch.arange(2)
+        walks = starts, starts + 3, torch.zeros(2, self.size), torch.tensor([[-1, 0, 0]] * 2)
+        return {"free_stops": (features,), "next_entities": (features, *walks)}
+
+    def free_stops(self, features: Tensor) -> Tensor:
+        return self.logits(features).sigmoid()
+
+    def next_entities(
+        self, features: Tensor, starts: Tensor, limits: Tensor, states: Tensor, previous: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """One step of some walks that have stopped at `starts`, in texts that end at `limits`.
+
+        Returns each one's entity, its probability, the state after it, and the probability of stopping at each word
+        from `starts` to beyond the entity's reach.
+        """
+        keys, parts = features[:, : self.size], features[:, self.size :]
+        table = self.spans.from_starts(parts, starts, self._width(limits - starts))
+        probability, choice = self._entity_logits(table, starts, limits, states, previous).flatten(1).softmax(1).max(1)
+        types = self.entity.out_features
+        entities = torch.stack([starts, starts + choice // types + 1, choice % types], dim=1)
+        states = self.memory(self._entity_vectors(table, entities)[:, None], states[None])[1][0]
+
+        words = starts[:, None] + torch.arange(table.shape[1] + _REACH, device=starts.device)  # (count, near)
+        ahead = embedding(words.clamp(max=features.shape[0] - 1), keys)
+        stops = self._stop_logits(ahead, words, states[:, None], entities[:, None]).sigmoid()
+        is_open = (words >= (starts + self._exhausts_start(entities))[:, None]) & (words < limits[:, None])
+        return entities, probability, states, stops * is_open
+
+    def _width(self, room: Tensor) -> int:
+        """The most words of an entity that has so much room. A graph has one width for texts of any length."""
+        widest = self.config.widest_entity()
+        return widest if torch.compiler.is_exporting() else int(room.max().clamp(1, widest))
 
     def _exhausts_start(self, entities: Tensor) -> Tensor:
         """After one word with the last label nothing is left at that start, so the walk moves on unasked."""
         starts, ends, labels = entities.unbind(1)
         return (ends - starts == 1) & (labels == self.entity.out_features - 1)
 
-    def _entity_vectors(self, parts: Tensor, spans: Tensor) -> Tensor:
-        rows, starts, ends, labels = spans.unbind(1)
-        widths = ends - starts
-        table = self.spans.from_starts(parts, rows, starts, min(self.config.widest_entity(), parts.shape[1]))
-        return gelu(table[torch.arange(len(spans)), widths - 1]) + self.label_vectors(labels)
+    def _entity_vectors(self, table: Tensor, entities: Tensor) -> Tensor:
+        """`table` (count, width, size) has the vectors of all the spans from each entity's start."""
+        starts, ends, labels = entities.unbind(1)
+        return gelu(table[torch.arange(table.shape[0]), ends - starts - 1]) + self.label_vectors(labels)
 
     def _stop_logits(self, keys: Tensor, words: Tensor, states: Tensor, previous: Tensor) -> Tensor:
         place = _place(words, previous)
         query = self.queries(states)[..., : self.size] * (place > 0)[..., None]
         return self.stop(gelu(keys + query + self.start_places(place)))[..., 0]
 
-    def _entity_logits(
-        self, parts: Tensor, rows: Tensor, starts: Tensor, states: Tensor, previous: Tensor, lengths: Tensor
-    ) -> Tensor:
+    def _entity_logits(self, table: Tensor, starts: Tensor, limits: Tensor, states: Tensor, previous: Tensor) -> Tensor:
         """(count, width, types) for entities from `starts`; -inf for those that may not come next."""
-        width = min(self.config.widest_entity(), parts.shape[1])
-        ends = starts[:, None] + torch.arange(1, width + 1, device=starts.device)  # (count, width)
+        ends = starts[:, None] + torch.arange(1, table.shape[1] + 1, device=starts.device)  # (count, width)
         last_start, last_end, last_label = previous[:, :, None].unbind(1)  # each (count, 1)
         place = _place(starts, previous)[:, None]
         places = 3 * place + (ends - last_end).sign() + 1
         query = (self.queries(states)[:, self.size :] * (place > 0))[:, None]
-        logits = self.entity(gelu(self.spans.from_starts(parts, rows, starts, width) + query + self.end_places(places)))
+        logits = self.entity(gelu(table + query + self.end_places(places)))
 
         same_start = starts[:, None] == last_start
-        closed = (ends > lengths[rows, None]) | (same_start & (ends > last_end))
+        closed = (ends > limits[:, None]) | (same_start & (ends > last_end))
         used_labels = torch.arange(logits.shape[2], device=starts.device) <= last_label  # (count, types)
         used = (same_start & (ends == last_end))[..., None] & used_labels[:, None]
         return logits.masked_fill(closed[..., None] | used, -torch.inf)

@@ -5,7 +5,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .chain import Chain
 from .head_crf import FlatConfig, FlatHead
 from .heads import ImbalanceOptions, class_weights, focal_loss
 from .model import NerModel, Targets
@@ -19,17 +18,12 @@ class SoftmaxHead(FlatHead):
     def __init__(self, config: Any) -> None:
         super().__init__(config)
         self.output = nn.Linear(self.hidden_size, len(self.tags.names))
-        self.constraints = self.tags.constraints()
 
     def forward(self, words: Tensor) -> Tensor:
         return self.output(words)
 
     def tag_scores(self, features: Tensor, mask: Tensor) -> Tensor:
         return features
-
-    def chain(self) -> Chain:
-        device = next((weight.device for weight in self.parameters()), "cpu")  # A quantized layer has no parameters.
-        return Chain.from_constraints(self.constraints, device, self.config.crf_backend)
 
     def loss(self, features: Tensor, mask: Tensor, targets: Targets) -> Tensor:
         tags = self.tags.encode(targets.spans, mask)[mask]  # (words,)

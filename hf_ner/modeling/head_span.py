@@ -19,15 +19,12 @@ from .heads import (
     focal_loss,
     log_unlabelled,
 )
-from .model import Targets, spans_by_text
-from .spans import Span, outer_first
+from .model import Targets
+from .span_decoding import SpanDecoder, sure_spans
+from .spans import Span
 
 # Nearly every span is no entity. Starting from that belief spares the first steps a flood of gradient.
 _INITIAL_LOGIT = -6.0
-# Under this, every span of a text would be a candidate.
-_LOWEST_THRESHOLD = 0.01
-# Cells of the table that are scored at once when decoding.
-_CELL_BUDGET = 65_536
 # A CPU takes a few widths at a time: that stays in its cache, and skips most spans that run past the end.
 _CPU_BAND_CELLS = 2048
 
@@ -42,13 +39,7 @@ class BertSpanConfig(ImbalanceOptions, ThresholdedConfig, WidthLimitedConfig):
     )
 
     def sure_spans(self, spans: Iterable[Span], threshold: float) -> Iterator[Span]:
-        furthest_end = furthest_start = 0
-        for span in sorted(spans, key=outer_first):
-            is_inside_sure = span.end <= furthest_end and span[:2] != (furthest_start, furthest_end)
-            if span.score >= threshold and span.end > furthest_end:
-                furthest_start, furthest_end = span[:2]
-            if span.score >= threshold * (self.inner_threshold_share if is_inside_sure else 1):
-                yield span
+        return sure_spans(spans, threshold, self.inner_threshold_share)
 
 
 class SpanHead(NestedHead):
@@ -68,7 +59,8 @@ class SpanHead(NestedHead):
         """(texts, words, width, types). Each type is a decision of its own, so a span can have several."""
         size, width = self.config.head_size, self._width(mask)
         parts, of_start, of_end = features.split([self.spans.feature_size, size, size], dim=-1)
-        step = max(1, _CPU_BAND_CELLS // features.shape[:2].numel()) if features.is_cpu else width
+        in_bands = features.is_cpu and not torch.compiler.is_exporting()
+        step = max(1, _CPU_BAND_CELLS // features.shape[:2].numel()) if in_bands else width
         offsets = range(width)
         bands, logits = [offsets[first : first + step] for first in offsets[::step]], []
         for band, vectors in zip(bands, self.spans.bands(parts, bands), strict=True):
@@ -90,25 +82,26 @@ class SpanHead(NestedHead):
         weights = class_weights(self.config).to(losses)
         return (losses * torch.where(is_gold, weights, inside[..., None])).sum()
 
-    def find(self, features: Tensor, mask: Tensor, min_score: float | None = None) -> list[list[Span]]:
-        threshold = min_score or max(self.config.threshold_in_use(), _LOWEST_THRESHOLD)
-        lowest = min_score or threshold * self.config.inner_threshold_share
-        width = self._width(mask)
-        step = max(width, _CELL_BUDGET // (len(mask) * width))
-        found, scores = [], []
-        for first in range(0, mask.shape[1], step):
-            reach = slice(first, first + step + width - 1)
-            inside = ahead(mask[:, reach], range(self._width(mask[:, reach])))
-            probabilities = (self.logits(features[:, reach], mask[:, reach]).sigmoid() * inside[..., None])[:, :step]
-            rows, starts, widths, labels = cells = (probabilities >= lowest).nonzero(as_tuple=True)
-            found.append(torch.stack([rows, first + starts, first + starts + widths + 1, labels], dim=1))
-            scores.append(probabilities[cells])
-        candidates = spans_by_text(torch.cat(found), torch.cat(scores), self.config.labels, len(mask))
-        schema = self.config.schema
-        return [schema.resolve(self.config.sure_spans(spans, threshold)) for spans in candidates]
+    def decoder(self) -> SpanDecoder:
+        config = self.config
+        own = {"threshold": config.threshold_in_use(), "inner_share": config.inner_threshold_share}
+        return SpanDecoder(**self.decoder_settings, widest=config.widest_entity(), **own)
+
+    def steps(self) -> dict[str, tuple[Tensor, ...]]:
+        features, words = self(torch.zeros(15, self.hidden_size)), torch.arange(15).view(3, 5)
+        return {"cells": (features, words, words >= 0, torch.zeros(1))}
+
+    def cells(self, features: Tensor, words: Tensor, mask: Tensor, floor: Tensor) -> tuple[Tensor, Tensor]:
+        """For rows of `words`, the places (count, 4) in `logits` that are as likely as `floor`, and how likely."""
+        inside = ahead(mask, range(self._width(mask)))[..., None]
+        probabilities = self.logits(nn.functional.embedding(words, features), mask).sigmoid() * inside
+        places = (probabilities >= floor).nonzero()
+        return places, probabilities[places.unbind(1)]
 
     def _width(self, mask: Tensor) -> int:
-        return min(self.config.widest_entity(), mask.shape[1])
+        """A graph has one width for texts of any length."""
+        widest = self.config.widest_entity()
+        return widest if torch.compiler.is_exporting() else min(widest, mask.shape[1])
 
 
 class BertSpanForNestedNER(NestedModel):

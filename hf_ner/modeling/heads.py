@@ -2,21 +2,18 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import groupby
 from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import logsigmoid
+from torch.nn.functional import embedding, logsigmoid
 from torch.nn.utils.rnn import pad_sequence
 
 from .chain import IGNORE
 from .errors import NerError, option
 from .model import Head, NerConfig, NerModel, range_means
 from .nesting import Observed
-from .pipeline import NeuralTagger
-from .spans import Document, Overlap, Range, Schema, Span, TagOptions, outer_first
-from .windows import buffers
+from .spans import Overlap, Schema, Span, TagOptions, outer_first
 
 ClassWeighting = Literal["none", "inverse", "effective"]
 
@@ -26,8 +23,6 @@ _WIDTH_BUCKETS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 24, 32, 48, 64)
 _MIN_WIDTH = 8
 # What a nested head allows for, until `NerTrainer` has shown it the data.
 _UNOBSERVED = Observed(longest_entity=32, depth=3, overlap="nested")
-# A longer text is decoded in pieces of this many words, with a margin on either side.
-_PIECE_WORDS, _MARGIN_WORDS = 20_000, 500
 
 
 @dataclass(kw_only=True, init=False, repr=False, eq=False)
@@ -96,61 +91,18 @@ class WidthLimitedConfig(NestedConfig):
         return self.max_span_width or max(self.nesting.longest_entity, _MIN_WIDTH)
 
 
-class PiecewiseTagger(NeuralTagger):
-    """For a head that keeps hundreds of numbers for each word: bounds the memory that a very long text takes."""
+class NestedHead(Head):
+    """A head with no tag for each word."""
 
-    def tag_words(self, texts: Iterable[tuple[Document, list[Range]]], options: TagOptions) -> Iterator[list[Span]]:
-        margin = max(_MARGIN_WORDS, widest_entity(self.model.config) or 0)
-        size = max(_PIECE_WORDS, 4 * margin)
-        for is_long, run in groupby(texts, lambda text: len(text[1]) > size):
-            if is_long:
-                yield from (list(self._tag_in_pieces(*text, size, margin, options)) for text in run)
-            else:
-                yield from super().tag_words(run, options)
-
-    def _tag_in_pieces(
-        self, document: Document, words: list[Range], size: int, margin: int, options: TagOptions
-    ) -> Iterator[Span]:
-        """Neighbouring pieces share the very same features for `margin` words on both sides of their seam."""
-        windows = self.text_encoder.cut(self.text_encoder.encode(document, words))
-        carried: list[Tensor] = []
-        start = end = 0  # the first word whose entities are still to come, and the first that has no features yet
-        for piece in buffers(windows, lambda window: window.end - window.start, size):
-            new = self.features(piece, options.batch_size)
-            features, end = torch.cat([*carried, new]), end + len(new)
-            stop = end if end == len(words) else end - margin
-            (spans,) = self.decode(features, [words[end - len(features) : end]], options)
-            yield from (span for span in spans if words[start][0] <= span.start <= words[stop - 1][0])
-            carried, start = [features[-2 * margin :].clone()], stop
-
-
-class SpanScoringHead(Head):
-    """A head with no tag for each word. A subclass can `find` spans."""
-
-    tagger_class: ClassVar = PiecewiseTagger
-
-    def find(self, features: Tensor, mask: Tensor, min_score: float | None = None) -> list[list[Span]]:
-        """Each text's entities. The caller drops those that score under `min_score`."""
-        raise NotImplementedError
-
-    def near_misses(self, features: Tensor, mask: Tensor, probability: float) -> list[list[Span]]:
-        """Where in each text an entity is at least so likely."""
-        return self.find(features, mask, probability)
-
-    def decode(self, features: Tensor, mask: Tensor, options: TagOptions) -> list[list[Span]]:
-        if options.per_word:
-            raise NerError('This model has no single tag per word, so it cannot serve aggregation_strategy="none".')
-        found = self.find(features, mask, options.min_score)
-        if options.near_misses:
-            for spans, more in zip(found, self.near_misses(features, mask, options.near_misses), strict=True):
-                spans += [Span(start, end, None, score) for start, end, _, score, _ in more]
-        return found
-
-
-class NestedHead(SpanScoringHead):
     def logits(self, features: Tensor, mask: Tensor) -> Tensor:
         """The head's raw scores, (texts, words, ...)."""
         raise NotImplementedError
+
+    @property
+    def decoder_settings(self) -> dict[str, Any]:
+        """What every nested head tells its decoder."""
+        schema = self.config.schema
+        return {"labels": schema.labels, "overlap": schema.overlap, "shared_spans": schema.shared_spans}
 
     def read_labels(self, labels: Tensor, word_positions: Tensor) -> Tensor:
         if labels.ndim != 3:
@@ -165,12 +117,12 @@ class NestedHead(SpanScoringHead):
     def outputs(self, features: Tensor, mask: Tensor, word_positions: Tensor, shape: torch.Size) -> dict[str, Tensor]:
         if self.training:
             return {"logits": self.logits(features, mask)}
-        with torch.no_grad():
-            found = [sorted(spans, key=outer_first) for spans in self.find(features, mask)]
+        decoded = self.decoder().decode(self.network(), features[mask], mask.sum(1).tolist(), TagOptions())
+        found = [sorted(spans, key=outer_first) for spans in decoded]
         ids = {label: index for index, label in enumerate(self.config.labels)}
         rows = ([(start, end, ids[label]) for start, end, label, *_ in spans] or [(IGNORE,) * 3] for spans in found)
-        spans = pad_sequence([word_positions.new_tensor(row) for row in rows], batch_first=True, padding_value=IGNORE)
-        return {"logits": self.logits(features, mask), "spans": spans}
+        spans = pad_sequence([torch.tensor(row) for row in rows], batch_first=True, padding_value=IGNORE)
+        return {"logits": self.logits(features, mask), "spans": spans.to(word_positions)}
 
 
 class NestedModel(NerModel):
@@ -208,12 +160,16 @@ class SpanVectors(nn.Module):
             edges = as_start[:, starts, None] + ahead(as_end, band) + self._width_vectors(widths)
             yield edges.addcmul(ahead(through, band) - before[:, starts, None], 1 / widths[:, None])
 
-    def from_starts(self, features: Tensor, rows: Tensor, starts: Tensor, width: int) -> Tensor:
-        """Vectors (count, width, size) for every width from some starts. Those that run past the end are junk."""
+    def from_starts(self, features: Tensor, starts: Tensor, width: int) -> Tensor:
+        """Vectors (count, width, size) for every width from some starts in `features` (words, 3 × size).
+
+        Those that run past the end of their text are junk.
+        """
         widths = torch.arange(1, width + 1, device=features.device)
-        lasts = (starts[:, None] + widths - 1).clamp(max=features.shape[1] - 1)
-        as_start, as_end, content = features[rows[:, None], lasts].chunk(3, dim=-1)
-        return as_start[:, :1] + as_end + content.cumsum(1) / widths[:, None] + self._width_vectors(widths)
+        lasts = (starts[:, None] + widths - 1).clamp(max=features.shape[0] - 1)
+        as_start, as_end, content = features.chunk(3, dim=-1)
+        edges = embedding(starts, as_start)[:, None] + embedding(lasts, as_end) + self._width_vectors(widths)
+        return edges.addcmul(embedding(lasts, content).cumsum(1), 1 / widths[:, None])
 
     def _width_vectors(self, widths: Tensor) -> Tensor:
         return self.widths(torch.bucketize(widths, widths.new_tensor(_WIDTH_BUCKETS)))

@@ -2,8 +2,8 @@
 
 import inspect
 import os
-from collections.abc import Callable, Sequence
 from dataclasses import Field, dataclass
+from operator import attrgetter
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import torch
@@ -14,9 +14,10 @@ from transformers.modeling_outputs import TokenClassifierOutput
 from transformers.utils import can_return_tuple
 
 from .chain import CRF, IGNORE
+from .decoding import Decoder, Network
 from .errors import NerError, option
 from .pipeline import NerPipeline, NeuralTagger
-from .spans import Schema, Span, TagOptions
+from .spans import Schema
 from .subwords import CHARACTER_IDS, PLACES, TextEncoder, token_kinds
 
 FORMAT_VERSION = 3
@@ -115,8 +116,6 @@ class Head(nn.Module):
     `features` (texts, words, size) and a `mask` (texts, words). Weights must grow at their end when types are added.
     """
 
-    tagger_class: ClassVar[type[NeuralTagger]] = NeuralTagger
-
     def __init__(self, config: Any) -> None:
         super().__init__()
         self.config, self.hidden_size = config, config.encoder_config.hidden_size
@@ -151,12 +150,24 @@ class Head(nn.Module):
         """`logits`, and any other fields of `NerOutput`."""
         raise NotImplementedError
 
-    def decode(self, features: Tensor, mask: Tensor, options: TagOptions) -> list[list[Span]]:
-        """Each text's spans, in words."""
+    def decoder(self) -> Decoder:
+        """What turns features into spans, with the present weights and settings."""
         raise NotImplementedError
 
-    def rescore(self, span: Span, change: Callable[[float], float]) -> Span:
-        return span._replace(score=change(span.score))
+    def steps(self) -> dict[str, tuple[Tensor, ...]]:
+        """The methods that the decoder calls, by name, with an example of their arguments for an export to trace."""
+        return {}
+
+    def network(self) -> Network:
+        """Runs `steps` on the device of their first argument."""
+
+        def run(step: str, *inputs: Any) -> list[Any]:
+            device = torch.as_tensor(inputs[0]).device
+            with torch.no_grad():
+                outputs = attrgetter(step)(self)(*(torch.as_tensor(part, device=device) for part in inputs))
+            return [part.numpy(force=True) for part in (outputs if isinstance(outputs, tuple) else [outputs])]
+
+        return run
 
 
 class NerModel(PreTrainedModel):
@@ -288,7 +299,7 @@ class NerModel(PreTrainedModel):
         return encoder_class(self.config, self.tokenizer, window_size or self.config.window_size)
 
     def tagger(self, half_precision: bool | None = None) -> NeuralTagger:
-        return self.classifier.tagger_class(self, half_precision)
+        return NeuralTagger(self, half_precision)
 
     def predict(self, inputs: Any, **options: Any) -> Any:
         """What `pipeline("ner")` returns for `inputs`. To tag many times over, keep a pipeline instead."""
@@ -344,11 +355,3 @@ def range_means(vectors: Tensor, starts: Tensor, ends: Tensor) -> Tensor:
     offsets = sizes.cumsum(0) - sizes
     shifts = (starts - offsets).repeat_interleave(sizes)
     return embedding_bag(torch.arange(len(shifts), device=shifts.device) + shifts, vectors, offsets, mode="mean")
-
-
-def spans_by_text(spans: Tensor, scores: Tensor, labels: Sequence[str | None], texts: int) -> list[list[Span]]:
-    """`spans` (count, 4) and their `scores` (count,) as a list for each text."""
-    found: list[list[Span]] = [[] for _ in range(texts)]
-    for (text, start, end, label), score in zip(spans.tolist(), scores.tolist(), strict=True):
-        found[text].append(Span(start, end, labels[label], score))
-    return found

@@ -1,17 +1,15 @@
 """The pipeline that transformers returns, and the tagger that runs a neural model in torch."""
 
-from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 from transformers import Pipeline
 
+from .decoding import Decoder, Network
 from .entities import Recognizer
 from .errors import NerError
-from .spans import Span, TagOptions
 from .subwords import Window
 from .windows import WindowTagger, batches_by_length
 
@@ -76,17 +74,11 @@ class NeuralTagger(WindowTagger[Tensor]):
         has_tensor_cores = model.device.type == "cuda" and torch.cuda.get_device_capability(model.device) >= (7, 0)
         self.half_precision = has_tensor_cores if half_precision is None else half_precision
 
-    @torch.no_grad()
-    def find(self, features: Tensor, lengths: list[int], options: TagOptions) -> list[list[Span]]:
-        by_text, found = features.split(lengths), {}
-        for batch in batches_by_length(lengths, 8192):
-            padded = pad_sequence([by_text[index] for index in batch], batch_first=True)
-            mask = torch.arange(padded.shape[1]) < torch.tensor([lengths[index] for index in batch])[:, None]
-            found.update(zip(batch, self.model.classifier.decode(padded, mask.to(padded.device), options), strict=True))
-        return [found[index] for index in range(len(lengths))]
+    def decoding(self) -> tuple[Decoder, Network]:
+        return self.model.classifier.decoder(), self.model.classifier.network()
 
-    def rescore(self, span: Span, change: Callable[[float], float]) -> Span:
-        return self.model.classifier.rescore(span, change)
+    def join(self, features: list[Tensor]) -> Tensor:
+        return torch.cat(features)
 
     @torch.no_grad()
     def features(self, windows: list[Window], batch_size: int | None) -> Tensor:

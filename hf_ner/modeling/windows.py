@@ -6,18 +6,22 @@ from functools import partial
 from itertools import groupby
 from typing import Any, Generic, TypeVar
 
+from .decoding import Decoder, Network
 from .spans import Document, Range, Schema, Span, TagOptions
 from .subwords import TextEncoder, Window, join_texts
 
 T = TypeVar("T")
 Array = TypeVar("Array")
+Text = tuple[Document, list[Range]]  # with the model's words
+Decode = Callable[[Any, list[Text]], list[list[Span]]]
 
 BUFFER_WORDS = 20_000  # read ahead and sorted by length, which bounds the memory that a stream takes
 PASSAGE_WORDS = 10_000  # read together under `document_context`
+_MARGINS_PER_PIECE = 16
 
 
 class WindowTagger(Generic[Array]):
-    """Cuts texts into windows, and places in characters what is found there. A subclass has `features` and `find`."""
+    """Cuts texts into windows, and places in characters what is found. A subclass has the first three methods."""
 
     def __init__(self, config: Any, schema: Schema, text_encoder: TextEncoder) -> None:
         self.config, self.schema, self.text_encoder = config, schema, text_encoder
@@ -26,40 +30,60 @@ class WindowTagger(Generic[Array]):
         """(words, size): what the head needs to know of each word of `windows`."""
         raise NotImplementedError
 
-    def find(self, features: Array, lengths: list[int], options: TagOptions) -> list[list[Span]]:
-        """The spans, in words, of texts of so many words. `features` has them end to end. None of them is empty."""
+    def decoding(self) -> tuple[Decoder, Network]:
+        """The head's decoder, and what runs its steps. It is asked for at each call, so it follows the model."""
         raise NotImplementedError
 
-    def rescore(self, span: Span, change: Callable[[float], float]) -> Span:
-        return span._replace(score=change(span.score))
+    def join(self, features: list[Array]) -> Array:
+        raise NotImplementedError
 
     def tag(self, documents: Iterable[Document], options: TagOptions) -> Iterator[list[Span]]:
-        return self.tag_words(((document, self.text_encoder.split(document)) for document in documents), options)
+        decoder, network = self.decoding()
+        decode = partial(self._decode, decoder, network, options)
+        texts = ((document, self.text_encoder.split(document)) for document in documents)
+        for in_pieces, run in groupby(texts, lambda text: bool(decoder.margin) and len(text[1]) > BUFFER_WORDS):
+            if in_pieces:
+                yield from (list(self._tag_in_pieces(text, decode, decoder.margin or 0, options)) for text in run)
+            else:
+                yield from self._tag_whole(run, decode, options)
 
-    def tag_words(self, texts: Iterable[tuple[Document, list[Range]]], options: TagOptions) -> Iterator[list[Span]]:
-        """As `tag`, for documents that come with the model's words."""
+    def _tag_whole(self, texts: Iterable[Text], decode: Decode, options: TagOptions) -> Iterator[list[Span]]:
         encoder, together = self.text_encoder, self.config.document_context
         runs = passages(texts, lambda text: text[0].document_id if together else None, lambda text: len(text[1]) + 1)
         for buffer in buffers(runs, lambda passage: sum(len(words) + 1 for _, words in passage), BUFFER_WORDS):
             joined = (join_texts([encoder.encode(*text) for text in passage]) for passage in buffer)
             windows = [window for text in joined for window in encoder.cut(text)]
-            words = [words for passage in buffer for _, words in passage]
-            if windows:
-                yield from self.decode(self.features(windows, options.batch_size), words, options)
-            else:
-                yield from ([] for _ in words)
+            features = self.features(windows, options.batch_size) if windows else None
+            yield from decode(features, [text for passage in buffer for text in passage])
 
-    def decode(self, features: Array, texts: Sequence[list[Range]], options: TagOptions) -> list[list[Span]]:
-        """The spans, in characters, of some texts given as words. `features` has all their words, end to end."""
+    def _tag_in_pieces(self, text: Text, decode: Decode, margin: int, options: TagOptions) -> Iterator[Span]:
+        """Neighbouring pieces share the very same features for `margin` words on both sides of their seam."""
+        (document, words), encoder = text, self.text_encoder
+        windows, carried = encoder.cut(encoder.encode(document, words)), []
+        start = end = 0  # the first word whose entities are still to come, and the first that has no features yet
+        for piece in buffers(windows, lambda window: window.end - window.start, _MARGINS_PER_PIECE * margin):
+            features: Any = self.join([*carried, self.features(piece, options.batch_size)])
+            end += sum(window.end - window.start for window in piece)
+            stop = end if end == len(words) else end - margin
+            (spans,) = decode(features, [(document, words[end - len(features) : end])])
+            yield from (span for span in spans if words[start][0] <= span.start <= words[stop - 1][0])
+            carried, start = [self.join([features[-2 * margin :]])], stop  # a copy, so that the rest is freed
+            del features
+
+    def _decode(
+        self, decoder: Decoder, network: Network, options: TagOptions, features: Array | None, texts: list[Text]
+    ) -> list[list[Span]]:
+        """The spans, in characters, of some texts. `features` has all their words, end to end."""
         slope, intercept = (not options.per_word and self.config.calibration) or (1, 0)
         if options.min_score:  # Callers speak of calibrated scores, and heads of their own.
             options = options._replace(min_score=calibrate(1 / slope, -intercept / slope, options.min_score))
-        found = iter(self.find(features, [len(words) for words in texts if words], options))
+        found = decoder.decode(network, features, [len(words) for _, words in texts], options)
         calibrated, results = partial(calibrate, slope, intercept), []
-        for words in texts:
-            spans = next(found) if words else ()
-            placed = (span.in_characters(words) for span in spans)
-            results.append([self.rescore(span, calibrated) if span.label else span for span in placed])
+        for (document, words), spans in zip(texts, found, strict=True):
+            placed = [span.in_characters(words) for span in spans]
+            if (slope, intercept) != (1, 0):
+                placed = [decoder.rescore(span, calibrated) if span.label else span for span in placed]
+            results.append(placed if options.per_word else decoder.mend(document.text, placed))
         return results
 
 

@@ -2,10 +2,8 @@
 
 import inspect
 import os
-import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
-from itertools import tee
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn, Self
 
@@ -22,12 +20,13 @@ from transformers import (
 from transformers.utils import SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME, cached_file
 
 from hf_ner.kernels.cpu_layers import fast_cpu_layers
-from hf_ner.modeling.chain import Chain, Constraints
+from hf_ner.modeling.decoding import FlatDecoder, StockDecoder
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.head_crf import FlatConfig, TagSet, best_tags, doubted_words, read_spans, word_spans
-from hf_ner.modeling.model import Head, pool_words, spans_by_text
+from hf_ner.modeling.head_crf import FlatConfig, TagSet
+from hf_ner.modeling.lattice import Lattice
+from hf_ner.modeling.model import Head, pool_words
 from hf_ner.modeling.pipeline import NeuralTagger
-from hf_ner.modeling.spans import OUTSIDE, Document, Span, TagOptions, split_tags
+from hf_ner.modeling.spans import OUTSIDE, split_tags
 from hf_ner.modeling.subwords import TextEncoder
 from hf_ner.models.base import DEFAULT_WINDOW_SIZE, TransitionTable, transition_table
 from hf_ner.models.configuration import CheckedConfig
@@ -39,7 +38,6 @@ Source = str | os.PathLike[str]
 _LEFTOVERS = ("cls.", "lm_head.", "pooler.")
 # The roles that stand in for those of BIOES in the schemes that lack some, such as BIOS and IOE.
 _STAND_INS = {"B": "BI", "I": "I", "E": "EI", "S": "SBE"}
-_JOINERS = ".-'’"
 
 
 class StockConfig(CheckedConfig, FlatConfig):
@@ -54,65 +52,20 @@ class State(NamedTuple):
     after_own_type: bool | None = None  # whether the word before must be of its type, or must not
 
 
-class SchemeDecoder:
-    """Decodes logits under one tagging scheme. A logit may score two states, as I does under IOB1."""
-
-    def __init__(self, tag_set: TagSet, states: Sequence[State]) -> None:
-        self.tag_set = tag_set
-        self.tags = np.array([state.tag for state in states])
-        self.columns = [state.column for state in states]
-        start, transitions, end = tag_set.constraints()
-        types = tag_set.table[self.tags, 0]
-        must, must_not = (np.array([state.after_own_type is value for state in states]) for value in (True, False))
-        barred = np.where(types[:, None] == types, must_not, must)  # (states, states), [from, to]
-        allowed = transitions[np.ix_(self.tags, self.tags)] & ~barred
-        self.constraints = Constraints(start[self.tags] & ~must, allowed, end[self.tags])
-        # For each type, the state that would make an entity longer. Where a tag marks the end, none can.
-        inside = {} if tag_set.marks_ends else {tag: state for state, tag in enumerate(self.tags.tolist())}
-        self.carries_on = [inside.get(tag, -1) for tag in range(2, len(tag_set.names), tag_set.roles)]
-
-    def log_likelihood(self, logits: Tensor, mask: Tensor) -> Tensor:
-        """(texts,): the log-probability that the checkpoint's tags are well formed under this scheme."""
-        chain = Chain.from_constraints(self.constraints, logits.device)
-        return chain.log_partition(logits.log_softmax(-1)[..., self.columns], mask)
-
-    def decode(self, logits: Tensor, mask: Tensor, labels: Sequence[str], options: TagOptions) -> list[list[Span]]:
-        """As `Head.decode`."""
-        chain, emissions = Chain.from_constraints(self.constraints, logits.device), logits[..., self.columns]
-        if options.per_word:
-            names = [self.tag_set.names[tag] for tag in self.tags]
-            return word_spans(*best_tags(chain, emissions, mask), mask, names)
-        path = chain.viterbi(emissions, mask)
-        spans = read_spans(path, self.tag_set.table[self.tags])
-        carries_on = spans.new_tensor(self.carries_on)[spans[:, 3]]
-        scores = chain.run_probabilities(emissions, path, spans[:, :3], carries_on, mask)
-        found = spans_by_text(spans, scores, labels, len(mask))
-        if options.near_misses:
-            doubted = doubted_words(*best_tags(chain, emissions, mask), mask, options.near_misses)
-            return [spans + more for spans, more in zip(found, doubted, strict=True)]
-        return found
-
-
-class StockTagger(NeuralTagger):
-    """Joins `J` and `. Smith` into one entity, with the lower score, and drops entities that are only punctuation.
-
-    A checkpoint's training data had `J.` and `1.` as single words, with a tag on the first subword only. Raw text does
-    not say which full stops are of that kind, and on those the checkpoint's output is arbitrary.
-    """
-
-    def tag(self, documents: Iterable[Document], options: TagOptions) -> Iterator[list[Span]]:
-        documents, copies = tee(documents)
-        for document, spans in zip(copies, super().tag(documents, options), strict=True):
-            yield spans if options.per_word else _mend_punctuation(document.text, spans)
+def _lattice(tag_set: TagSet, states: Sequence[State]) -> Lattice:
+    """The legal sequences under one tagging scheme. A logit may score two states, as I does under IOB1."""
+    tags = np.array([state.tag for state in states])
+    start, transitions, end = tag_set.constraints()
+    types = tag_set.table[tags, 0]
+    must, must_not = (np.array([state.after_own_type is value for state in states]) for value in (True, False))
+    barred = np.where(types[:, None] == types, must_not, must)  # (states, states), [from, to]
+    legal = start[tags] & ~must, transitions[np.ix_(tags, tags)] & ~barred, end[tags]
+    start, transitions, end = (np.where(part, 0, -np.inf) for part in legal)
+    return Lattice(start, transitions, end, tag_set.table[tags])
 
 
 class StockHead(Head):
-    """Has no weights: its features are the checkpoint's own logits.
-
-    Nothing in a checkpoint tells IOB1 from IOB2, so each text is decoded under the one that fits its logits better.
-    """
-
-    tagger_class = StockTagger
+    """Has no weights: its features are the checkpoint's own logits."""
 
     def __init__(self, config: StockConfig) -> None:
         super().__init__(config)
@@ -122,16 +75,17 @@ class StockHead(Head):
             schemes = [_bioes_states(columns, tag_set)]
         else:
             schemes = list(dict.fromkeys(_bio_states(columns, tag_set, iob1) for iob1 in (False, True)))
-        self.decoders = [SchemeDecoder(tag_set, [outside, *states]) for states in schemes]
+        self.schemes = [[outside, *states] for states in schemes]
+        self.lattices = [_lattice(tag_set, states) for states in self.schemes]
 
-    def decode(self, features: Tensor, mask: Tensor, options: TagOptions) -> list[list[Span]]:
-        best = torch.stack([decoder.log_likelihood(features, mask) for decoder in self.decoders]).argmax(0)  # (texts,)
-        found: dict[int, list[Span]] = {}
-        for index in best.unique().tolist():
-            rows = (best == index).nonzero()[:, 0]
-            spans = self.decoders[index].decode(features[rows], mask[rows], self.config.labels, options)
-            found.update(zip(rows.tolist(), spans, strict=True))
-        return [found[row] for row in range(len(mask))]
+    def decoder(self) -> StockDecoder:
+        labels = self.config.labels
+        names = self.config.output_names(labels)
+        flat = [
+            FlatDecoder(labels, [names[state.tag] for state in states], lattice)
+            for states, lattice in zip(self.schemes, self.lattices, strict=True)
+        ]
+        return StockDecoder(labels, flat, [[state.column for state in states] for states in self.schemes])
 
 
 class PredictOnlyModel(nn.Module):
@@ -147,7 +101,7 @@ class PredictOnlyModel(nn.Module):
         return TextEncoder(self.config, self.tokenizer, self.config.window_size or DEFAULT_WINDOW_SIZE)
 
     def tagger(self, half_precision: bool | None = None) -> NeuralTagger:
-        return self.classifier.tagger_class(self, half_precision)
+        return NeuralTagger(self, half_precision)
 
     def transition_table(self) -> TransitionTable | None:
         return transition_table(self.classifier)
@@ -238,18 +192,6 @@ def _bio_states(columns: Mapping[tuple[str, str], int], tag_set: TagSet, iob1: b
             if iob1 or begin is None:
                 states.append(State(tag, inside, after_own_type=False))
     return tuple(states)
-
-
-def _mend_punctuation(text: str, spans: Sequence[Span]) -> list[Span]:
-    entities: list[Span] = []
-    for span in (span for span in spans if span.label is not None):
-        word = text[span.start : span.end]
-        touches = entities and (entities[-1].end, entities[-1].label) == (span.start, span.label)
-        if touches and word[0] in _JOINERS and len(word) > 1:
-            entities[-1] = entities[-1]._replace(end=span.end, score=min(entities[-1].score, span.score))
-        elif not all(character.isspace() or unicodedata.category(character)[0] == "P" for character in word):
-            entities.append(span)
-    return entities + [span for span in spans if span.label is None]
 
 
 def _check_architecture(name: Source, saved: Mapping[str, Any]) -> None:

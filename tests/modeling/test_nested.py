@@ -6,7 +6,7 @@ import torch
 
 import hf_ner
 from hf_ner import BertPointerForNestedNER, BertSpanForNestedNER
-from hf_ner.modeling import head_span, heads
+from hf_ner.modeling import head_span, span_decoding, windows
 from hf_ner.modeling.nesting import depths, overlap_of
 from hf_ner.models.classes import MODELS
 from tests import tiny
@@ -55,16 +55,17 @@ def test_overlap_can_be_set(encoder, overlap):
 def test_decoding_a_long_text_in_stretches_changes_nothing(encoder, monkeypatch):
     model, text = scrambled(BertSpanForNestedNER, encoder, overlap="crossing"), "we met in oslo and lima " * 12
     whole = triples(model.predict(text))
-    monkeypatch.setattr(head_span, "_CELL_BUDGET", 1)
+    monkeypatch.setattr(span_decoding, "_CPU_WORDS", 1)
     assert triples(model.predict(text)) == whole != []
 
 
-@pytest.mark.parametrize("head", ["span", "layered", "hierarchical"])
+@pytest.mark.parametrize("head", ["span", "layered", "hierarchical", "generative"])
 def test_entities_on_the_seams_of_a_very_long_text_come_once(trained, monkeypatch, head):
     ner, text = hf_ner.load(trained(head)), tiny.example(" ".join(tiny.long_texts(head)))["text"]
     whole = triples(ner(text))
-    monkeypatch.setattr(heads, "_PIECE_WORDS", 1)
-    monkeypatch.setattr(heads, "_MARGIN_WORDS", 8)
+    monkeypatch.setattr(windows, "BUFFER_WORDS", 1)
+    monkeypatch.setattr(windows, "_MARGINS_PER_PIECE", 4)
+    monkeypatch.setattr(span_decoding, "_MARGIN_WORDS", 8)
     assert triples(ner(text)) == whole
     assert len(whole) > 40
 

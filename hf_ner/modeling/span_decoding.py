@@ -1,0 +1,248 @@
+"""The decoders of the heads that score spans. They search in NumPy, and call the head's `steps` for its scores."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .decoding import Decoder, Features, Network, doubted_words, on_host, spans_by_text
+from .errors import NerError
+from .lattice import Lattice, Path
+from .spans import Overlap, Schema, Span, TagOptions, outer_first
+from .windows import batches_by_length
+
+# Under this, every span of a text would be a candidate.
+_LOWEST_THRESHOLD = 0.01
+_MARGIN_WORDS = 256
+# A CPU scores at once what stays in its cache, and a GPU what keeps it busy. A longer text is read in stretches.
+_CPU_WORDS, _GPU_CELLS = 256, 2**18
+# The pointer sets out from at most so many places in a text, at least so many words apart.
+_MAX_WALKS, _WALK_WORDS = 64, 64
+# Two walks are one from the entity at which their states differ by less than this.
+_SAME_STATE = 1e-4
+
+
+@dataclass(eq=False)
+class SpanScoringDecoder(Decoder):
+    """For a head with no tag for each word. A subclass can `search` for entities."""
+
+    overlap: Overlap = field(default="flat", kw_only=True)
+    shared_spans: bool = field(default=False, kw_only=True)
+
+    @property
+    def margin(self) -> int:
+        return _MARGIN_WORDS
+
+    @property
+    def schema(self) -> Schema:
+        return Schema(self.labels, overlap=self.overlap, shared_spans=self.shared_spans)
+
+    def search(self, network: Network, features: Features, lengths: np.ndarray, least: float) -> list[list[Span]]:
+        """Each text's entities. `least` is the caller's `min_score`, or 0."""
+        raise NotImplementedError
+
+    def near_misses(self, network: Network, features: Features, lengths: np.ndarray, least: float) -> list[list[Span]]:
+        """Where in each text an entity is at least so likely."""
+        return self.search(network, features, lengths, least)
+
+    def find(self, network: Network, features: Features, lengths: np.ndarray, options: TagOptions) -> list[list[Span]]:
+        if options.per_word:
+            raise NerError('This model has no single tag per word, so it cannot serve aggregation_strategy="none".')
+        found = self.search(network, features, lengths, options.min_score or 0)
+        if options.near_misses:
+            for spans, more in zip(
+                found, self.near_misses(network, features, lengths, options.near_misses), strict=True
+            ):
+                spans += [Span(start, end, None, score) for start, end, _, score, _ in more]
+        return found
+
+
+@dataclass(eq=False)
+class SpanDecoder(SpanScoringDecoder):
+    """Picks among the cells of a table that has a probability for each start, width and type."""
+
+    widest: int
+    threshold: float
+    inner_share: float
+
+    @property
+    def margin(self) -> int:
+        return max(_MARGIN_WORDS, self.widest)
+
+    def search(self, network: Network, features: Features, lengths: np.ndarray, least: float) -> list[list[Span]]:
+        threshold, schema = least or max(self.threshold, _LOWEST_THRESHOLD), self.schema
+        cells = self.cells(network, features, lengths, least or threshold * self.inner_share)
+        candidates = spans_by_text(*cells, self.labels, lengths)
+        return [schema.resolve(sure_spans(spans, threshold, self.inner_share)) for spans in candidates]
+
+    def cells(self, network: Network, features: Features, lengths: np.ndarray, floor: float) -> tuple[np.ndarray, ...]:
+        """The start, end, channel and probability (count,) of the cells that reach `floor`, for `spans_by_text`."""
+        is_cpu = getattr(features, "is_cpu", True)
+        budget = max(4 * self.widest, _CPU_WORDS if is_cpu else _GPU_CELLS // self.widest)
+        size, ends = budget - self.widest + 1, lengths.cumsum()
+        firsts = np.concatenate([np.arange(end - length, end, size) for end, length in zip(ends, lengths, strict=True)])
+        stops = np.minimum(firsts + budget, ends[np.searchsorted(ends, firsts, side="right")])
+        found = []
+        for batch in batches_by_length((stops - firsts).tolist(), budget):
+            words = firsts[batch, None] + np.arange(stops[batch[0]] - firsts[batch[0]])  # (stretches, words)
+            mask = words < stops[batch, None]
+            cells, scores = network("cells", features, words * mask, mask, np.array([floor], np.float32))
+            rows, places, offsets, channels = cells[own := cells[:, 1] < size].T
+            found.append((words[rows, places], words[rows, places] + offsets + 1, channels, scores[own]))
+        return tuple(map(np.concatenate, zip(*found, strict=True)))
+
+
+def sure_spans(spans: Iterable[Span], threshold: float, inner_share: float) -> Iterator[Span]:
+    """Those that reach `threshold`, or that share of it if they lie inside one that does."""
+    furthest_end = furthest_start = 0
+    for span in sorted(spans, key=outer_first):
+        is_inside_sure = span.end <= furthest_end and span[:2] != (furthest_start, furthest_end)
+        if span.score >= threshold and span.end > furthest_end:
+            furthest_start, furthest_end = span[:2]
+        if span.score >= threshold * (inner_share if is_inside_sure else 1):
+            yield span
+
+
+@dataclass(eq=False)
+class LayeredDecoder(SpanScoringDecoder):
+    lattices: list[Lattice]  # from the outermost layer in
+
+    def search(self, network: Network, features: Features, lengths: np.ndarray, least: float) -> list[list[Span]]:
+        layers = [lattice.entities(path, lengths) for lattice, path in self._paths(network, features, lengths)]
+        candidates = spans_by_text(*map(np.concatenate, zip(*layers, strict=True)), self.labels, lengths)
+        return list(map(self.schema.resolve, candidates))
+
+    def near_misses(self, network: Network, features: Features, lengths: np.ndarray, least: float) -> list[list[Span]]:
+        *_, (_, outermost) = self._paths(network, features, lengths)
+        return doubted_words(outermost, lengths, least)
+
+    def _paths(self, network: Network, features: Features, lengths: np.ndarray) -> Iterator[tuple[Lattice, Path]]:
+        inputs, seams = [features], lengths.cumsum()[:-1]
+        for depth, lattice in reversed(list(enumerate(self.lattices))):
+            (emissions,) = network(f"layers.{depth}", *inputs)
+            yield lattice, lattice.search(emissions, lengths)
+            if depth:
+                beliefs = np.pad(lattice.marginals(emissions, lengths).astype(np.float32), ((1, 1), (0, 0)))
+                around = np.stack([beliefs[:-2], beliefs[1:-1], beliefs[2:]], axis=2)  # (words, tags, 3)
+                around[seams, :, 0] = around[seams - 1, :, 2] = 0
+                inputs = [features, around]
+
+
+@dataclass(eq=False)
+class HierarchicalDecoder(SpanScoringDecoder):
+    """Its features open with the scores of the lattice's tags."""
+
+    lattice: Lattice
+    paths: list[list[int]]  # for each label, the labels from the top of the tree down to it
+    threshold: float
+
+    def search(self, network: Network, features: Features, lengths: np.ndarray, least: float) -> list[list[Span]]:
+        starts, ends, tops, scores = self.lattice.entities(self._path(features, lengths), lengths)
+        if not len(starts):
+            return [[] for _ in lengths]
+        leaves, shares = network("best_leaves", features, np.stack([starts, ends, tops], axis=1))
+        levels, steps = (scores[:, None] * shares).astype(np.float32).tolist(), []
+        for leaf, row in zip(leaves.tolist(), levels, strict=True):
+            pairs = zip(self.paths[leaf], row, strict=False)
+            steps.append([{"label": self.labels[node], "score": score} for node, score in pairs if score >= least])
+        # With `min_score`, a span of unsure type backs off to a coarser one instead.
+        threshold = 0 if least else self.threshold
+        return [
+            [
+                Span(start, end, path[-1]["label"], path[-1]["score"], {"path": path})
+                for start, end, path, *_ in spans
+                if path and path[-1]["score"] >= threshold
+            ]
+            for spans in spans_by_text(starts, ends, np.arange(len(steps)), scores, steps, lengths)
+        ]
+
+    def near_misses(self, network: Network, features: Features, lengths: np.ndarray, least: float) -> list[list[Span]]:
+        words = doubted_words(self._path(features, lengths), lengths, least)
+        return [spans + more for spans, more in zip(self.search(network, features, lengths, least), words, strict=True)]
+
+    def rescore(self, span: Span, change: Callable[[float], float]) -> Span:
+        path = [step | {"score": change(step["score"])} for step in span.details["path"]]
+        return Span(span.start, span.end, span.label, path[-1]["score"], {"path": path})
+
+    def _path(self, features: Features, lengths: np.ndarray) -> Path:
+        return self.lattice.search(on_host(features[:, : len(self.lattice.start)]), lengths)
+
+
+@dataclass(eq=False, slots=True)
+class _Stop:
+    """An entity that a walk has generated, the pointer's state after it, and the stop that comes next."""
+
+    entity: tuple[int, ...]
+    score: float
+    state: np.ndarray
+    following: "_Stop | None" = None
+
+
+@dataclass(eq=False)
+class PointerDecoder(SpanScoringDecoder):
+    """Walks through each text, and generates an entity wherever it stops.
+
+    Each entity depends on the one before, so to work in batches, a long text gets many walks that set out along it.
+    All but the first guess their state, which soon stops mattering. When a walk generates an entity that another has,
+    and in the same state, the rest is already known: it joins that one and ends.
+    """
+
+    widest: int
+    state_size: int
+
+    @property
+    def margin(self) -> int:
+        return max(2 * _MARGIN_WORDS, self.widest)
+
+    def search(self, network: Network, features: Features, lengths: np.ndarray, least: float) -> list[list[Span]]:
+        features = on_host(features)  # Each step is too small for a GPU.
+        (free,) = network("free_stops", features)  # (words,): out of the reach of any entity
+        stops = np.append(np.flatnonzero(free > 0.5), len(free))
+        starts, limits = _outsets(stops, lengths)
+        chances, previous = free[starts], np.tile([-1, 0, 0], (len(starts), 1))
+        states = np.zeros((len(starts), self.state_size), np.float32)
+        tails = [_Stop((), 0, state) for state in states]
+        heads = dict(zip(limits[::-1].tolist(), tails[::-1], strict=True))  # each text's first walk
+        latest: dict[tuple[int, ...], _Stop] = {}
+        while tails:
+            previous, scores, states, near = network("next_entities", features, starts, limits, states, previous)
+            going = np.array(_extend(tails, latest, previous, chances * scores, states))
+            offsets, is_near = (near > 0.5).argmax(1), (near > 0.5).any(1)
+            far = stops[np.searchsorted(stops[:-1], starts + near.shape[1])]
+            starts = np.where(is_near, starts + offsets, far)
+            chances = np.where(is_near, near[np.arange(len(near)), offsets], free.take(far, mode="clip"))
+            (kept,) = (going & (starts < limits)).nonzero()
+            tails = [tails[index] for index in kept.tolist()]
+            starts, limits, chances, states, previous = (x[kept] for x in (starts, limits, chances, states, previous))
+        found = [stop for head in heads.values() for stop in _stops_after(head)]
+        entities, scores = np.array([stop.entity for stop in found], int), np.array([stop.score for stop in found])
+        return list(map(self.schema.resolve, spans_by_text(*entities.reshape(-1, 3).T, scores, self.labels, lengths)))
+
+
+def _outsets(stops: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each walk in order, the first of `stops` that it comes to, and the end of its text."""
+    ends, gaps = lengths.cumsum(), np.maximum(_WALK_WORDS, lengths // _MAX_WALKS)
+    outsets = np.concatenate([np.arange(*bounds) for bounds in zip(ends - lengths, ends, gaps, strict=True)])
+    starts = np.unique(stops[np.searchsorted(stops, outsets)])
+    starts = starts[starts < ends[-1]]
+    return starts, ends[np.searchsorted(ends, starts, side="right")]
+
+
+def _extend(tails: list[_Stop], latest: dict[Any, _Stop], *columns: np.ndarray) -> list[bool]:
+    """Adds its new entity, score and state to each walk. Returns whether each goes on, not having joined another."""
+    (entities, scores, states), going = columns, []
+    for walk, (entity, score) in enumerate(zip(map(tuple, entities.tolist()), scores.tolist(), strict=True)):
+        stop, known = _Stop(entity, score, states[walk]), latest.get(entity)
+        if known and np.abs(known.state - stop.state).max() < _SAME_STATE:
+            tails[walk].following = known
+            going.append(False)
+        else:
+            tails[walk].following = latest[entity] = tails[walk] = stop
+            going.append(True)
+    return going
+
+
+def _stops_after(stop: _Stop) -> Iterator[_Stop]:
+    while stop.following:
+        yield (stop := stop.following)
