@@ -106,6 +106,10 @@ def test_a_padded_batch_gets_the_checkpoints_own_logits(encoder, tmp_path, model
     torch.testing.assert_close(batch_features(ner.model, texts), torch.cat(alone), atol=1e-4, rtol=1e-4)
 
 
+def decode(head, logits, mask, options):
+    return head.decoder().decode(head.network(), logits[mask], mask.sum(1).tolist(), options)
+
+
 def head_for(tags):
     return StockHead(StockConfig(encoder_config=BertConfig(), id2label=dict(enumerate(tags.split()))))
 
@@ -134,7 +138,7 @@ def forced(tags, *rows):
 )
 def test_every_scheme_spells_the_same_entities(tags, row):
     head = head_for(tags)
-    (spans,) = head.decode(*forced(tags, row), TagOptions())
+    (spans,) = decode(head, *forced(tags, row), TagOptions())
     assert head.config.labels == ["a"]
     assert [span[:2] for span in spans] == [(0, 2), (2, 3), (4, 5)]
     assert min(span.score for span in spans) > 0.99
@@ -145,26 +149,26 @@ def test_every_scheme_spells_the_same_entities(tags, row):
     [("O a b", "a a b O a"), ("O I-a I-b", "I-a I-a I-b O I-a"), ("O I-a I-b B-b", "I-a I-a I-b O I-a")],
 )
 def test_a_type_with_no_b_tag(tags, row):
-    (spans,) = head_for(tags).decode(*forced(tags, row), TagOptions())
+    (spans,) = decode(head_for(tags), *forced(tags, row), TagOptions())
     assert [span[:3] for span in spans] == [(0, 2, "a"), (2, 3, "b"), (4, 5, "a")]
 
 
 def test_each_text_of_a_batch_has_its_own_convention():
     head, batch = head_for("O B-a I-a"), forced("O B-a I-a", "O I-a I-a", "B-a O", "I-a")
-    assert [[span[:2] for span in row] for row in head.decode(*batch, TagOptions())] == [[(1, 3)], [(0, 1)], [(0, 1)]]
-    words = head.decode(*batch, TagOptions(per_word=True))
+    assert [[span[:2] for span in row] for row in decode(head, *batch, TagOptions())] == [[(1, 3)], [(0, 1)], [(0, 1)]]
+    words = decode(head, *batch, TagOptions(per_word=True))
     assert [span.label for row in words for span in row] == ["O", "B-a", "I-a", "B-a", "O", "B-a"]
 
 
 def test_a_stray_i_is_overruled_in_an_iob2_text():
     logits = torch.tensor([[[0.0, 9, 0], [9, 0, 0], [4, 0, 5]]])  # The argmax is B O I.
-    (spans,) = head_for("O B-a I-a").decode(logits, torch.ones(1, 3, dtype=torch.bool), TagOptions())
+    (spans,) = decode(head_for("O B-a I-a"), logits, torch.ones(1, 3, dtype=torch.bool), TagOptions())
     assert [span[:2] for span in spans] == [(0, 1)]
 
 
 def test_the_score_is_the_probability_of_exactly_that_span():
     logits = torch.tensor([[[0.2, 0.8], [0.7, 0.3]]]).log()
-    ((span,),) = head_for("O a").decode(logits, torch.ones(1, 2, dtype=torch.bool), TagOptions())
+    ((span,),) = decode(head_for("O a"), logits, torch.ones(1, 2, dtype=torch.bool), TagOptions())
     assert math.isclose(span.score, 0.8 * 0.7, rel_tol=1e-5)
 
 
