@@ -24,16 +24,26 @@ def as_columns(examples: Sequence[Example]) -> Dataset:
     return Dataset.from_list([dict(zip(("tokens", "ner_tags"), tokens_and_tags(e), strict=True)) for e in examples])
 
 
+def stock_tokenizer(encoder: str) -> Any:
+    """Byte-level BPE needs the space that given words lack. Sentence encoders state a lower limit than they have."""
+    return AutoTokenizer.from_pretrained(encoder, add_prefix_space=True, model_max_length=512)
+
+
 def encoded(data: Dataset, tokenizer: Any, tag_ids: dict[str, int]) -> Dataset:
-    """The first subword of each word has its tag."""
+    """The first subword of each word has its tag. Rows have `tokens`, or else `input_ids` and `word_ids`."""
 
     def encode(row: dict[str, Any]) -> dict[str, Any]:
-        # A word with no subwords would go unscored, and its entity with it.
-        words = [word if tokenizer.tokenize(word) else tokenizer.unk_token for word in row["tokens"]]
-        inputs = tokenizer(words, is_split_into_words=True)
-        places = inputs.word_ids()
+        if "tokens" in row:
+            # A word with no subwords would go unscored, and its entity with it.
+            words = [
+                word if word.isalnum() or tokenizer.tokenize(word) else tokenizer.unk_token for word in row["tokens"]
+            ]
+            inputs = tokenizer(words, is_split_into_words=True, truncation=True)
+            places = inputs.word_ids()
+        else:
+            inputs, places = {"input_ids": row["input_ids"]}, row["word_ids"]
         labels = [
-            IGNORED if place in (None, before) else tag_ids[row["ner_tags"][place]]
+            IGNORED if place in (None, before) else tag_ids.get(row["ner_tags"][place], tag_ids["O"])
             for before, place in zip([None, *places], places, strict=False)
         ]
         return {**inputs, "labels": labels}
@@ -48,7 +58,7 @@ def stock_trainer(
     model_class: Any = AutoModelForTokenClassification,
     **arguments: Any,
 ) -> Trainer:
-    tokenizer = AutoTokenizer.from_pretrained(encoder)
+    tokenizer = stock_tokenizer(encoder)
     tags = sorted({tag for row in train["ner_tags"] for tag in row})
     tag_ids = {tag: number for number, tag in enumerate(tags)}
 
