@@ -38,6 +38,14 @@ def parameter_groups(model: nn.Module, args: Any) -> list[dict[str, Any]]:
     ]
 
 
+def clip_within_step(optimizer: Optimizer, max_norm: float) -> Tensor:
+    """Has a fused optimizer clip the gradients as it reads them, which saves a pass over them. Returns their norm."""
+    weights = (weight for group in optimizer.param_groups for weight in group["params"])
+    norm = nn.utils.get_total_norm([weight.grad for weight in weights if weight.grad is not None])
+    optimizer.grad_scale = ((norm + 1e-6) / max_norm).clamp(min=1)  # type: ignore[attr-defined]
+    return norm
+
+
 class PartlyTrainedEmbedding(nn.Module):
     """An embedding table of which only the rows `ids` are parameters. Its state dict is that of the `full` one.
 

@@ -37,7 +37,7 @@ from hf_ner.training.arguments import NerTrainingArguments
 from hf_ner.training.batching import count_words, train_loader
 from hf_ner.training.callbacks import LossWatch, Progress, Schedule, has_stalled, keep_best_or_stop
 from hf_ner.training.checkpoints import Checkpoints
-from hf_ner.training.optimizer import accept_fewer_rows, parameter_groups, training_only_rows
+from hf_ner.training.optimizer import accept_fewer_rows, clip_within_step, parameter_groups, training_only_rows
 from hf_ner.training.preparation import PreparedData
 from hf_ner.training.publishing import push_run, run_card
 from hf_ner.training.rows import Augmentation, Rows
@@ -294,6 +294,12 @@ class NerTrainer(Trainer):
             checkpoints.save_final_model(model, folder, state_dict)
         if self.args.push_to_hub and not _internal_call:
             self.push_to_hub()
+
+    def _clip_grad_norm(self, model: nn.Module) -> Tensor:
+        optimizer = self.optimizer.optimizer
+        if self._autocasts and type(optimizer) is torch.optim.AdamW and optimizer.defaults["fused"]:
+            return clip_within_step(optimizer, self.args.max_grad_norm)
+        return super()._clip_grad_norm(model)
 
     def _save_checkpoint(self, model: nn.Module, trial: Any) -> None:
         """Has the stock method write aside, and then moves the whole checkpoint into place. No public hook can."""

@@ -57,10 +57,14 @@ def seconds(work: Callable[[], Any]) -> float:
     return time.perf_counter() - start
 
 
+def processor() -> str:
+    return f"{torch.cpu.get_capabilities()['cpu_name']}, {torch.get_num_threads()} threads"
+
+
 @torch.no_grad()
-def matmul_peak(size: int = 2048) -> float:
-    """The best fp32 operations per second of a large product, by either of torch's two CPU libraries."""
-    layer, inputs, times = torch.nn.Linear(size, size), torch.randn(size, size), []
+def matmul_peak(dtype: torch.dtype = torch.float32, size: int = 2048) -> float:
+    """The best operations per second of a large product, by either of torch's two CPU libraries."""
+    layer, inputs, times = torch.nn.Linear(size, size, dtype=dtype), torch.randn(size, size, dtype=dtype), []
     for library in (nullcontext, fast_cpu_layers) * 10:
         with library():
             times.append(seconds(lambda: layer(inputs)))

@@ -58,13 +58,15 @@ def test_an_exported_graph_holds_only_torchs_own_operations():
 
 
 @pytest.mark.parametrize("share", [0.1, 0.5])
-def test_dropout_drops_its_share_and_keeps_the_mean(share):
+@pytest.mark.parametrize("autocasts", [False, True])
+def test_dropout_drops_its_share_anew_and_keeps_the_mean(share, autocasts):
     layer, ones = nn.Dropout(share), torch.ones(100_003, 4)
     torch.manual_seed(0)
-    with fast_cpu_layers():
-        output = layer(ones)
+    with torch.autocast("cpu", enabled=autocasts), fast_cpu_layers():
+        output, again = layer(ones), layer(ones)
         assert torch.equal(layer.eval()(ones), ones)
     assert (output == 0).float().mean(0).tolist() == pytest.approx([share] * 4, abs=0.01)
+    assert ((output == 0) & (again == 0)).float().mean().item() == pytest.approx(share**2, abs=0.003)
     assert output.mean().item() == pytest.approx(1, abs=0.01)
 
 
