@@ -202,3 +202,100 @@ def store(typing_context: Any, matrix: Any, index: Any, vector: Any) -> Any:
         return context.get_dummy_value()
 
     return types.none(_MATRIX, index, _lanes), lower
+
+
+@intrinsic
+def max_lanes(typing_context: Any, vector: Any) -> Any:
+    """The greatest of the lanes, none of which is NaN."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        greatest = _call(builder, f"llvm.vector.reduce.fmax.v{LANES}f32", _FLOATS.element, *arguments)
+        greatest.fastmath.add("nnan")
+        return greatest
+
+    return types.float32(vector), lower
+
+
+# Below, an array is flat, and holds float32 or the bits of bf16 as uint16. A cell is 32 bits: one number, or a pair.
+TILE_ROWS, TILE_COLUMNS = 8, 2 * LANES
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, pointee: Any) -> Any:
+    data = context.make_array(kind)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [index]), pointee.as_pointer())
+
+
+@intrinsic
+def store_rounded(typing_context: Any, array: Any, start: Any, vector: Any) -> Any:
+    """`array[start : start + LANES] = vector`."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        value = arguments[2]
+        if array.dtype == types.uint16:
+            bits = builder.add(builder.bitcast(value, _INTS), _INTS([1 << 15] * LANES))
+            value = builder.trunc(builder.lshr(bits, _INTS([16] * LANES)), ir.VectorType(ir.IntType(16), LANES))
+        builder.store(value, _address(context, builder, array, *arguments[:2], value.type), align=2)
+        return context.get_dummy_value()
+
+    return types.none(array, types.intp, _lanes), lower
+
+
+def _add_pair_products(builder: Any, a: Any, b: Any, total: Any) -> Any:
+    pairs = ir.VectorType(_BFloatType(), 2 * LANES)
+    operands = (builder.bitcast(operand, pairs) for operand in (a, b))
+    return _call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", _FLOATS, total, *operands)
+
+
+def _add_pair_products_apart(builder: Any, a: Any, b: Any, total: Any) -> Any:
+    """For when Numba is told to compile for any processor."""
+    for shift in (0, 16):
+        shifted = (builder.shl(builder.bitcast(cells, _INTS), _INTS([shift] * LANES)) for cells in (a, b))
+        halves = (builder.bitcast(builder.and_(bits, _INTS([-1 << 16] * LANES)), _FLOATS) for bits in shifted)
+        total = _fma(builder, *halves, total)
+    return total
+
+
+class _BFloatType(ir.Type):
+    """LLVM has it, and llvmlite has no name for it."""
+
+    def _to_string(self) -> str:
+        return "bfloat"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _BFloatType)
+
+    def __hash__(self) -> int:
+        return hash(_BFloatType)
+
+
+@intrinsic
+def multiply_tile(typing_context: Any, left: Any, starts: Any, panel: Any, depth: Any, result: Any, place: Any) -> Any:
+    """The product of TILE_ROWS rows of `depth` cells, at `starts` in `left`, and `panel` (depth, TILE_COLUMNS cells).
+
+    Its vector `v` of row `r` goes to `result[(2 * place + v) * TILE_ROWS + r]`. The sums stay in registers, in float32.
+    """
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def address(argument: int, index: Any, pointee: Any) -> Any:
+            return _address(context, builder, signature.args[argument], arguments[argument], index, pointee)
+
+        number, features = arguments[3].type, context.codegen().magic_tuple()[2]
+        add_pairs = _add_pair_products if "+avx512bf16" in features else _add_pair_products_apart
+        add_products = add_pairs if left.dtype == types.uint16 else _fma
+        vectors = address(2, number(0), _FLOATS)
+        tile = builder.gep(address(4, number(0), _FLOATS), [builder.mul(arguments[5], number(2 * TILE_ROWS))])
+        at_once = TILE_ROWS if "+avx512f" in features else 2  # as the registers allow
+        for first in range(0, TILE_ROWS, at_once):
+            rows = range(first, first + at_once)
+            cells = {row: address(0, builder.load(address(1, number(row), number)), _FLOATS.element) for row in rows}
+            sums = {(half, row): cgutils.alloca_once_value(builder, _FLOATS(None)) for half in (0, 1) for row in rows}
+            with cgutils.for_range(builder, arguments[3]) as loop:
+                for (half, row), total in sums.items():
+                    right = builder.gep(vectors, [builder.add(builder.mul(loop.index, number(2)), number(half))])
+                    cell = _broadcast(builder, builder.load(builder.gep(cells[row], [loop.index]), align=4))
+                    builder.store(add_products(builder, cell, builder.load(right, align=4), builder.load(total)), total)
+            for (half, row), total in sums.items():
+                builder.store(builder.load(total), builder.gep(tile, [number(half * TILE_ROWS + row)]), align=4)
+        return context.get_dummy_value()
+
+    return types.none(left, starts, panel, types.intp, _MATRIX, types.intp), lower

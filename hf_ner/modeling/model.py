@@ -2,6 +2,7 @@
 
 import inspect
 import os
+from collections.abc import Callable
 from dataclasses import Field, dataclass
 from operator import attrgetter
 from typing import Any, ClassVar, Literal, NamedTuple, Self
@@ -260,7 +261,8 @@ class NerModel(PreTrainedModel):
                 inputs["inputs_embeds"] = own + embedding(ids.to(vectors.device), vectors, padding).to(own)
                 input_ids = None
         inputs |= {} if head.layer_mix is None else {"output_hidden_states": True}
-        output = self.encoder(input_ids=input_ids, attention_mask=attention_mask, return_dict=True, **inputs)
+        encoder = inputs.pop("encoder", self.encoder)
+        output = encoder(input_ids=input_ids, attention_mask=attention_mask, return_dict=True, **inputs)
         states = output.last_hidden_state.float()  # (rows, length, hidden)
         if head.layer_mix is not None:
             layers = layer_norm(torch.stack(output.hidden_states[-config.mixed_layers :]).float(), states.shape[-1:])
@@ -268,6 +270,10 @@ class NerModel(PreTrainedModel):
         with torch.autocast(states.device.type, enabled=False):
             words = head.spell(pool_words(states, word_positions, config.pooling), word_positions)
             return head(self.dropout(words)), output
+
+    def fast_encode(self, allows_bf16: bool) -> Callable[..., tuple[Tensor, Any]]:
+        """`encode` for tagging. Where hf-ner is installed, it is faster on a CPU."""
+        return self.encode
 
     @torch.compiler.disable
     def find_words(self, input_ids: Any, mask: Tensor, word_ids: Tensor | None, labels: Tensor | None) -> Tensor:

@@ -32,7 +32,8 @@ class NerPipeline(Recognizer, Pipeline):
         near_misses: Also list the other places where an entity is so likely, with an `entity_group` of None.
         document_ids: One for each text. A model with `document_context` reads neighbours of one document together.
         batch_size: At most this many windows per encoder pass.
-        half_precision: Run the encoder in fp16, unless it overflows. By default, on a GPU that has tensor cores.
+        half_precision: True runs the encoder in fp16, unless that overflows. False, like giving a `dtype`, runs it in
+            its weights' precision. The default is fp16 on a GPU with tensor cores, and bf16 on a CPU that has it.
     """
 
     _load_processor = _load_image_processor = _load_video_processor = _load_feature_extractor = _load_tokenizer = False
@@ -49,6 +50,8 @@ class NerPipeline(Recognizer, Pipeline):
             if isinstance(kwargs.get("device"), torch.device | str):
                 model.to(kwargs["device"])  # In a distributed run, `Pipeline` leaves a model where it is.
             Pipeline.__init__(self, model, model.tokenizer, task=kwargs.get("task", "ner"), device=kwargs.get("device"))
+            if half_precision is None and kwargs.get("dtype") not in (None, "auto"):
+                half_precision = False
             self.tagger = self.model.tagger(half_precision)
         else:  # `Pipeline.__init__` is for placing a torch module on a device.
             self.tagger, self.model, self.task, self.device = model, getattr(model, "model", None), "ner", "cpu"
@@ -64,7 +67,7 @@ class NerPipeline(Recognizer, Pipeline):
 
 
 class NeuralTagger(WindowTagger[Tensor]):
-    """Runs anything that has a `NerModel`'s `config`, `device`, `text_encoder`, `encode` and `classifier`."""
+    """Runs anything that has a `NerModel`'s `config`, `device`, `text_encoder`, `fast_encode` and `classifier`."""
 
     def __init__(self, model: Any, half_precision: bool | None = None) -> None:
         super().__init__(model.config, model.config.schema, model.text_encoder())
@@ -73,6 +76,7 @@ class NeuralTagger(WindowTagger[Tensor]):
         self.budget = self.text_encoder.batch_scale * (1024 if model.device.type == "cpu" else 32_768)
         has_tensor_cores = model.device.type == "cuda" and torch.cuda.get_device_capability(model.device) >= (7, 0)
         self.half_precision = has_tensor_cores if half_precision is None else half_precision
+        self.allows_bf16 = half_precision is None
 
     def decoding(self) -> tuple[Decoder, Network]:
         return self.model.classifier.decoder(), self.model.classifier.network()
@@ -104,9 +108,10 @@ class NeuralTagger(WindowTagger[Tensor]):
                 return self._encode(windows, batch_size)
             finally:
                 model.train()
+        encode = model.encode if self.half_precision else model.fast_encode(self.allows_bf16)
         outputs: dict[int, Tensor] = {}
         for batch in batches_by_length(list(map(self.text_encoder.length, windows)), self.budget, batch_size):
             inputs = self.text_encoder.stack(chosen := [windows[index] for index in batch])
-            words, _ = model.encode(**{name: torch.as_tensor(inputs[name], device=model.device) for name in inputs})
+            words, _ = encode(**{name: torch.as_tensor(inputs[name], device=model.device) for name in inputs})
             outputs.update(zip(batch, words.split([window.end - window.start for window in chosen]), strict=True))
         return torch.cat([outputs[index] for index in range(len(windows))])

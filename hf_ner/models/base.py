@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from copy import deepcopy
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,6 +17,7 @@ from transformers import PreTrainedModel
 from transformers.dynamic_module_utils import get_relative_import_files, get_relative_imports
 
 from hf_ner.kernels.cpu_layers import fast_cpu_layers
+from hf_ner.kernels.packed import fast_forward, subwords_read
 from hf_ner.modeling import bilstm
 from hf_ner.modeling.chain import CRF
 from hf_ner.modeling.errors import NerError
@@ -204,6 +206,16 @@ class PretrainedNerModel(NerModel):
             boundary_ids = boundary_ids.where(boundary_ids == PREFIXED, _drop_rows(boundary_ids, _BOUNDARY_DROPOUT))
         with fast_cpu_layers() if self._gains_from_fast_layers(attention_mask) else nullcontext():
             return super().encode(input_ids, attention_mask, word_positions, case_ids, boundary_ids, **inputs)
+
+    def fast_encode(self, allows_bf16: bool) -> Callable[..., tuple[Tensor, Any]]:
+        if self.config.is_bilstm or not (forward := fast_forward(self.encoder, allows_bf16)):
+            return self.encode
+
+        def encode(**inputs: Any) -> tuple[Tensor, Any]:
+            read = subwords_read(inputs["attention_mask"], inputs["word_positions"], self.config.pooling)
+            return NerModel.encode(self, **inputs, encoder=partial(forward, read))
+
+        return encode
 
     def text_encoder(self, window_size: int | None = None) -> TextEncoder:
         """What turns text into this model's inputs."""

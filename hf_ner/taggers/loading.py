@@ -41,7 +41,7 @@ def load(
     Args:
         name: The model's folder, or its name on the Hub.
         device: By default, a GPU if there is one. Exports and classic models run on the CPU.
-        dtype: Of the encoder's weights, such as `"bfloat16"`. Decoding stays in fp32.
+        dtype: What the encoder runs in, such as `"float32"`, if not the device's fastest. Decoding stays in fp32.
         device_map: As in `from_pretrained`, in place of `device`.
         options: Those of `NerPipeline`, such as `min_score`, and of the download, such as `revision`.
     """
@@ -56,7 +56,7 @@ def load(
         device = "cpu"
     elif isinstance(model, torch.nn.Module) and device_map is not None and not getattr(model, "hf_device_map", None):
         device = model.device  # A map with one device leaves no record, and the pipeline would move the model.
-    return NerPipeline(model, device=device, **options)
+    return NerPipeline(model, device=device, dtype=dtype, **options)
 
 
 def load_model(

@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn, Self
@@ -20,6 +20,7 @@ from transformers import (
 from transformers.utils import SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME, cached_file
 
 from hf_ner.kernels.cpu_layers import fast_cpu_layers
+from hf_ner.kernels.packed import fast_forward, subwords_read
 from hf_ner.modeling.decoding import FlatDecoder, StockDecoder
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.head_crf import FlatConfig, TagSet
@@ -103,6 +104,9 @@ class PredictOnlyModel(nn.Module):
     def tagger(self, half_precision: bool | None = None) -> NeuralTagger:
         return NeuralTagger(self, half_precision)
 
+    def fast_encode(self, allows_bf16: bool) -> Callable[..., tuple[Tensor, None]]:
+        return self.encode
+
     def transition_table(self) -> TransitionTable | None:
         return transition_table(self.classifier)
 
@@ -163,6 +167,17 @@ class StockModel(PredictOnlyModel):
         with fast_cpu_layers():
             logits = self.network(input_ids=input_ids, attention_mask=attention_mask, return_dict=True).logits
         return pool_words(logits.float(), word_positions, "first"), None
+
+    def fast_encode(self, allows_bf16: bool) -> Callable[..., tuple[Tensor, None]]:
+        if not (forward := fast_forward(self.network, allows_bf16)):
+            return self.encode
+
+        def encode(input_ids: Tensor, attention_mask: Tensor, word_positions: Tensor, **_: Any) -> tuple[Tensor, None]:
+            read = subwords_read(attention_mask, word_positions, "first")
+            logits = forward(read, input_ids=input_ids, attention_mask=attention_mask, return_dict=True).logits
+            return pool_words(logits.float(), word_positions, "first"), None
+
+        return encode
 
     def save_pretrained(self, *args: object, **kwargs: object) -> NoReturn:
         raise NerError(

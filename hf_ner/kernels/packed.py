@@ -1,0 +1,249 @@
+"""An encoder's forward pass for tagging on a CPU, on copies of its weights that oneDNN has laid out in advance.
+
+The BERT family runs with no padding, and in its last layer only for the subwords that the head reads. Any other
+encoder, or one with adapters or hooks, keeps its own forward pass, with its large products in bf16.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
+from torch.overrides import TorchFunctionMode
+from transformers import PreTrainedModel
+from transformers.activations import GELUActivation
+from transformers.modeling_outputs import BaseModelOutput, TokenClassifierOutput
+from transformers.utils import ModelOutput
+
+from hf_ner.kernels.cpu_layers import has_native_bf16
+from hf_ner.kernels.memory import prepare_memory
+from hf_ner.kernels.snapshot import Snapshot
+
+Forward = Callable[..., ModelOutput]
+
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+_NARROWEST = 128  # A narrower layer gains too little to pay for a copy, or for rounding to bf16.
+
+
+class _Names(NamedTuple):
+    """Where a family keeps its layers, and a layer its parts."""
+
+    layers: str = "encoder.layer"
+    qkv: tuple[str, ...] = ("attention.self.query", "attention.self.key", "attention.self.value")
+    merge: str = "attention.output.dense"
+    first_norm: str = "attention.output.LayerNorm"
+    widen: str = "intermediate.dense"
+    activation: str = "intermediate.intermediate_act_fn"
+    narrow: str = "output.dense"
+    last_norm: str = "output.LayerNorm"
+
+
+_FAMILIES = dict.fromkeys(("bert", "camembert", "electra", "roberta", "xlm-roberta"), _Names())
+_FAMILIES["distilbert"] = _Names(
+    layers="transformer.layer",
+    qkv=("attention.q_lin", "attention.k_lin", "attention.v_lin"),
+    merge="attention.out_lin",
+    first_norm="sa_layer_norm",
+    widen="ffn.lin1",
+    activation="ffn.activation",
+    narrow="ffn.lin2",
+    last_norm="output_layer_norm",
+)
+
+
+class _Prepared(NamedTuple):
+    snapshot: Snapshot
+    allows_bf16: bool
+    forward: Forward | None
+
+
+_prepared: WeakKeyDictionary[nn.Module, _Prepared] = WeakKeyDictionary()
+
+
+def fast_forward(network: PreTrainedModel, allows_bf16: bool) -> Forward | None:
+    """What to call in place of `network`, without gradients and in eval mode, or None if nothing is faster.
+
+    Ask again before each use: the copies are kept while the network lives, and made anew once it has changed.
+
+    Args:
+        network: An encoder, or a stock token classifier. Its rows must be padded on the right.
+        allows_bf16: Whether fp32 weights may be rounded, where the processor multiplies bf16.
+
+    Returns:
+        A function of the network's inputs, which follow `subwords_read`: only those outputs are sure to be computed.
+    """
+    if not (_HAS_ONEDNN and torch.backends.mkldnn.enabled) or getattr(network.config, "hidden_size", 0) < _NARROWEST:
+        return None
+    known = _prepared.pop(network, None)
+    if not (known and known.allows_bf16 == allows_bf16 and known.snapshot.is_current()):
+        del known  # so that there are never two copies
+        if not all(weight.is_cpu for weight in network.parameters()):
+            return None
+        known = _Prepared(Snapshot(network), allows_bf16, _prepare(network, allows_bf16))
+    _prepared[network] = known
+    return known.forward and partial(known.forward, network)
+
+
+def subwords_read(attention_mask: Tensor, word_positions: Tensor, pooling: str | None) -> np.ndarray:
+    """(rows, length): true wherever `pool_words` reads the encoder's output."""
+    rows, starts, ends = word_positions.numpy().T[:3]
+    read = np.zeros(attention_mask.shape, bool)
+    if pooling == "mean":
+        sizes = ends - starts
+        read[rows.repeat(sizes), np.arange(sizes.sum()) + (ends - sizes.cumsum()).repeat(sizes)] = True
+    else:
+        read[rows, starts if pooling == "first" else ends - 1] = True
+    return read
+
+
+def _prepare(network: PreTrainedModel, allows_bf16: bool) -> Forward | None:
+    prepare_memory()
+    dtype = network.dtype
+    if has_native_bf16(network.device) and (dtype == torch.bfloat16 or (dtype == torch.float32 and allows_bf16)):
+        dtype = torch.bfloat16
+    elif dtype != torch.float32:
+        return None
+    if _is_plain(network):
+        return _PackedEncoder(network.base_model, dtype)
+    return _PackedProducts(network.base_model) if dtype == torch.bfloat16 else None
+
+
+def _is_plain(network: PreTrainedModel) -> bool:
+    """Whether it computes just what `_PackedEncoder` does."""
+    config, encoder = network.config, network.base_model
+    if config.model_type not in _FAMILIES or _global_forward_hooks or _global_forward_pre_hooks:
+        return False
+    names = _FAMILIES[config.model_type]
+    return (
+        all(map(_is_untouched, network.modules()))
+        and all(type(weight) is nn.Parameter for weight in network.parameters())
+        and not getattr(config, "is_decoder", False)
+        and getattr(config, "is_causal", False) is not True
+        and config.hidden_size // config.num_attention_heads % 16 == 0
+        and len(layers := encoder.get_submodule(names.layers)) > 0
+        and all(type(layer.get_submodule(names.activation)) is GELUActivation for layer in layers)
+    )
+
+
+def _is_untouched(module: nn.Module) -> bool:
+    hooks = (*module._forward_hooks.values(), *module._forward_pre_hooks.values())
+    return (
+        type(module).__module__.startswith(("torch.nn.modules.", "transformers.models.", "transformers.activations"))
+        and not (module.training or "forward" in vars(module))
+        # transformers leaves idle hooks behind once hidden states have been asked for.
+        and all(getattr(hook, "__module__", None) == "transformers.utils.output_capturing" for hook in hooks)
+    )
+
+
+def _rounded(rows: int) -> int:
+    """oneDNN takes a millisecond to compile a product, and keeps the code, so only a few sizes are used."""
+    return rows + -rows % (4 if rows < 32 else 8 if rows < 128 else 32)
+
+
+class _Product:
+    def __init__(self, dtype: torch.dtype, *linears: nn.Linear) -> None:
+        """Several layers that read the same input become one."""
+        weight = torch.cat([linear.weight.detach().to(dtype) for linear in linears])
+        self.weight = torch.ops.mkldnn._reorder_linear_weight(weight, 1024)
+        self.bias = None if linears[0].bias is None else torch.cat([linear.bias.detach().float() for linear in linears])
+
+    def __call__(self, states: Tensor, then: str = "none") -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise.default(states, self.weight, self.bias, then, [], "none")
+
+
+class _Norm:
+    def __init__(self, norm: nn.LayerNorm) -> None:
+        self.arguments = (norm.normalized_shape, norm.weight.detach().float(), norm.bias.detach().float(), norm.eps)
+
+    def __call__(self, states: Tensor) -> Tensor:
+        return torch.layer_norm(states, *self.arguments)
+
+
+class _Layer:
+    def __init__(self, layer: nn.Module, names: _Names, dtype: torch.dtype) -> None:
+        part: Callable[[str], Any] = layer.get_submodule
+        self.qkv = _Product(dtype, *map(part, names.qkv))
+        self.merge, self.first_norm = _Product(dtype, part(names.merge)), _Norm(part(names.first_norm))
+        self.widen, self.narrow = _Product(dtype, part(names.widen)), _Product(dtype, part(names.narrow))
+        self.last_norm = _Norm(part(names.last_norm))
+
+
+class _PackedEncoder:
+    def __init__(self, encoder: PreTrainedModel, dtype: torch.dtype) -> None:
+        from hf_ner.kernels.attention import attend  # Numba takes a moment to import.
+
+        config, names = encoder.config, _FAMILIES[encoder.config.model_type]
+        self.dtype, self.attend = dtype, partial(attend, head_size=config.hidden_size // config.num_attention_heads)
+        self.layers = [_Layer(layer, names, dtype) for layer in encoder.get_submodule(names.layers)]
+
+    def __call__(
+        self,
+        network: PreTrainedModel,
+        read: np.ndarray,
+        input_ids: Tensor | None,
+        attention_mask: Tensor,
+        inputs_embeds: Tensor | None = None,
+        output_hidden_states: bool = False,
+        return_dict: bool = True,
+    ) -> ModelOutput:
+        encoder, mask = network.base_model, attention_mask.numpy()
+        embedded = encoder.embeddings(input_ids=input_ids, inputs_embeds=inputs_embeds)
+        embedded = encoder.embeddings_project(embedded) if "embeddings_project" in encoder._modules else embedded
+        places, bounds = np.flatnonzero(mask), np.concatenate([[0], mask.sum(1).cumsum()])
+        everything, wanted = np.arange(len(places)), np.flatnonzero(read.ravel()[places])
+
+        def unpack(states: Tensor, subwords: np.ndarray) -> Tensor:
+            """(rows, length, hidden), where an output that is not among `subwords` is arbitrary."""
+            sources = np.zeros(mask.size, np.int64)
+            sources[places[subwords]] = np.arange(len(subwords))
+            return states.index_select(0, torch.from_numpy(sources)).view(*mask.shape, -1)
+
+        # Only the products are in bf16. The sums and norms between them are not, so that errors do not pile up.
+        states, hidden_states = _take(embedded.flatten(0, 1), places).float(), []  # (subwords, hidden)
+        for layer in self.layers:
+            hidden_states += [unpack(states, everything)] if output_hidden_states else []
+            qkv, queries = layer.qkv(states.to(self.dtype)), everything
+            if layer is self.layers[-1]:
+                states, queries = _take(states, wanted), wanted
+            states = layer.first_norm(states.add_(layer.merge(self.attend(qkv, bounds, queries, len(states)))))
+            states = layer.last_norm(states.add_(layer.narrow(layer.widen(states.to(self.dtype), "gelu"))))
+        last = unpack(states, wanted)
+        if encoder is not network:
+            return TokenClassifierOutput(logits=network.classifier(last.to(network.classifier.weight.dtype)))
+        return BaseModelOutput(last, (*hidden_states, last) if output_hidden_states else None)
+
+
+def _take(states: Tensor, indices: np.ndarray) -> Tensor:
+    """Those rows, and spare ones up to a size that oneDNN knows."""
+    padded = np.zeros(_rounded(len(indices)), np.int64)
+    padded[: len(indices)] = indices
+    return states.index_select(0, torch.from_numpy(padded))
+
+
+class _PackedProducts(TorchFunctionMode):
+    def __init__(self, encoder: nn.Module) -> None:
+        super().__init__()
+        self.products = {
+            (id(module.weight), id(module.bias)): _Product(torch.bfloat16, module)
+            for module in encoder.modules()
+            if type(module) is nn.Linear and type(module.weight) is nn.Parameter
+            if min(module.weight.shape) >= _NARROWEST
+        }
+
+    def __call__(self, network: PreTrainedModel, read: np.ndarray, **inputs: Any) -> ModelOutput:
+        with self:
+            return network(**inputs)
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if func is not functional.linear or not (product := self.products.get(tuple(map(id, args[1:])))):
+            return func(*args, **kwargs or {})
+        rows = args[0].reshape(-1, args[0].shape[-1])
+        padded = functional.pad(rows.bfloat16(), (0, 0, 0, _rounded(len(rows)) - len(rows)))
+        return product(padded)[: len(rows)].to(rows.dtype).view(*args[0].shape[:-1], -1)
