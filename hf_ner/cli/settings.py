@@ -87,6 +87,7 @@ def _sections(first: Iterable[type]) -> dict[str, Iterable[Field[Any]]]:
         "Neural models": [each for name in MODELS for each in models.pop(name)],
         "The BiLSTM encoder": fields(groups.BiLstmSettings),
         "Augmentation": fields(groups.AugmentationSettings),
+        "Self-training": fields(groups.SelfTrainingSettings),
         "LoRA": fields(groups.LoraSettings),
         "Training neural models": fields(NerTrainingArguments),
         "Classic models": [each for own in models.values() for each in own],

@@ -29,6 +29,7 @@ Run the same command again to resume a run that was cut short.
   --hierarchy FILE         YAML of parent: [children], for the hierarchical model
   --template FILE          CRF++ feature templates, for template-crf and memm
   --partial                words with no label may be entities too; --complete_for TYPES says of which that is not so
+  --unlabelled TEXT        raw text to self-train on; the model is never worse for it on validation data
   --replace_mentions P     augment few examples with other mentions of the same type
   --flatten outer|inner    train a flat model on nested data
   --use_peft               train only a LoRA adapter and the head; see --lora_r and the rest in --help_all

@@ -36,6 +36,10 @@ _QUOTA_SAMPLE = 2000
 _SELF_TRAINING_SHARE = 0.7
 
 
+class NothingToTeachError(NerError):
+    """The teacher is sure of no entity."""
+
+
 @dataclass(frozen=True)
 class Teacher:
     """Labels raw text. A name is opened only if some text is left to label."""
@@ -150,7 +154,7 @@ def _report(labelled: Path, confidence: float) -> None:
             entities.update(entity["label"] for entity in record["entities"])
             unknown += len(record.get("unknown", ()))
     if not entities:
-        raise NerError(
+        raise NothingToTeachError(
             f"The teacher has a confidence of {confidence:g} in no entity of the unlabelled text, so it has nothing to "
             "teach. Lower --confidence, or train the teacher for longer."
         )

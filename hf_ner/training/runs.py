@@ -4,6 +4,7 @@ import logging
 import os
 import shutil
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,7 +24,7 @@ from hf_ner.data.yaml_files import read_tree
 from hf_ner.labelling.augmentation import Augmenter
 from hf_ner.labelling.distillation import Teacher, TeacherSource, choose_quota, mix, new_texts
 from hf_ner.modeling.errors import NerError
-from hf_ner.models.base import DEFAULT_ENCODER
+from hf_ner.models.base import DEFAULT_ENCODER, PretrainedNerModel
 from hf_ner.models.bilstm import bilstm_model
 from hf_ner.models.classes import MODELS
 from hf_ner.models.loading import MODEL_TYPE_PREFIX, read_config
@@ -31,6 +32,7 @@ from hf_ner.shipping.hub import advising_retry, check_push
 from hf_ner.taggers.dictionary import read_dictionary
 from hf_ner.training.arguments import NerTrainingArguments
 from hf_ner.training.checkpoints import LABELS_FOLDER, check_output_dir, remove_used_labels
+from hf_ner.training.self_training import SelfTraining
 from hf_ner.training.settings import (
     BILSTM,
     BILSTM_CRF,
@@ -39,6 +41,7 @@ from hf_ner.training.settings import (
     DistillSettings,
     LoraSettings,
     RunSettings,
+    SelfTrainingSettings,
     model_settings,
     refuse_leftovers,
     take,
@@ -74,24 +77,30 @@ def train(**settings: Any) -> RunResult:
     Args:
         settings: The command's flags as keywords; `hf-ner train --help_all` lists them. `train` (a file, a folder, a
             Hub dataset or a list of these) and `output_dir` are required. `model` names the head or the classic
-            model, and `encoder` what it starts from.
+            model, and `encoder` what it starts from. With `unlabelled`, files of raw text, the model then teaches
+            itself on those, and the round that is best on validation data is kept.
     """
     settings = _given(settings)
     run = RunSettings(**take(settings, RunSettings))
     if run.model in CLASSIC_OPTIONS:
         return _train_classic(run, settings)
-    neural = _NeuralRun(run, settings)
+    self_training = SelfTrainingSettings(**take(settings, SelfTrainingSettings))
+    neural = NeuralRun(run, settings)
     if not run.train:
         raise NerError("--train is required.")
     with neural.args.main_process_first(desc="reading the data"):
         data = neural.read_data()
-    return neural.train(data)
+    if not self_training.unlabelled:
+        return neural.train(data)
+    if neural.args.push_to_hub and neural.args.should_save:
+        neural.args.check_push(lists_words=run.encoder == BILSTM)
+    return _result(SelfTraining(neural, self_training, data).train())
 
 
 def distill(teacher: TeacherSource, **settings: Any) -> RunResult:
     """Has `teacher` label raw text, and trains a student on that and on any labelled data, as `hf-ner distill` does.
 
-    Use it to make a small model from a large one, or for self-training. The same call again resumes.
+    Use it to make a small model from a large one, or from rules. The same call again resumes.
 
     ```python
     hf_ner.distill("dslim/bert-base-NER", unlabelled="raw.txt", model="bilstm-crf", output_dir="student")
@@ -108,7 +117,7 @@ def distill(teacher: TeacherSource, **settings: Any) -> RunResult:
         raise NerError(f"{run.model} cannot learn from a teacher's partial labels. Try --model {BILSTM_CRF}.")
     files = [own.unlabelled, *run.splits.values(), *map(settings.get, _OTHER_FILES)]
     inputs = [source for given in files if not isinstance(given, Mapping) for source in listed(given)]
-    student = _NeuralRun(run, settings)
+    student = NeuralRun(run, settings)
     teacher = os.path.expanduser(teacher) if isinstance(teacher, str | os.PathLike) else teacher
     args, sources = student.args, listed(own.unlabelled)
     kept = own.keep_labels and args.should_save and ExampleOutput(own.keep_labels, "distill", inputs, own.overwrite)
@@ -119,7 +128,7 @@ def distill(teacher: TeacherSource, **settings: Any) -> RunResult:
         args.check_push(lists_words=run.encoder == BILSTM)
 
     folder = Path(args.output_dir, LABELS_FOLDER)
-    reading = ReadOptions(encoding=student.reading.get("encoding"), text_column=student.reading.get("text_column"))
+    reading = student.text_options
     if kept:
         reading = kept.reading(reading)
         student.reading["leave_out"] = reading.leave_out
@@ -139,11 +148,11 @@ def distill(teacher: TeacherSource, **settings: Any) -> RunResult:
         remove_used_labels(folder.parent)
 
 
-class _NeuralRun:
+class NeuralRun:
     """A neural model's settings, sorted into their groups and checked before any data is read."""
 
     def __init__(self, run: RunSettings, settings: dict[str, Any]) -> None:
-        self.run = run
+        self.run, self.settings = run, dict(settings)
         self.reading = take(settings, ReadOptions)
         self.options = take(settings, model_settings()[run.model])
         if run.encoder == BILSTM:
@@ -163,22 +172,38 @@ class _NeuralRun:
             raise NerError(str(error)) from error
         check_output_dir(Path(self.args.output_dir), overwrite=self.args.overwrite_output_dir)
 
+    @property
+    def text_options(self) -> ReadOptions:
+        """How to read raw text."""
+        return ReadOptions(encoding=self.reading.get("encoding"), text_column=self.reading.get("text_column"))
+
+    def changed(self, **settings: object) -> "NeuralRun":
+        return NeuralRun(self.run, _given(self.settings | settings))
+
+    def going_on_from(self, model: str) -> "NeuralRun":
+        settings = dict(self.settings)
+        take(settings, BiLstmSettings)
+        return NeuralRun(replace(self.run, encoder=model), settings)
+
     def read_data(self) -> Mapping[str, Dataset]:
         return load_ner_dataset(**self.run.splits, validation_share=self.run.validation_share, **self.reading)
 
     def train(self, data: Mapping[str, Dataset]) -> RunResult:
-        trainer = NerTrainer(
-            self._new_model(data["train"]),
+        trainer = self.trainer(data)
+        trainer.train()
+        return _result(trainer)
+
+    def trainer(self, data: Mapping[str, Dataset], trained: PretrainedNerModel | None = None) -> NerTrainer:
+        """For a new model, or to score and save a `trained` one."""
+        return NerTrainer(
+            trained or self._new_model(data["train"]),
             self.args,
             train_dataset=data["train"],
             eval_dataset=data.get("validation"),
             test_dataset=data.get("test"),
-            peft_config=self.peft_config,
+            peft_config=None if trained else self.peft_config,
             augment=self._augmenter(data["train"]),
         )
-        trainer.train()
-        logger.info("Saved the model in %s.", self.args.output_dir)
-        return RunResult(Path(self.args.output_dir), trainer.scores)
 
     def _new_model(self, dataset: Dataset) -> Any:
         if not (labels := entity_labels(dataset)):
@@ -219,6 +244,11 @@ def _train_classic(run: RunSettings, settings: dict[str, Any]) -> RunResult:
         with advising_retry(folder, name, **pushing):
             logger.info("Pushed it: %s", trained.model.push_to_hub(name, **pushing))
     return RunResult(folder, trained.scores)
+
+
+def _result(trainer: NerTrainer) -> RunResult:
+    logger.info("Saved the model in %s.", trainer.args.output_dir)
+    return RunResult(Path(trainer.args.output_dir), trainer.scores)
 
 
 def _given(settings: Mapping[str, Any]) -> dict[str, Any]:

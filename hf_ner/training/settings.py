@@ -117,6 +117,18 @@ class LoraSettings:
 
 
 @dataclass
+class SelfTrainingSettings:
+    unlabelled: list[str] | None = option(None, "Raw text, which the model labels to go on training on.")
+    rounds: int = option(4, "How many times it labels that text anew.")
+
+    def __post_init__(self) -> None:
+        if self.rounds != SelfTrainingSettings.rounds and not self.unlabelled:
+            raise NerError("rounds applies only with --unlabelled.")
+        if self.rounds < 1:
+            raise NerError(f"rounds must be at least 1, not {self.rounds}.")
+
+
+@dataclass
 class DistillSettings:
     unlabelled: list[str] | None = option(None, "Raw text for the teacher to label.")
     confidence: float = option(DEFAULT_CONFIDENCE, "How sure the teacher must be of an entity, or of there being none.")
@@ -158,6 +170,7 @@ def refuse_leftovers(settings: Iterable[str]) -> None:
             models.setdefault(field.name, []).append(model)
     groups = {
         DistillSettings: "distill",
+        SelfTrainingSettings: "train, with a neural model",
         NerTrainingArguments: "the neural models",
         AugmentationSettings: "the neural models",
         LoraSettings: "the neural models",

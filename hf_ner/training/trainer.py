@@ -111,6 +111,7 @@ class NerTrainer(Trainer):
         self._checkpoints: Checkpoints | None = None
         self._resumed_state: TrainerState | None = None
         self.scores: dict[str, Figures] = {}
+        self.card_settings: dict[str, object] = {}
         self.schedule, self._losses = Schedule(), LossWatch(is_fp16=False)
         if args.n_gpu > 1:
             logger.warning("Training on one GPU. To use them all, start with `accelerate launch`.")
@@ -163,21 +164,25 @@ class NerTrainer(Trainer):
             output = self._run_loop(str(checkpoint) if checkpoint else None, **kwargs)
         except KeyboardInterrupt:
             raise KeyboardInterrupt(checkpoints.HOW_TO_RESUME) from None
+        self.finish()
+        return output
 
+    def finish(self) -> None:
+        """Tunes the model as it is on validation data, scores it, saves it with its card, and may push it."""
+        args, folder = self.args, Path(self.args.output_dir)
         self.ner_model.learned_labels, self.ner_model.earlier_model = list(self.ner_model.config.labels), None
         self.scores = self._validator().tune_and_score()
         self.create_model_card()
-        with checkpoints.reporting_write_errors(own.folder):
+        with checkpoints.reporting_write_errors(folder):
             self.save_model(_internal_call=True)
             if args.should_save:
-                with atomic_write(own.folder / HISTORY_NAME) as file:
+                with atomic_write(folder / HISTORY_NAME) as file:
                     json.dump(self.state.log_history, file)
-        if args.should_save and not args.keep_checkpoints:
-            own.remove()
+        if self._checkpoints and args.should_save and not args.keep_checkpoints:
+            self._checkpoints.remove()
         self.accelerator.wait_for_everyone()
         if args.push_to_hub:
             self.push_to_hub()
-        return output
 
     def hyperparameter_search(
         self, hp_space: Any = None, compute_objective: Any = None, *args: Any, **kwargs: Any
@@ -326,7 +331,8 @@ class NerTrainer(Trainer):
 
     def create_model_card(self, **unused: Any) -> None:
         """Gives the model a card for this run, which is then saved and pushed with it."""
-        self.ner_model.card = run_card(self.ner_model, self.args, self.data, self.scores, self._hyperparameters())
+        settings = self._hyperparameters() | self.card_settings
+        self.ner_model.card = run_card(self.ner_model, self.args, self.data, self.scores, settings)
 
     def init_hf_repo(self, token: str | None = None) -> None:
         """Runs before training, so that a push that would be refused does not come to light after it."""

@@ -1,6 +1,6 @@
-"""Learning from partial labels, few labels and a teacher, on conll2003.
+"""Learning from partial labels and from a teacher, on conll2003.
 
-python scripts/benchmarks/few_labels.py partial|new_type|self_training|distilling [--seeds N...]
+python scripts/benchmarks/few_labels.py partial|new_type|distilling [--seeds N...]
 """
 
 import argparse
@@ -29,8 +29,6 @@ from hf_ner.evaluation.scores import Tally
 
 OLD_TYPES = ("LOC", "ORG", "PER")
 TYPES = (*OLD_TYPES, "MISC")
-STEPS, ROUNDS = 150, 5
-AUGMENTATION = ("--word_dropout", 0.2, "--replace_mentions", 0.3)
 OTHER_ENGLISH = ("kaggle-gmb", "uner", "fewnerd")
 
 # A name for each row of the table, its model, and the types that it is scored on.
@@ -94,22 +92,6 @@ def new_type(seed: int, args: Any) -> Models:
     yield "MISC", new, ["MISC"]
 
 
-def self_training(seed: int, args: Any) -> Models:
-    """200 sentences keep their labels, with no validation data. Each round labels a new sixth of the others."""
-    examples = shuffled("eng.train.gz", seed)
-    flags = ["--train", write("few.jsonl", examples[:200]), "--validation_share", 0]
-    flags += ["--model", args.model, "--seed", seed, "--save_strategy", "no"]
-    noisy = [*flags, *AUGMENTATION, "--max_steps", STEPS]
-    model = run("train", "--encoder", MINILM, *noisy)
-    yield "augmentation", model, TYPES
-    for first in range(200, 200 + ROUNDS):
-        raw = write("raw.jsonl", only([], examples[first::6]))
-        model = run("distill", model, "--encoder", model, "--unlabelled", raw, *noisy)
-    model = run("train", "--encoder", model, *flags, "--word_dropout", 0.1, "--max_steps", STEPS)
-    yield "augmentation and self-training", model, TYPES
-    yield "plain", run("train", "--encoder", MINILM, *flags, "--max_steps", (ROUNDS + 2) * STEPS), TYPES
-
-
 def distilling(seed: int, args: Any) -> Models:
     """A BiLSTM-CRF on all the gold data, and on other corpora as the teacher labels them.
 
@@ -124,7 +106,7 @@ def distilling(seed: int, args: Any) -> Models:
 
 
 if __name__ == "__main__":
-    studies = {study.__name__: study for study in (partial, new_type, self_training, distilling)}
+    studies = {study.__name__: study for study in (partial, new_type, distilling)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=studies)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1])

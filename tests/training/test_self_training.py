@@ -1,0 +1,80 @@
+import json
+from pathlib import Path
+
+import pytest
+from safetensors.torch import load_file
+
+import hf_ner
+from hf_ner.training.self_training import SelfTraining
+from tests import tiny
+
+RAW = ["We met in Lima", "Lima and Oslo", "Ada Lovelace left Lima.", "Acme left Oslo", "We left New York."]
+
+
+@pytest.fixture
+def settings(trained, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tiny.dataset(*tiny.sentences("crf")).to_json("train.jsonl")
+    tiny.dataset("[Lima|LOC] and [Lima|LOC]", "[Ada Lovelace|PER] left").to_json("dev.jsonl")
+    tiny.dataset("We met in [New York|LOC]").to_json("test.jsonl")
+    Path("raw.txt").write_text("\n".join([*RAW, "We met in New York", "Lima and Lima"]))
+    files = {"train": "train.jsonl", "validation": "dev.jsonl", "test": "test.jsonl"}
+    return files | {"encoder": trained(), "max_steps": 2, "warmup_steps": 0, "load_best_model_at_end": False}
+
+
+def weights(folder):
+    return {name: weight.tolist() for name, weight in load_file(f"{folder}/model.safetensors").items()}
+
+
+def test_it_learns_from_new_text_alone_and_resumes_between_rounds(settings, monkeypatch):
+    settings |= {"unlabelled": "raw.txt", "rounds": 2}
+    result = hf_ner.train(**settings, output_dir="whole")
+    assert result.scores["test"]["f1"] == 1 and not [path for path in Path("whole").iterdir() if path.is_dir()]
+    assert "| `self-training rounds` | 2 |" in Path("whole/README.md").read_text()
+
+    teach, taught = SelfTraining._teach, []
+
+    def killed_once(self, number, *args):
+        taught.append(number)
+        if taught == [1, 2]:
+            raise KeyboardInterrupt
+        return teach(self, number, *args)
+
+    monkeypatch.setattr(SelfTraining, "_teach", killed_once)
+    with pytest.raises(KeyboardInterrupt, match="same command"):
+        hf_ner.train(**settings, output_dir="out")
+    (labels,) = Path("out").glob(".self-training/*/round-1/.teacher-labels/*.jsonl")
+    assert sorted(json.loads(line)["text"] for line in labels.read_text().splitlines()) == sorted(RAW)
+    hf_ner.train(**settings, output_dir="out")
+    assert taught == [1, 2, 2] and weights("out") == weights("whole")
+
+
+def test_rounds_that_do_harm_leave_the_plain_model(settings, monkeypatch, caplog):
+    plain = hf_ner.train(**settings, output_dir="plain")
+    monkeypatch.setattr("hf_ner.training.self_training._NOISE", {"learning_rate": 5.0})
+    result = hf_ner.train(**settings, unlabelled="raw.txt", rounds=1, output_dir="out")
+    assert result.scores["validation"] == plain.scores["validation"] and "labelled data alone" in caplog.text
+    assert weights("out") == weights("plain")
+
+
+def test_a_bilstm_teaches_itself(settings, cli):
+    flags = ["--model", "bilstm-crf", "--hidden_size", 16, "--max_steps", 30, "--learning_rate", 0.05]
+    flags += ["--eval_steps", 30, "--save_strategy", "no", "--train", "train.jsonl", "-o", "out"]
+    status, output, errors = cli("train", *flags, "--validation", "dev.jsonl", "--unlabelled", "raw.txt", "--rounds", 1)
+    assert (status, "validation split" in output, "Round 1" in errors) == (0, True, True), errors
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"validation": None}, "Give --validation"),
+        ({"unlabelled": "dev.jsonl"}, "no text"),
+        ({"unlabelled": "absent.txt"}, "absent.txt"),
+        ({"unlabelled": None, "rounds": 2}, "only with --unlabelled"),
+        ({"rounds": 0}, "at least 1"),
+    ],
+)
+def test_mistakes_show_before_any_training(settings, changes, message):
+    with pytest.raises(hf_ner.NerError, match=message):
+        hf_ner.train(**settings | {"unlabelled": "raw.txt"} | changes, output_dir="out")
+    assert not Path("out").exists()
