@@ -1,14 +1,25 @@
 """Settings as dataclass fields that know their help text and their legal values."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import fields
+from difflib import get_close_matches
 from math import inf
 from typing import Any, Literal, get_args, get_origin
 
 from hf_ner.modeling.errors import NerError, option
 
-__all__ = ["check_options", "choices_of", "option", "options_of", "take_arguments"]
+__all__ = ["check_options", "choices_of", "not_a_setting", "option", "options_of", "take_arguments"]
+
+# Names that earlier versions of transformers had, or that tutorials use.
+_RENAMED = {
+    "batch_size": "per_device_train_batch_size",
+    "epochs": "num_train_epochs",
+    "evaluation_strategy": "eval_strategy",
+    "group_by_length": "train_sampling_strategy",
+    "lr": "learning_rate",
+    "warmup_ratio": "warmup_steps",
+}
 
 
 def options_of(owner: Any) -> dict[str, Any]:
@@ -39,3 +50,9 @@ def take_arguments(keywords: dict[str, Any], function: Callable[..., object]) ->
     """Removes from `keywords` those that `function` takes, and returns the ones that are not None."""
     taken = {name: keywords.pop(name, None) for name in inspect.signature(function).parameters}
     return {name: value for name, value in taken.items() if value is not None}
+
+
+def not_a_setting(name: str, known: Iterable[str]) -> str:
+    """The rest of a sentence that begins with the unknown setting."""
+    nearest = [_RENAMED[name]] if name in _RENAMED else get_close_matches(name, list(known), n=1)
+    return "is not a setting. " + (f"Did you mean {nearest[0]}?" if nearest else "`--help_all` lists them all.")

@@ -3,6 +3,7 @@
 import argparse
 
 import hf_ner
+from hf_ner.cli.spelling import check_spelling
 from hf_ner.cli.train import print_run
 
 _HELP = """\
@@ -32,6 +33,7 @@ def run(args: argparse.Namespace) -> None:
     if "--help_all" not in args.words and (not args.words or args.words[0].startswith("-")):
         print(_HELP)
         raise SystemExit(2)
+    check_spelling(args.words[1:])
     from hf_ner.cli.settings import SettingsParser
     from hf_ner.data.output import Output
     from hf_ner.training.settings import DistillSettings

@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import MISSING, Field, field, fields, make_dataclass
 from typing import Any, get_args, get_origin
@@ -13,10 +12,12 @@ from transformers.hf_argparser import string_to_bool
 
 from hf_ner.cli.flags import Parser
 from hf_ner.cli.reading import READ_FLAGS
+from hf_ner.cli.spelling import setting_name
 from hf_ner.data.options import ReadOptions
 from hf_ner.data.yaml_files import read_yaml_mapping
 from hf_ner.modeling.errors import NerError
 from hf_ner.models.classes import MODELS
+from hf_ner.options import not_a_setting
 from hf_ner.training import settings as groups
 from hf_ner.training.arguments import NerTrainingArguments
 
@@ -53,9 +54,9 @@ class SettingsParser(HfArgumentParser, Parser):
         """YAML values go through the parser as text, since YAML itself reads `no` as false and `3e-5` as a string."""
         settings: dict[str, Any] = {}
         for key, value in read_yaml_mapping(path).items():
-            name, place = _name_of(str(key)), f"{path}: {key}"
+            name, place = setting_name(str(key)), f"{path}: {key}"
             if name not in self.types:
-                raise NerError(f"{place} {groups.not_a_setting(name, self.types)}")
+                raise NerError(f"{place} {not_a_setting(name, self.types)}")
             if isinstance(value, dict) and dict in self.types[name]:
                 settings[name] = {inner: _from_json(item) for inner, item in value.items()}
             elif isinstance(value, dict | list) and not {type(value)} & self.types[name]:
@@ -73,7 +74,7 @@ class SettingsParser(HfArgumentParser, Parser):
             raise NerError(f"{place or str(error.argument_name).split('/')[0]} {problem}.") from None
         if rest and rest[0].startswith("-"):
             flag = rest[0].split("=")[0]
-            raise NerError(f"{flag} {groups.not_a_setting(_name_of(flag), self.types)}")
+            raise NerError(f"{flag} {not_a_setting(setting_name(flag), self.types)}")
         if rest:
             raise NerError(f"{rest[0]!r} follows a flag that takes one value. A YAML file goes before the flags.")
         return {name: value for name, value in vars(parsed).items() if value is not None}
@@ -138,10 +139,6 @@ def _truth_or_text(text: str) -> bool | str:
         return _truth(text)
     except argparse.ArgumentTypeError:
         return text
-
-
-def _name_of(key: str) -> str:
-    return re.sub(r"[- ]", "_", key.strip().lstrip("-").lower())
 
 
 def _from_json(value: Any) -> Any:

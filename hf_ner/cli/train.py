@@ -9,6 +9,7 @@ from contextlib import redirect_stdout
 from typing import TYPE_CHECKING
 
 import hf_ner
+from hf_ner.cli.spelling import check_spelling
 
 if TYPE_CHECKING:
     from hf_ner.training.runs import RunResult
@@ -51,6 +52,7 @@ def run(args: argparse.Namespace) -> None:
     if not args.words:
         print(_HELP)
         raise SystemExit(2)
+    check_spelling(args.words, without="DistillSettings")
     from hf_ner.cli.settings import SettingsParser
 
     parser = SettingsParser()

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable
 from dataclasses import Field, dataclass, fields
-from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any
 
 from hf_ner.classic.options import OPTIONS as CLASSIC_OPTIONS
@@ -12,7 +11,7 @@ from hf_ner.labelling.pseudo_labels import DEFAULT_CONFIDENCE
 from hf_ner.modeling.errors import NerError
 from hf_ner.models.base import DEFAULT_ENCODER
 from hf_ner.models.classes import MODELS
-from hf_ner.options import option
+from hf_ner.options import not_a_setting, option
 from hf_ner.training.adapters import import_peft
 from hf_ner.training.arguments import NerTrainingArguments
 
@@ -21,15 +20,6 @@ if TYPE_CHECKING:
 
 BILSTM, BILSTM_CRF = "bilstm", "bilstm-crf"
 MODEL_NAMES = (*MODELS, BILSTM_CRF, *CLASSIC_OPTIONS)
-# Names that earlier versions of transformers had, or that tutorials use.
-_RENAMED = {
-    "batch_size": "per_device_train_batch_size",
-    "epochs": "num_train_epochs",
-    "evaluation_strategy": "eval_strategy",
-    "group_by_length": "train_sampling_strategy",
-    "lr": "learning_rate",
-    "warmup_ratio": "warmup_steps",
-}
 
 
 @dataclass
@@ -182,9 +172,3 @@ def refuse_leftovers(settings: Iterable[str]) -> None:
         if name in owners:
             raise NerError(f"{name} applies only to {owners[name]}.")
         raise NerError(f"{name} {not_a_setting(name, [*owners, *(field.name for field in fields(RunSettings))])}")
-
-
-def not_a_setting(name: str, known: Iterable[str]) -> str:
-    """The rest of a sentence that begins with the unknown setting."""
-    nearest = [_RENAMED[name]] if name in _RENAMED else get_close_matches(name, list(known), n=1)
-    return "is not a setting. " + (f"Did you mean {nearest[0]}?" if nearest else "`--help_all` lists them all.")

@@ -6,7 +6,10 @@ from pathlib import Path
 import pytest
 
 import hf_ner
+from hf_ner.cli.settings import SettingsParser
+from hf_ner.cli.spelling import declared_settings
 from hf_ner.training import runs
+from hf_ner.training.settings import DistillSettings
 from tests import tiny
 
 
@@ -175,10 +178,18 @@ def test_every_setting_is_listed(cli):
     assert all(f"--{name}" in output for name in ("encoding", "focal_gamma", "layerwise_lr_decay", "adam_beta1"))
 
 
-def test_help_does_not_import_torch():
+def test_the_settings_read_from_the_source_are_those_of_the_parser():
+    assert declared_settings(without="DistillSettings") == SettingsParser().types.keys()
+    assert declared_settings() == SettingsParser(DistillSettings).types.keys()
+
+
+def test_help_and_misspelt_settings_do_not_import_torch():
+    Path("run.yaml").write_text("adam_beta: 0.9\n")
     program = """
 import contextlib, sys
 from hf_ner.cli.main import COMMANDS, main
+for line in ("train -o out --no-calibrate --seed -1 --lr=1", "train run.yaml", "distill teacher --confidense 0.9"):
+    assert main(line.split()) == 2
 for words in ([], *([command] for command in COMMANDS)):
     with contextlib.suppress(SystemExit):
         main([*words, "--help"])
