@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import fields, replace
+from itertools import pairwise
 from typing import Any
 
 from hf_ner.modeling.errors import NerError
@@ -22,13 +23,14 @@ def clean(examples: Iterable[Example], report: Report, verbatim: bool = False) -
     for example in examples:
         example = repair_text(example, report)
         entities = example.entities if verbatim else tuple(usable_entities(example, report))
-        distinct = dict.fromkeys(entities)
-        if repeats := len(entities) - len(distinct):
-            report.count("duplicate_entities", "repeats of an entity, counted once", example.origin, repeats)
-        types.update(entity.label for entity in distinct)
+        types.update([entity.label for entity in entities])
         check_type_count(len(types), example.origin)
-        ordered = tuple(in_order(distinct))
-        yield example if ordered == example.entities else replace(example, entities=ordered)
+        if len(entities) > 1 and any(left.start >= right.start for left, right in pairwise(entities)):
+            distinct = dict.fromkeys(entities)
+            if repeats := len(entities) - len(distinct):
+                report.count("duplicate_entities", "repeats of an entity, counted once", example.origin, repeats)
+            entities = tuple(in_order(distinct))
+        yield example if entities == example.entities else replace(example, entities=entities)
 
 
 def repair_text(example: Example, report: Report) -> Example:

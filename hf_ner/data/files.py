@@ -8,8 +8,9 @@ import lzma
 import re
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property, partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -24,6 +25,7 @@ MAX_PIECE_LENGTH = 250_000_000
 _OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh91AY": bz2.open, b"\xfd7zXZ": lzma.open}
 _CONTROL = re.compile(rb"[\x01-\x08\x0e-\x1f]")
 _BLOCK, _SAMPLE_BLOCKS = 4096, 64
+_BLOCK_LENGTH = 8192
 
 
 def data_suffix(path: Path) -> str:
@@ -86,8 +88,26 @@ class TextFile:
         return head
 
     def lines(self, keep_ends: bool = False) -> Iterator[tuple[int, str]]:
-        with self.open_bytes() as stream:
-            yield from decode_lines(stream, self.encoding, self.name, keep_ends)
+        if keep_ends:
+            return self._lines_one_by_one(keep_ends=True)
+        return chain.from_iterable(enumerate(block.split("\n"), number) for number, block in self.blocks())
+
+    def blocks(self) -> Iterator[tuple[int, str]]:
+        """The text in runs of whole lines, each run with the number of its first. LF stands between the lines."""
+        number = 1
+        with self.open_bytes() as stream, suppress(UnicodeError):
+            text = io.TextIOWrapper(stream, _codec(self.encoding), newline="")
+            while block := text.read(_BLOCK_LENGTH):
+                block += text.readline(MAX_PIECE_LENGTH)
+                block = block.replace("\r\n", "\n") if "\r" in block else block
+                if "\r" in block or "\ufeff" in block or len(block) >= MAX_PIECE_LENGTH:
+                    break
+                yield number, block.removesuffix("\n")
+                number += block.count("\n")
+            else:
+                return
+        # What is rare or wrong is left to the slower way, whose errors name the line.
+        yield from islice(self._lines_one_by_one(), number - 1, None)
 
     def read(self) -> str:
         """The whole text, with its line ends as they are, since offsets count them."""
@@ -99,12 +119,15 @@ class TextFile:
                 raise NerError(f"{self.name} is over the limit of {MAX_PIECE_LENGTH:,} characters. Split it up.")
         return "".join(lines)
 
+    def _lines_one_by_one(self, keep_ends: bool = False) -> Iterator[tuple[int, str]]:
+        with self.open_bytes() as stream:
+            yield from decode_lines(stream, self.encoding, self.name, keep_ends)
+
 
 def decode_lines(stream: IO[bytes], encoding: str, name: str, keep_ends: bool = False) -> Iterator[tuple[int, str]]:
     """Numbered lines. Only CR and LF end one: `str.splitlines` would also break at characters that can be tokens."""
-    codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
     # Bad bytes become surrogates here, so that the error can name their line.
-    text = io.TextIOWrapper(stream, codec, errors="surrogateescape", newline="")
+    text = io.TextIOWrapper(stream, _codec(encoding), errors="surrogateescape", newline="")
     number, previous = 0, ""
     try:
         while line := text.readline(MAX_PIECE_LENGTH + 1):
@@ -126,3 +149,7 @@ def decode_lines(stream: IO[bytes], encoding: str, name: str, keep_ends: bool = 
             f"{name}:{max(number, 1)}: the bytes here are not valid {encoding}. "
             "Name the file's encoding with --encoding, or save it again as UTF-8."
         ) from None
+
+
+def _codec(encoding: str) -> str:
+    return "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding

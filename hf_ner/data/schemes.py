@@ -3,7 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import chain, pairwise
 
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.spans import UNTYPED, split_tag, split_tags
@@ -121,17 +122,20 @@ class TagDecoder:
     suffixed: bool = False
     declared: bool = False
     strict: bool = False
+    _parsed: dict[str, tuple[str, str]] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @classmethod
     def survey(cls, sequences: Iterable[Sequence[str]], name: str, scheme: str | None, strict: bool) -> "TagDecoder":
         """Picks the scheme that the fewest pairs of neighbouring tags violate, unless `scheme` names it."""
-        pairs: Counter[tuple[str, str]] = Counter()
         seen: set[str] = set()
-        for sequence in sequences:
-            pairs.update(zip(["O", *sequence], [*sequence, "O"], strict=True))
+
+        def ended(sequence: Sequence[str]) -> list[str]:
             seen.update(sequence)
             if len(seen) > 5 * MAX_TYPES:
                 check_type_count(len(seen), name)
+            return [*sequence, "O"]
+
+        pairs = Counter(pairwise(chain(["O"], chain.from_iterable(map(ended, sequences)))))
         tags: Counter[str] = Counter()
         for (_, tag), count in pairs.items():
             tags[tag] += count
@@ -183,7 +187,10 @@ class TagDecoder:
         start, left = 0, OUTSIDE
         prefixes: list[str] = []
         for index, tag in enumerate([*tags, "O"]):
-            right = OUTSIDE if tag == "O" else self._parse(tag, where, index)
+            if tag == "O" and not prefixes:
+                continue
+            if (right := self._parsed.get(tag)) is None:
+                right = self._parsed[tag] = self._parse(tag, where, index)
             if prefixes and not _continues(left, right):
                 yield start, "".join(prefixes), left[1]
                 prefixes = []
@@ -193,7 +200,7 @@ class TagDecoder:
             left = right
 
     def _parse(self, tag: str, where: Callable[[int], str], index: int) -> tuple[str, str]:
-        if tag == "o" or tag in PLACEHOLDERS:
+        if tag in ("O", "o") or tag in PLACEHOLDERS:
             return OUTSIDE
         if not tag.strip():
             raise NerError(f"{where(index)}: the tag is missing. Write O for a word outside any entity.")

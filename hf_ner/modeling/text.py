@@ -121,15 +121,21 @@ def normalize(word: str) -> str:
 
 def join_words(words: Sequence[str], delimiter: str | None = None) -> tuple[str, list[Range]]:
     """The text that `words` spell, and their offsets. By default spaces join them, in the scripts that use spaces."""
-    if delimiter is None and all(len(word) == 1 for word in words) and any(map(_TAKES_NO_SPACE.match, words)):
+    if delimiter is None and "".join(words).isascii():
+        delimiter = " "
+    elif delimiter is None and all(len(word) == 1 for word in words) and any(map(_TAKES_NO_SPACE.match, words)):
         delimiter = ""  # `1 9 6 3 年` reads `1963年`
     elif delimiter is None and _WIDE_WORD.search(letters := "".join(words)):
         delimiter = None if "Lo" in map(unicodedata.category, letters) else " "  # Only Latin, in full width.
+    if delimiter is not None:
+        step = len(delimiter)
+        end = -step
+        return delimiter.join(words), [(start := end + step, end := start + len(word)) for word in words]
     parts: list[str] = []
     offsets, end = [], 0
     for left, word in pairwise(["", *words]):
         is_spaced = (edges := left[-1:] + word[:1]).isascii() or not _TAKES_NO_SPACE.search(edges)
-        gap = "" if not parts else " " * is_spaced if delimiter is None else delimiter
+        gap = " " if parts and is_spaced else ""
         parts.append(gap + word)
         end += len(parts[-1])
         offsets.append((end - len(word), end))

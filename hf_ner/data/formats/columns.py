@@ -25,7 +25,7 @@ _SWALLOWED_ROW = re.compile(r"[,;|\t](?:O|[BI]-\w+)\r?\n")
 _NEW_DOCUMENT_COMMENT = re.compile(r"# ?(?:newdoc(?: id ?= ?(.+))?|(?:hipe2022:)?document_id *= *(.+))")
 
 
-@dataclass
+@dataclass(slots=True)
 class _Sentence:
     document_id: str | None = None
     id: str | None = None
@@ -34,7 +34,13 @@ class _Sentence:
     first_line: int = 0
     length: int = 0
     lines: list[int] = field(default_factory=list)
-    rows: list[list[str]] = field(default_factory=list)
+    cells: list[str] = field(default_factory=list)  # of all its rows, end to end
+
+    def add(self, lines: Sequence[int], cells: list[str], names_document: bool) -> None:
+        if not self.lines:
+            self.first_line, self.names_document = lines[0], names_document
+        self.lines += lines
+        self.cells += cells
 
 
 def read(grid: Grid, options: ReadOptions, report: Report) -> Iterator[Example]:
@@ -42,9 +48,9 @@ def read(grid: Grid, options: ReadOptions, report: Report) -> Iterator[Example]:
 
     def sentences() -> Iterator[_Sentence]:
         for sentence in _sentences(grid, layout):
-            for number, row in zip(sentence.lines, sentence.rows, strict=True) if layout.numbered else ():
-                for column in layout.tags:
-                    (row[column],) = name_tags([row[column]], options.tag_names, f"{grid.name}:{number}")
+            for row, number in enumerate(sentence.lines) if layout.numbered else ():
+                for at in (row * layout.width + column for column in layout.tags):
+                    (sentence.cells[at],) = name_tags([sentence.cells[at]], options.tag_names, f"{grid.name}:{number}")
             yield sentence
 
     decoder = TagDecoder.survey(_tag_sequences(sentences(), grid, layout), grid.name, options.scheme, options.strict)
@@ -65,23 +71,24 @@ def _example(sentence: _Sentence, grid: Grid, layout: Layout, decoder: TagDecode
     def where(index: int) -> str:
         return f"{grid.name}:{sentence.lines[index]}"
 
-    rows = sentence.rows
-    words = [row[layout.word] for row in rows]
+    columns = [sentence.cells[column :: layout.width] for column in range(layout.width)]
+    words = columns[layout.word]
     words = list(map(layout.unwrap, words)) if layout.wrapping else words
     spans = []
     if decoder is not None:
         for column in layout.tags:
-            spans += decoder.decode([row[column] for row in rows], where, report)
-    if "" in words and (grid.spreadsheet or layout.header_line) and layout.space_word is None:
+            spans += decoder.decode(columns[column], where, report)
+    has_empty = not all(words)
+    if has_empty and (grid.spreadsheet or layout.header_line) and layout.space_word is None:
         _check_empty_words(words, spans, where, report)
-    text, offsets = _spell(words, rows, layout)
+    text, offsets = _spell(words, columns, layout)
     entities = entities_at(offsets, spans)
-    if "" in words:
+    if has_empty:
         entities = without_blanks(entities, text, where(words.index("")), report)
+    features = tuple(zip(*[columns[column] for column in layout.features], strict=True))
     if layout.space_word is not None:  # A space is not a word.
         kept = [word != layout.space_word for word in words]
-        offsets, rows = list(compress(offsets, kept)), list(compress(rows, kept))
-    features = tuple(zip(*([row[column] for row in rows] for column in layout.features), strict=True))
+        offsets, features = list(compress(offsets, kept)), tuple(compress(features, kept))
     origin = f"{grid.name}:{sentence.first_line}"
     example = Example(
         text,
@@ -96,13 +103,13 @@ def _example(sentence: _Sentence, grid: Grid, layout: Layout, decoder: TagDecode
     return example if sentence.note is None else restore_note(example, sentence.note)
 
 
-def _spell(words: Sequence[str], rows: Sequence[Sequence[str]], layout: Layout) -> tuple[str, Offsets]:
-    if "" in words or layout.space_word is not None:
+def _spell(words: Sequence[str], columns: Sequence[Sequence[str]], layout: Layout) -> tuple[str, Offsets]:
+    if not all(words) or layout.space_word is not None:
         words = [" " if word in ("", layout.space_word) else word for word in words]
     if layout.space_word is not None:
         return spell_words(words, [False] * len(words))
     if layout.spacing is not None:
-        return spell_words(words, ["NoSpaceAfter" not in row[layout.spacing] for row in rows])
+        return spell_words(words, ["NoSpaceAfter" not in cell for cell in columns[layout.spacing]])
     return join_words(words)
 
 
@@ -123,9 +130,9 @@ def _check_empty_words(
 def _tag_sequences(found: Iterator[_Sentence], grid: Grid, layout: Layout) -> Iterator[list[str]]:
     sentences = longest = continuing = 0
     for sentence in found:
-        sequences = [[row[column] for row in sentence.rows] for column in layout.tags]
+        sequences = [sentence.cells[column :: layout.width] for column in layout.tags]
         yield from sequences
-        sentences, longest = sentences + 1, max(longest, len(sentence.rows))
+        sentences, longest = sentences + 1, max(longest, len(sentence.lines))
         continuing += longest == 1 and any(tag[:2].upper() in ("I-", "M-", "E-") for tag in sequences[0])
     if longest == 1 and sentences > 5 and continuing:
         raise NerError(
@@ -137,7 +144,14 @@ def _tag_sequences(found: Iterator[_Sentence], grid: Grid, layout: Layout) -> It
 def _sentences(grid: Grid, layout: Layout) -> Iterator[_Sentence]:
     sentence, documents, named = _Sentence(), 0, False
     numbered = (layout.sentence, layout.document, layout.index) != (None, None, None)
-    for number, cells in grid.rows():
+    rows = grid.rows() if grid.runs is None or numbered or layout.header_line else grid.runs(layout.width)
+    for number, cells in rows:
+        if isinstance(cells, str):
+            flat = cells.split()
+            sentence.add(range(number, number + len(flat) // layout.width), flat, named)
+            sentence.length += len("".join(flat[layout.word :: layout.width]))
+            check_text_length(sentence.length, grid.name)
+            continue
         if number <= layout.header_line:
             continue
         if grid.spreadsheet:
@@ -153,7 +167,7 @@ def _sentences(grid: Grid, layout: Layout) -> Iterator[_Sentence]:
         elif sentence.note is None and DOCUMENT_START in cells and cells.index(DOCUMENT_START) in (0, layout.word):
             documents += 1
             document_id, named = str(documents), False
-        elif cells[0].startswith("#") and _is_comment(cells, layout, inside_sentence=bool(sentence.rows)):
+        elif cells[0].startswith("#") and _is_comment(cells, layout, inside_sentence=bool(sentence.lines)):
             comment = " ".join(cells)
             if not (match := _NEW_DOCUMENT_COMMENT.fullmatch(comment)):
                 _read_comment(comment, sentence, f"{grid.name}:{number}")
@@ -170,22 +184,19 @@ def _sentences(grid: Grid, layout: Layout) -> Iterator[_Sentence]:
                 cells = _fit(cells, layout, grid, number)
             if numbered:
                 following = _next_sentence(sentence, cells, layout)
-                if following is not sentence and sentence.rows:
+                if following is not sentence and sentence.lines:
                     yield sentence
                 sentence = following
-            if not sentence.rows:
-                sentence.first_line, sentence.names_document = number, named
-            sentence.rows.append(cells)
-            sentence.lines.append(number)
+            sentence.add((number,), cells, named)
             sentence.length += len(cells[layout.word]) or 1
             if sentence.length > MAX_TEXT_LENGTH:
                 check_text_length(sentence.length, grid.name)
             continue
-        if sentence.rows or sentence.note is not None:
+        if sentence.lines or sentence.note is not None:
             yield sentence
             sentence = _Sentence()
         sentence.document_id = document_id
-    if sentence.rows or sentence.note is not None:
+    if sentence.lines or sentence.note is not None:
         yield sentence
 
 
@@ -196,10 +207,10 @@ def _next_sentence(sentence: _Sentence, cells: list[str], layout: Layout) -> _Se
         sentence.id if layout.sentence is None or cells[layout.sentence] in NO_VALUE else cells[layout.sentence]
     )
     if (document_id, sentence_id) != (sentence.document_id, sentence.id):
-        return _Sentence(document_id, sentence_id if layout.sentence is not None or not sentence.rows else None)
-    if layout.index is not None and layout.sentence is None and sentence.rows:
+        return _Sentence(document_id, sentence_id if layout.sentence is not None or not sentence.lines else None)
+    if layout.index is not None and layout.sentence is None and sentence.lines:
         index = cells[layout.index]
-        if index in ("0", "1") and index == sentence.rows[0][layout.index]:
+        if index in ("0", "1") and index == sentence.cells[layout.index]:
             return _Sentence(document_id)
     return sentence
 
@@ -222,7 +233,7 @@ def _read_comment(comment: str, sentence: _Sentence, where: str) -> None:
             sentence.note = dict(json.loads(comment.removeprefix(NOTE_MARK)))
         except (ValueError, TypeError, RecursionError):
             raise NerError(f"{where}: this comment by `hf-ner convert` is damaged. Remove it.") from None
-    elif not sentence.rows and (match := _ID_COMMENT.match(comment)):
+    elif not sentence.lines and (match := _ID_COMMENT.match(comment)):
         sentence.id = match[1]
 
 

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.spans import split_tag
@@ -16,6 +17,8 @@ from ..schemes import tags_in_cell
 
 # A line number and the cells on that line, of which an empty row has none.
 Row = tuple[int, list[str]]
+# A line number and the rows from there on, none of them a comment or a mark. `str.split()` gives their cells.
+Run = tuple[int, str]
 SEPARATORS = {"\t": "tabs", ",": "commas", ";": "semicolons", "|": "bars", " ": "spaces"}
 MAX_TITLE_ROWS = 10
 # PaddleNLP puts this between the words of a cell.
@@ -30,12 +33,16 @@ _OPEN_CELL = re.compile(r'(?:^|\t)"[^\t"]++$')
 
 @dataclass(frozen=True)
 class Grid:
-    """Rows that can be gone through more than once. `spreadsheet` is false for CoNLL-style text."""
+    """Rows that can be gone through more than once. `spreadsheet` is false for CoNLL-style text.
+
+    Such text also has `runs`, which is quicker: `rows`, but with neighbours of a given width as one string.
+    """
 
     name: str
     description: str
     rows: Callable[[], Iterator[Row]]
     spreadsheet: bool
+    runs: Callable[[int], Iterator[Row | Run]] | None = None
 
 
 def normal_name(header: object) -> str:
@@ -47,8 +54,8 @@ def text_grid(file: TextFile, separator: str | None = None) -> Grid:
     separator = separator or ("\t" if _is_our_table(file.head) else find_separator(file.head))
     kind = f"separated by {SEPARATORS[separator]}, {file.encoding}"
     if separator == " " or (separator == "\t" and not _has_quoting(file.head)):
-        split = _split_at_spaces if separator == " " else _split_at_tabs
-        return Grid(file.name, f"columns {kind}", lambda: _plain_rows(file, split), False)
+        rows, runs = partial(_plain_rows, file, separator), partial(_plain_runs, file, separator)
+        return Grid(file.name, f"columns {kind}", rows, False, runs)
     return csv_grid(file, separator)
 
 
@@ -157,11 +164,24 @@ def _has_quoting(lines: Sequence[str]) -> bool:
     )
 
 
-def _plain_rows(file: TextFile, split: Callable[[str], list[str]]) -> Iterator[Row]:
+def _plain_rows(file: TextFile, separator: str) -> Iterator[Row]:
     for number, line in file.lines():
-        if len(line) > MAX_TEXT_LENGTH:
-            check_text_length(len(line), f"{file.name}:{number}")
-        yield number, split(line)
+        yield number, _split(line, separator, file.name, number)
+
+
+def _plain_runs(file: TextFile, separator: str, width: int) -> Iterator[Row | Run]:
+    row = "(?!#)" + separator.join([r"(?!-[DX])\S{1,1000}+"] * width)  # not -DOCSTART- or -X-
+    run_or_line = re.compile(rf"((?:{row}\n)++)|(.*)\n")
+    for number, block in file.blocks():
+        for run, line in run_or_line.findall(block + "\n"):
+            yield number, run or _split(line, separator, file.name, number)
+            number += run.count("\n") or 1
+
+
+def _split(line: str, separator: str, name: str, number: int) -> list[str]:
+    if len(line) > MAX_TEXT_LENGTH:
+        check_text_length(len(line), f"{name}:{number}")
+    return _split_at_spaces(line) if separator == " " else _split_at_tabs(line)
 
 
 def _csv_rows(file: TextFile, separator: str) -> Iterator[Row]:
