@@ -29,6 +29,7 @@ from transformers.trainer_utils import BestRun, PredictionOutput, TrainOutput, s
 from hf_ner.data.atomic import atomic_write
 from hf_ner.data.paths import output_path
 from hf_ner.evaluation.scores import HISTORY_NAME, Figures
+from hf_ner.kernels.memory import keep_freed_memory
 from hf_ner.modeling.errors import NerError
 from hf_ner.models.base import PretrainedNerModel
 from hf_ner.training import adapters, checkpoints
@@ -425,7 +426,7 @@ class NerTrainer(Trainer):
         # The filter waits for the device at every step, and only in fp16 does a run outlive a NaN.
         self.args.logging_nan_inf_filter &= is_fp16
         try:
-            with ExitStack() as self._after_loop:
+            with keep_freed_memory(), ExitStack() as self._after_loop:
                 output = super().train(checkpoint, **kwargs)
             self._losses.check(self.state)
             return output
