@@ -15,6 +15,7 @@ def register_with_transformers() -> None:
     for name in ("transformers", *_MODULES):
         register_post_import_hook(_register_when_ready, name)
     register_post_import_hook(_register_chain_backends, "hf_ner.modeling.chain")
+    register_post_import_hook(_register_lattice_search, "hf_ner.modeling.lattice")
     register_post_import_hook("hf_ner.training.adapters:register_default_targets", "peft.utils.constants")
 
 
@@ -31,3 +32,7 @@ def _is_loading(module: ModuleType) -> bool:
 
 def _register_chain_backends(_: ModuleType) -> None:
     import_module("hf_ner.kernels.backends").register_backends()
+
+
+def _register_lattice_search(module: ModuleType) -> None:
+    module.Lattice.search = import_module("hf_ner.kernels.lattice_search").compiled_when_it_pays(module.Lattice.search)

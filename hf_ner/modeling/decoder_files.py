@@ -10,15 +10,14 @@ from .lattice import Lattice
 from .span_decoding import HierarchicalDecoder, LayeredDecoder, PointerDecoder, SpanDecoder
 
 _SAVED_CLASSES = Lattice, FlatDecoder, StockDecoder, SpanDecoder, LayeredDecoder, HierarchicalDecoder, PointerDecoder
-_NEVER = -1e30  # JSON has no -inf
 
 
 def decoder_to_json(value: Any) -> Any:
     if is_dataclass(value):
         own = {field.name: decoder_to_json(getattr(value, field.name)) for field in fields(value)}
         return {"class": type(value).__name__, "fields": own}
-    if isinstance(value, np.ndarray):
-        return {"array": np.nan_to_num(value, neginf=_NEVER).tolist()}
+    if isinstance(value, np.ndarray):  # JSON has no number for -inf.
+        return {"array": np.where(np.isneginf(value), "-inf", value.astype(object)).tolist(), "type": value.dtype.name}
     return list(map(decoder_to_json, value)) if isinstance(value, list) else value
 
 
@@ -26,6 +25,6 @@ def decoder_from_json(saved: Any) -> Any:
     if not isinstance(saved, dict):
         return list(map(decoder_from_json, saved)) if isinstance(saved, list) else saved
     if "array" in saved:
-        return np.array(saved["array"])
+        return np.array(saved["array"], object).astype(saved["type"])
     named = {each.__name__: each for each in _SAVED_CLASSES}[saved["class"]]
     return named(**{name: decoder_from_json(value) for name, value in saved["fields"].items()})

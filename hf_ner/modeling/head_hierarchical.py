@@ -119,7 +119,8 @@ class HierarchicalHead(FlatHead):
 
     def best_leaves(self, features: Tensor, spans: Tensor) -> tuple[Tensor, Tensor]:
         """For `spans` (count, 3) with the CRF's types: the likeliest leaf, and the probability of each level to it."""
-        steps, totals = self._leaf_log_probabilities(features[None, :, len(self.tags.names) :], pad(spans, (1, 0)))
+        _, parts = features.split([len(self.tags.names), self.spans.feature_size], dim=-1)
+        steps, totals = self._leaf_log_probabilities(parts[None], pad(spans, (1, 0)))
         best = spans.new_tensor(self.leaves)[totals.argmax(1)]
         return best, self._along_paths(steps, best).cumsum(1).exp()
 

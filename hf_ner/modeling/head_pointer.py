@@ -112,7 +112,7 @@ class PointerHead(NestedHead):
         Returns each one's entity, its probability, the state after it, and the probability of stopping at each word
         from `starts` to beyond the entity's reach.
         """
-        keys, parts = features[:, : self.size], features[:, self.size :]
+        keys, parts = features.split([self.size, self.spans.feature_size], dim=-1)
         table = self.spans.from_starts(parts, starts, self._width(limits - starts))
         probability, choice = self._entity_logits(table, starts, limits, states, previous).flatten(1).softmax(1).max(1)
         types = self.entity.out_features

@@ -88,11 +88,22 @@ class SpanHead(NestedHead):
         return SpanDecoder(**self.decoder_settings, widest=config.widest_entity(), **own)
 
     def steps(self) -> dict[str, tuple[Tensor, ...]]:
-        features, words = self(torch.zeros(15, self.hidden_size)), torch.arange(15).view(3, 5)
-        return {"cells": (features, words, words >= 0, torch.zeros(1))}
+        firsts = torch.arange(3)
+        return {"cells": (self(torch.zeros(9, self.hidden_size)), firsts, firsts + 5, torch.arange(5), torch.zeros(1))}
 
-    def cells(self, features: Tensor, words: Tensor, mask: Tensor, floor: Tensor) -> tuple[Tensor, Tensor]:
-        """For rows of `words`, the places (count, 4) in `logits` that are as likely as `floor`, and how likely."""
+    def cells(
+        self, features: Tensor, firsts: Tensor, stops: Tensor, steps: Tensor, floor: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The places (count, 4) in `logits` that are as likely as `floor`, and how likely, in some stretches of words.
+
+        Args:
+            features: (words, size).
+            firsts, stops: (stretches,): where each starts and ends.
+            steps: Counts the words of the longest.
+            floor: (1,).
+        """
+        mask = firsts[:, None] + steps < stops[:, None]
+        words = (firsts[:, None] + steps) * mask
         inside = ahead(mask, range(self._width(mask)))[..., None]
         probabilities = self.logits(nn.functional.embedding(words, features), mask).sigmoid() * inside
         places = (probabilities >= floor).nonzero()

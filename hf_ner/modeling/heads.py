@@ -177,7 +177,7 @@ class SpanVectors(nn.Module):
 
 def ahead(values: Tensor, band: range) -> Tensor:
     """A view (batch, words - band.start, len(band), ...) of `values[b, i + offset]`, which is zero past the end."""
-    padding = values.new_zeros(len(values), len(band) - 1, *values.shape[2:])
+    padding = values.new_zeros(values.shape[0], len(band) - 1, *values.shape[2:])
     return torch.cat([values[:, band.start :], padding], dim=1).unfold(1, len(band), 1).movedim(-1, 2)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import accumulate, count
 from typing import NamedTuple
 
@@ -10,17 +10,18 @@ import numpy as np
 
 Advance = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
-# In sums over paths, no score falls further than this below its best rival, so that float64 cannot underflow.
+# In sums over paths, no allowed score is further than this below the best, so that float64 cannot underflow.
 LOWEST_SCORE = -200.0
 _LANE_WORDS = 128
 _LANES_AT_ONCE = 256
 
 
 class Path(NamedTuple):
-    """The best path through each text. All but the last are (words,)."""
+    """The best path through each text. Unless marked, each is (words,)."""
 
     tags: np.ndarray
-    marginals: np.ndarray  # the probability of the word's tag
+    beliefs: np.ndarray  # (words, K): the probability of every tag
+    marginals: np.ndarray  # that of the word's own
     arrivals: np.ndarray  # and the same, given the tag before it
     closings: np.ndarray  # given the word's tag, the probability that the next word does not carry its entity on
     log_partitions: np.ndarray  # (texts,)
@@ -28,7 +29,7 @@ class Path(NamedTuple):
 
 @dataclass(eq=False)
 class Lattice:
-    """A linear chain over K tags that spell entities. -inf forbids. It needs a path of every length, as O gives."""
+    """A linear chain over K tags that spell entities. -inf forbids, but tag 0 is O, which may follow itself."""
 
     start: np.ndarray  # (K,)
     transitions: np.ndarray  # (K, K), [from, to]
@@ -39,25 +40,40 @@ class Lattice:
     def joins(self) -> np.ndarray:
         return joining_tags(self.table)
 
-    def search(self, emissions: np.ndarray, lengths: np.ndarray) -> Path:
-        """For `emissions` (words, K) of texts that are not empty."""
-        scores, peaks = self._folded(emissions, lengths)
-        tags, words, lasts = self._viterbi(scores, lengths), np.arange(len(scores)), lengths.cumsum() - 1
-        weights, steps, before, after = self._sums(scores, lengths)
-        behind, through = before * weights, before * weights * after
-        following = steps[tags] * np.roll(weights * after, -1, axis=0)  # (words, K): the next tag, given this one
-        following /= following.sum(1, keepdims=True)
-        closings = (following * ~self.joins[tags]).sum(1)
-        totals = np.log(behind @ steps.sum(1)) + self.transitions.max()
-        closings[lasts], totals[lasts] = 1, np.log(behind[lasts].sum(1))
-        log_partitions = np.add.reduceat(totals + peaks, lasts + 1 - lengths)
-        return Path(tags, through[words, tags] / through.sum(1), following[words - 1, tags], closings, log_partitions)
+    @cached_property
+    def steps(self) -> tuple[np.ndarray, float]:
+        """The transitions as weights, and the score that has weight 1."""
+        peak = float(self.transitions.max())
+        return _weights(self.transitions - peak), peak
 
-    def marginals(self, emissions: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-        """(words, K): the probability of each tag."""
-        weights, _, before, after = self._sums(self._folded(emissions, lengths)[0], lengths)
-        through = before * weights * after
-        return through / through.sum(1, keepdims=True)
+    def search(self, emissions: np.ndarray, lengths: np.ndarray) -> Path:
+        """For `emissions` (words, K) of texts that are not empty. Installed hf-ner has a compiled form of this."""
+        scores, ends = emissions.astype(np.float64), lengths.cumsum()
+        firsts, lasts, words = ends - lengths, ends - 1, np.arange(len(scores))
+        scores[firsts] += self.start
+        scores[lasts] += self.end
+        peaks = scores.max(1)
+        scores -= peaks[:, None]
+
+        weights, (steps, step_peak) = _weights(scores), self.steps
+        behind = weights * _sums(steps, weights, lengths)  # (words, K): the paths up to a tag, and its emission
+        after = _sums(steps.T, weights[::-1], lengths[::-1])[::-1]  # and those that go on from it
+        beliefs = behind * after
+        beliefs /= beliefs.sum(1, keepdims=True)
+        totals = np.log(behind.dot(steps.sum(1))) + step_peak
+        totals[lasts] = np.log(behind[lasts].sum(1))
+
+        # Where each word's likeliest tag makes a path that is likelier than not, no other path can be better.
+        tags, is_open = beliefs.argmax(1), np.add.reduceat(1 - beliefs.max(1), firsts) > 0.49
+        if is_open.any():
+            own = is_open.repeat(lengths)
+            tags[own] = _viterbi(self.transitions, scores[own], lengths[is_open])
+
+        following = steps[tags] * (weights * after).take(words + 1, axis=0, mode="wrap")  # (words, K), given the tag
+        following /= following.sum(1, keepdims=True)
+        arrivals, closings = following[words - 1, tags], (following * ~self.joins[tags]).sum(1)
+        arrivals[firsts] = closings[lasts] = 1
+        return Path(tags, beliefs, beliefs[words, tags], arrivals, closings, np.add.reduceat(totals + peaks, firsts))
 
     def entities(self, path: Path, lengths: np.ndarray) -> tuple[np.ndarray, ...]:
         """The starts, ends and types of the entities on `path`, and the probability of exactly each of them."""
@@ -66,43 +82,36 @@ class Lattice:
         factors[starts] = path.marginals[starts]
         return starts, ends, types, np.multiply.reduceat(factors, starts) * path.closings[ends - 1]
 
-    def _folded(self, emissions: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Emissions with the start and end scores in them, less each word's peak; and those peaks."""
-        scores, ends = emissions.astype(np.float64), lengths.cumsum()
-        scores[ends - lengths] += self.start
-        scores[ends - 1] += self.end
-        peaks = scores.max(1)
-        return scores - peaks[:, None], peaks
 
-    def _viterbi(self, scores: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-        """Ties go to the lower tag."""
-        size = len(self.start)
-        into = np.vstack([self.transitions.T, np.zeros(size)])  # Tag K follows each text.
+def _weights(scores: np.ndarray) -> np.ndarray:
+    return np.exp(np.maximum(scores, LOWEST_SCORE)) * (scores > -np.inf)
 
-        def improve(arriving: np.ndarray, emitted: np.ndarray) -> np.ndarray:
-            best = ((arriving + emitted)[..., None] + self.transitions).max(-2)
-            return best - best.max(-1, keepdims=True)
 
-        def step_back(following: np.ndarray, best: np.ndarray) -> np.ndarray:
-            return (best + into[following]).argmax(-1)
+def _sums(steps: np.ndarray, weights: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """(words, K): the share of the paths through the words before that leads to each tag."""
+    ones = np.ones(len(steps))
 
-        best = scores + sweep(improve, np.zeros(size), scores, lengths)
-        return step_back(sweep(step_back, np.array(size), best[::-1], lengths[::-1])[::-1], best)
+    def advance(arriving: np.ndarray, emitted: np.ndarray) -> np.ndarray:
+        leaving = (arriving * emitted).dot(steps)
+        return (leaving.T / leaving.dot(ones)).T
 
-    def _sums(self, scores: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, ...]:
-        """As weights: the emissions, the transitions, and for each word and tag the paths before it and after it."""
-        weights = np.exp(np.maximum(scores, LOWEST_SCORE))
-        steps, ones = (
-            np.exp(np.maximum(self.transitions - self.transitions.max(), LOWEST_SCORE)),
-            np.ones(len(self.end)),
-        )
+    return sweep(advance, ones, weights, lengths)
 
-        def advance(matrix: np.ndarray, arriving: np.ndarray, emitted: np.ndarray) -> np.ndarray:
-            leaving = (arriving * emitted).dot(matrix)
-            return leaving / leaving.dot(ones)[..., None]
 
-        before = sweep(partial(advance, steps), ones, weights, lengths)
-        return weights, steps, before, sweep(partial(advance, steps.T), ones, weights[::-1], lengths[::-1])[::-1]
+def _viterbi(transitions: np.ndarray, scores: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """(words,): the best tags. Ties go to the lower tag."""
+    size = len(transitions)
+    into = np.vstack([transitions.T, np.zeros(size)])  # Tag K follows each text.
+
+    def improve(arriving: np.ndarray, emitted: np.ndarray) -> np.ndarray:
+        best = np.maximum.reduce((arriving + emitted)[..., None] + transitions, -2)
+        return best - np.maximum.reduce(best, -1, keepdims=True)
+
+    def step_back(following: np.ndarray, best: np.ndarray) -> np.ndarray:
+        return (best + into[following]).argmax(-1)
+
+    best = scores + sweep(improve, np.zeros(size), scores, lengths)
+    return step_back(sweep(step_back, np.array(size), best[::-1], lengths[::-1])[::-1], best)
 
 
 def joining_tags(table: np.ndarray) -> np.ndarray:
@@ -130,7 +139,7 @@ def sweep(advance: Advance, opening: np.ndarray, inputs: np.ndarray, lengths: np
     forgets its past, so a lane that sets out some words early has the right state by its own first word. That is
     checked, and where it fails, longer lanes are tried.
     """
-    if len(lengths) == 1 and len(inputs) <= _LANE_WORDS:
+    if len(lengths) == 1 and len(inputs) <= 3 * _LANE_WORDS:
         return np.array(list(accumulate(inputs[:-1], advance, initial=opening)))
     states = np.empty((len(inputs), *opening.shape), opening.dtype)
     places = np.arange(len(inputs)) - np.repeat(lengths.cumsum() - lengths, lengths)  # of each word in its text

@@ -156,7 +156,7 @@ class Head(nn.Module):
         raise NotImplementedError
 
     def steps(self) -> dict[str, tuple[Tensor, ...]]:
-        """The methods that the decoder calls, by name, with an example of their arguments for an export to trace."""
+        """The methods that the decoder calls, by name, with example arguments. Only their first axes vary in size."""
         return {}
 
     def network(self) -> Network:

@@ -85,11 +85,11 @@ class SpanDecoder(SpanScoringDecoder):
         stops = np.minimum(firsts + budget, ends[np.searchsorted(ends, firsts, side="right")])
         found = []
         for batch in batches_by_length((stops - firsts).tolist(), budget):
-            words = firsts[batch, None] + np.arange(stops[batch[0]] - firsts[batch[0]])  # (stretches, words)
-            mask = words < stops[batch, None]
-            cells, scores = network("cells", features, words * mask, mask, np.array([floor], np.float32))
-            rows, places, offsets, channels = cells[own := cells[:, 1] < size].T
-            found.append((words[rows, places], words[rows, places] + offsets + 1, channels, scores[own]))
+            places = np.arange(stops[batch[0]] - firsts[batch[0]])
+            cells, scores = network("cells", features, firsts[batch], stops[batch], places, np.float32([floor]))
+            rows, starts, offsets, channels = cells[own := cells[:, 1] < size].T
+            starts = starts + firsts[batch][rows]
+            found.append((starts, starts + offsets + 1, channels, scores[own]))
         return tuple(map(np.concatenate, zip(*found, strict=True)))
 
 
@@ -121,9 +121,10 @@ class LayeredDecoder(SpanScoringDecoder):
         inputs, seams = [features], lengths.cumsum()[:-1]
         for depth, lattice in reversed(list(enumerate(self.lattices))):
             (emissions,) = network(f"layers.{depth}", *inputs)
-            yield lattice, lattice.search(emissions, lengths)
+            path = lattice.search(emissions, lengths)
+            yield lattice, path
             if depth:
-                beliefs = np.pad(lattice.marginals(emissions, lengths).astype(np.float32), ((1, 1), (0, 0)))
+                beliefs = np.pad(path.beliefs.astype(np.float32), ((1, 1), (0, 0)))
                 around = np.stack([beliefs[:-2], beliefs[1:-1], beliefs[2:]], axis=2)  # (words, tags, 3)
                 around[seams, :, 0] = around[seams - 1, :, 2] = 0
                 inputs = [features, around]

@@ -125,6 +125,20 @@ def test_the_pointer_does_not_carry_an_entity_far(trained):
     assert [entity["word"] for entity in model.predict(" ".join(["x x x x Oslo"] * 9))] == ["Oslo"] * 9
 
 
+def test_many_walks_through_a_text_find_what_one_does(encoder, monkeypatch):
+    model = scrambled(BertPointerForNestedNER, encoder, overlap="crossing", max_span_width=3)
+    text = " ".join(random.Random(0).choices(["we", "met", "in", "oslo", "and", "lima"], k=300))
+    free = model.eval()(**model.tokenizer(text[:60], return_tensors="pt")).logits  # a third of the words start one
+    model.classifier.stop.bias.data -= free.quantile(2 / 3).item()
+    monkeypatch.setattr(span_decoding, "_WALK_WORDS", 10)
+    many = model.predict(text)
+    monkeypatch.setattr(span_decoding, "_WALK_WORDS", 1000)
+    one = model.predict(text)
+    assert triples(many) == triples(one)
+    assert [entity["score"] for entity in many] == pytest.approx([entity["score"] for entity in one], abs=1e-3)
+    assert len(one) > 50
+
+
 def test_the_pointer_is_a_distribution_over_sets_of_entities(encoder):
     model = scrambled(BertPointerForNestedNER, encoder).eval()
     for weight in model.classifier.parameters():
