@@ -284,7 +284,7 @@ def _word_keys(text: str, words: Sequence[Range]) -> list[str]:
     for blob in _BLOB.finditer(text) if len(text) >= _MIN_BLOB_LENGTH else ():
         if blob.end() - blob.start() >= _MIN_BLOB_LENGTH:
             inside = slice(*overlapping(words, *blob.span()))
-            keys[inside] = [key[:4] + key[-2:] if len(key) > _MAX_BLOB_WORD + 1 else key for key in keys[inside]]
+            keys[inside] = [key[:3] + key[-1] if len(key) > _MAX_BLOB_WORD + 1 else key for key in keys[inside]]
     return keys
 
 

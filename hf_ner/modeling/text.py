@@ -90,6 +90,7 @@ WORD_RULES = {
 _CORPUS_WORD = re.compile(
     _WORD % rf"(?:[{_WORD_PARTS}]|\.(?:(?<=A.)(?<![Aao0mjvx]..)|(?<=^0.)|(?<=^00.)))", re.MULTILINE
 )
+_RULED_LINE = re.compile(r"(?<![!.])([!.]{8})([!.]{500,})([!.]{8})")
 _LOWER_CASE_WORD = re.compile(r"(?<![Aao0mjvx])a[Aao0mjvx]*")
 
 
@@ -99,6 +100,8 @@ def split_words(text: str, rule: str | None = "words", skip_invisible: bool = Fa
         raise NerError(f"A text of {len(text):,} characters is over the limit of {MAX_TEXT_LENGTH:,}. Split it up.")
     has_invisible = skip_invisible and _INVISIBLE.search(text)  # Inside a word, they count as a soft hyphen does.
     kinds = (_FORMATTING.sub("\xad", text) if has_invisible else text).translate(_KINDS)
+    if len(kinds) > 500:  # Hundreds of signs in a row hold no entity, so they need not be a word each.
+        kinds = _RULED_LINE.sub(lambda line: line[1] + "o" * len(line[2]) + line[3], kinds)
     words = list(map(re.Match.span, (WORD_RULES[rule] if rule else _CORPUS_WORD).finditer(kinds)))
     return visible_parts(text, words) if has_invisible else words
 

@@ -22,6 +22,7 @@ from hf_ner.modeling.nesting import depths
 from hf_ner.modeling.spans import Document, Range, as_labels, from_labels, outer_first
 from hf_ner.modeling.subwords import EncodedText, TextEncoder, Window, join_texts
 from hf_ner.modeling.text import overlapping
+from hf_ner.modeling.windows import buffers
 
 WordSpan = tuple[int, int, int]
 
@@ -188,10 +189,15 @@ class Rows(torch.utils.data.Dataset[Row]):
         return len(self.stored)
 
     def __getitem__(self, index: int) -> Row:
-        return self._read(self.stored[index])
+        return self.__getitems__([index])[0]
 
     def __getitems__(self, indices: list[int]) -> list[Row]:
-        return list(map(self._read, self.stored.__getitems__(indices)))
+        rows = self.stored.__getitems__(indices)
+        if self.augment:
+            numbers = list({number for row in rows for number in row["sources"][::3]})
+            examples = dict(zip(numbers, map(Example.from_row, self.examples.__getitems__(numbers)), strict=True))
+            rows = [self._augmented(row, examples, self.augment) for row in rows]
+        return list(map(self._read, rows))
 
     @property
     def lengths(self) -> np.ndarray:
@@ -203,21 +209,26 @@ class Rows(torch.utils.data.Dataset[Row]):
         return np.unique(np.concatenate([*ids, self.builder.encoder.prefix, self.builder.encoder.suffix])).astype(int)
 
     def reachable_ids(self) -> np.ndarray | None:
-        """Every token that training can feed the encoder, or None if there is no telling."""
+        """The tokens whose embeddings are to be trained, or None for all.
+
+        A new mention in unspaced text can make a subword with its neighbours, which keeps its pretrained embedding.
+        """
         # A BiLSTM also looks up pairs of characters, and a new mention makes new pairs.
         if self.augment is not None and (type(self.augment) is not Augmenter or self.config.is_bilstm):
             return None
         # The model itself puts these in the place of other tokens.
-        tokenizer = self.builder.encoder.tokenizer
+        encoder = self.builder.encoder
+        tokenizer = encoder.tokenizer
         ids = {tokenizer.unk_token_id, tokenizer.mask_token_id, tokenizer.pad_token_id} - {None}
         ids.update(self.stored_ids().tolist())
-        for example in self.augment.variants(self.examples) if self.augment else ():
-            for segment in self.builder.segments(0, example, Counter()):
-                ids.update(segment.text.subwords[:, 0].tolist())
+        variants = self.augment.variants(self.examples) if self.augment else ()
+        # Subwords end at spaces, so each distinct run between them is encoded once.
+        for runs in buffers({run for example in variants for run in example.text.split()}, len, 100_000):
+            document = Document(" ".join(runs))
+            ids.update(encoder.encode(document, encoder.split(document)).subwords[:, 0].tolist())
         return np.array(sorted(ids))
 
     def _read(self, stored: dict[str, Any]) -> Row:
-        stored = self._augmented(stored, self.augment) if self.augment else stored
         spans: list[list[WordSpan]] = [[] for _ in stored["text_lengths"]]
         for text, start, end, label in records(stored["spans"], 4):
             spans[text].append((start, end, label))
@@ -225,15 +236,20 @@ class Rows(torch.utils.data.Dataset[Row]):
         windows = self.builder.encoder.cut(_text_of(stored), stored["start"], stored["end"])
         return Row(windows, stored["text_lengths"], spans, missing)
 
-    def _augmented(self, stored: dict[str, Any], augment: Augmentation) -> dict[str, Any]:
-        segments: list[Segment] = []
-        counts = Counter[str]()
+    def _augmented(
+        self, stored: dict[str, Any], examples: Mapping[int, Example], augment: Augmentation
+    ) -> dict[str, Any]:
+        texts, is_changed = [], False
         for number, start, end in records(stored["sources"], 3):
-            example = Example.from_row(self.examples[number]).slice(start, end)
+            example = examples[number]
+            example = example if end - start == len(example.text) else example.slice(start, end)
             changed = augment(example, np.random.default_rng([self.seed, self.epoch, number, start]))
             if unknown := {entity.label for entity in changed.entities} - self.builder.label_ids.keys():
                 raise NerError(f"augment gave an entity the type {min(unknown)!r}, which the model lacks.")
-            segments += self.builder.segments(number, changed, counts)
+            texts.append((number, changed))
+            is_changed |= changed != example
+        counts = Counter[str]()
+        segments = [segment for text in texts if is_changed for segment in self.builder.segments(*text, counts)]
         if not segments or counts["too_wide"] or not all(map(self._fits_head, segments)):
             return stored
         text = _text_of(stored)

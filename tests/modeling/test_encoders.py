@@ -118,12 +118,14 @@ def test_a_bare_tokenizer_gives_the_same_subwords(text_encoder, name):
         torch.testing.assert_close(tiny.inputs(other, text), tiny.inputs(encoder, text))
 
 
-@pytest.mark.parametrize("spell", [base64.b64encode, base64.encodebytes, base64.b16encode])
+@pytest.mark.parametrize(
+    "spell", [base64.b64encode, base64.encodebytes, base64.b16encode, lambda data: b"-=" * len(data)]
+)
 @pytest.mark.parametrize("name", [BERT, ROBERTA])
 def test_pasted_data_has_about_the_subwords_of_prose_and_hides_no_word(text_encoder, pieces, name, spell):
     blob = spell(np.random.default_rng(0).bytes(6000)).decode()
     text = f'{blob}","name":"Christophersen","city":"Oslo"'
-    assert len(tiny.encoded(text_encoder(name), text).subwords) < len(text) / 3.5
+    assert len(tiny.encoded(text_encoder(name), text).subwords) < len(text) / 4
     assert {"Christophersen", "Oslo"} <= {text[start:end] for start, end in text_encoder(name).split(Document(text))}
     assert "Christophersen" in "".join(pieces(name, text)).replace("##", "")
 
