@@ -5,14 +5,13 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Self
 
 from datasets import Dataset
 
 from hf_ner.data.dataset import examples_of
 from hf_ner.data.example import Example
-from hf_ner.modeling.text import PREFIXED_NAME, STANDS_ALONE, WORD_RULES, line_breaks, split_words
+from hf_ner.modeling.text import PREFIXED_NAME, STANDS_ALONE, WORD_RULES, line_breaks, split_words, touching
 
 # An example's `complete_for`: the types of which it lacks no label, or None for all.
 CompleteFor = tuple[str, ...] | None
@@ -127,7 +126,7 @@ def has_real_spacing(dataset: Dataset) -> bool:
     marks = Counter[bool]()  # by whether a space comes before them
     spaced = total = 0
     for example in sample_of(dataset, 500):
-        if example.words and all(left[1] < right[0] for left, right in pairwise(example.words)):
+        if example.words and not any(touching(example.text, example.words)):
             marks[True] += 1  # These spaces only join the given words.
             continue
         marks.update(map(bool, _CLOSING_MARK.findall(example.text)))

@@ -12,7 +12,16 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from .spans import Document, Range
-from .text import PREFIXED_NAME, STANDS_ALONE, is_word_part, normalize, overlapping, split_words, visible_parts
+from .text import (
+    PREFIXED_NAME,
+    STANDS_ALONE,
+    is_word_part,
+    normalize,
+    overlapping,
+    split_words,
+    touching,
+    visible_parts,
+)
 
 # The values of `boundary_ids`: unknown; a given word's first part, or a word after a space; any other; and `@name`.
 STARTS, GOES_ON, PREFIXED = 1, 2, 3
@@ -140,7 +149,10 @@ class TextEncoder:
         if len(self._cache) > 100_000:
             self._cache = {}
         keys, cached = _word_keys(document.text, words), self._cache.get
-        parts = [cached(key) or self._encode_key(key) for key in (_touching(keys, words) if self._plain else keys)]
+        parts = [
+            cached(key) or self._encode_key(key)
+            for key in (_grouped(keys, touching(document.text, words)) if self._plain else keys)
+        ]
         subwords, rows = (np.fromiter(chain.from_iterable(part[i] for part in parts), np.int64) for i in (0, 1))
         subwords, (added, sizes, characters) = subwords.reshape(-1, 3), rows.reshape(-1, 3).T
         if self.config.boundary_embedding and words:
@@ -198,8 +210,8 @@ class TextEncoder:
         """Each word's value in `boundary_ids`. Spaces count only if training had real ones, and so has this text."""
         ids, given = np.zeros(len(words), np.int64), document.words
         if self.config.real_spacing:
-            if not given or any(left[1] == right[0] for left, right in pairwise(given)):
-                ids[:] = [STARTS, *(GOES_ON if left[1] == right[0] else STARTS for left, right in pairwise(words))]
+            if not given or any(touching(document.text, given)):
+                ids[:] = np.where(touching(document.text, words), GOES_ON, STARTS)
         elif starts := {start for start, _ in given}:
             ids[:] = [STARTS if start in starts else GOES_ON for start, _ in words]
         for name in PREFIXED_NAME.finditer(document.text) if self.config.reads_runs else ():
@@ -288,12 +300,10 @@ def _word_keys(text: str, words: Sequence[Range]) -> list[str]:
     return keys
 
 
-def _touching(keys: Sequence[str], words: Sequence[Range]) -> list[str | tuple[str, ...]]:
+def _grouped(keys: Sequence[str], touches: Sequence[bool]) -> list[str | tuple[str, ...]]:
     """`keys`, with those of words that touch in one tuple."""
-    cuts = [
-        index for index, (left, right) in enumerate(pairwise(words), 1) if left[1] < right[0] or not index % _MAX_RUN
-    ]
-    groups = pairwise([0, *cuts, len(words)] if words else [])
+    firsts = [index for index, touch in enumerate(touches) if not (touch and index % _MAX_RUN)]
+    groups = pairwise([*firsts, len(keys)])
     return [keys[first] if stop - first == 1 else tuple(keys[first:stop]) for first, stop in groups]
 
 

@@ -38,7 +38,8 @@ _IGNORABLE = (
 STANDS_ALONE = re.compile(f"[{_UNSPACED}{_HANGUL}\xb7\u0305\u0323]")
 # It leaves out the middle dot, which Han shares with Catalan.
 _TAKES_NO_SPACE = re.compile(f"[{_UNSPACED}\u3000-\u303f\uff00-\uff9f]")
-PREFIXED_NAME = re.compile(r"[@#＠＃](?<!\w.)\w+")
+PREFIXED_NAME = re.compile(rf"[@#＠＃](?<!\w.)[{_FORMAT}]*\w+")
+_SPACE = re.compile(f"[{_SPACES}]")
 _WIDE_WORD = re.compile("[ａ-ｚ]{2}")
 _FORMATTING = re.compile(f"[{_FORMAT}]")
 _INVISIBLE = re.compile(f"[{_CONTROL}{_IGNORABLE}]")
@@ -68,7 +69,7 @@ class _CharacterKinds(dict[int, str]):
         elif category[0] in "LN":
             kind = {"Lu": "A", "Ll": "a", "Nd": "0", "Nl": "1", "No": "1"}.get(category, "o")
         else:
-            kind = " " if re.match(f"[{_SPACES}]", character) else "!"
+            kind = " " if _SPACE.match(character) else "!"
         self[code] = kind
         return kind
 
@@ -104,6 +105,12 @@ def split_words(text: str, rule: str | None = "words", skip_invisible: bool = Fa
         kinds = _RULED_LINE.sub(lambda line: line[1] + "o" * len(line[2]) + line[3], kinds)
     words = list(map(re.Match.span, (WORD_RULES[rule] if rule else _CORPUS_WORD).finditer(kinds)))
     return visible_parts(text, words) if has_invisible else words
+
+
+def touching(text: str, words: Sequence[Range]) -> list[bool]:
+    """Whether each word follows another with no white space between them."""
+    gaps = (text[left[1] : right[0]] for left, right in pairwise(words))
+    return [False, *(gap != " " and not _SPACE.search(gap) for gap in gaps)][: len(words)]
 
 
 def is_word_part(character: str) -> bool:
