@@ -238,14 +238,16 @@ class NerModel(PreTrainedModel):
         inputs = {name: True for name in ("output_hidden_states", "output_attentions") if getattr(self.config, name)}
         inputs |= {name: value for name, value in kwargs.items() if value is not None}
         mask, head = word_positions[..., 0] >= 0, self.classifier  # (texts, words)
-        words, encoded = self.encode(input_ids, attention_mask, word_positions[mask], case_ids, boundary_ids, **inputs)
+        real = mask.nonzero(as_tuple=True)  # Found once, since each use of a mask as an index waits for a GPU.
+        words, encoded = self.encode(input_ids, attention_mask, word_positions[real], case_ids, boundary_ids, **inputs)
         word_positions = word_positions[..., :3]
-        features = words.new_zeros(*mask.shape, words.shape[-1]).masked_scatter(mask[..., None], words)
+        features = words.new_zeros(*mask.shape, words.shape[-1]).index_put(real, words)
         output = {name: encoded.get(name) for name in ("hidden_states", "attentions") if inputs.get(f"output_{name}")}
         with torch.autocast(features.device.type, enabled=False):
             if labels is not None:
                 loss = head.loss(features, mask, Targets(head.read_labels(labels, word_positions), progress, missing))
-                output["loss"] = loss / torch.as_tensor(num_items_in_batch or len(words)).clamp(min=1)
+                count = len(words) if num_items_in_batch is None else num_items_in_batch
+                output["loss"] = loss / torch.as_tensor(count).clamp(min=1)
             return NerOutput(**output, **{} if skip_logits else head.outputs(features, mask, word_positions, shape))
 
     def encode(

@@ -126,6 +126,8 @@ class NerTrainingArguments(TrainingArguments):
         wants_best, self.load_best_model_at_end = self.load_best_model_at_end, False
         super().__post_init__()
         self.load_best_model_at_end = wants_best
+        # Otherwise each tensor of each batch waits for the GPU.
+        self.accelerator_config.non_blocking |= self.dataloader_pin_memory and self.device.type == "cuda"
         # Found out here, a misspelt or missing logger costs no time.
         get_reporting_integration_callbacks(self.report_to)
 
