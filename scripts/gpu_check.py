@@ -41,6 +41,7 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import hf_ner
+from hf_ner.kernels.packed import fast_forward
 from hf_ner.modeling.chain import CRF, IGNORE, Chain, HostChain
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.head_crf import ChainOptions, TagSet
@@ -202,10 +203,10 @@ def save_encoder(folder: Path | str, words: list[str], width: int = 32) -> None:
     transformers.BertModel(config).save_pretrained(folder)
 
 
-def new_model(head: str) -> NerModel:
+def new_model(head: str, width: int = 32) -> NerModel:
     torch.manual_seed(0)
     with tempfile.TemporaryDirectory() as folder:
-        save_encoder(folder, " ".join(TEXTS).split())
+        save_encoder(folder, " ".join(TEXTS).split(), width)
         model = MODELS[head].from_encoder_pretrained(folder, labels=LABELS, dropout=0.0, word_dropout=0.0)
     flat = Observed([1] * len(LABELS), words=4, longest_entity=2)
     for name in model.config.options():
@@ -287,7 +288,8 @@ def count_operations(head: str) -> str:
 
     def train(text: str) -> None:
         inputs = model.tokenizer(text, return_tensors="pt").to(DEVICE)
-        model.train()(**inputs, labels=torch.tensor([SPANS[0]], device=DEVICE)).loss.backward()
+        word_ids = torch.tensor([[-1, *range(len(text.split())), -1]], device=DEVICE)
+        model.train()(**inputs, word_ids=word_ids, labels=torch.tensor([SPANS[0]], device=DEVICE)).loss.backward()
 
     for name, work, repeats in [("tagging", ner, 320), ("training", train, 160)]:
         work(TEXTS[0])
@@ -299,6 +301,20 @@ def count_operations(head: str) -> str:
     few, many, short, long = counts.values()
     assert many < few + 60 and long < short + 60, counts
     return ", ".join(f"{name}: {count}" for name, count in counts.items())
+
+
+def check_fast_encoder(dtype: torch.dtype) -> None:
+    """It is for encoders that are at least 128 wide. Each word's score must follow the weights."""
+    model = new_model("crf", width=128).to(DEVICE, dtype).eval()
+    words = {"device": DEVICE, "aggregation_strategy": "none", "ignore_labels": []}
+    pipelines = [hf_ner.NerPipeline(model, half_precision=half, **words) for half in (True, False)]
+    for _ in range(2):
+        for weight in model.parameters():
+            weight.data += 0.05 * torch.randn_like(weight)
+        actual, expected = ([word["score"] for found in ner(TEXTS) for word in found] for ner in pipelines)
+        assert_close(actual, expected, atol=TOLERANCES[dtype], rtol=0)
+    with torch.autocast(DEVICE, torch.float16):
+        assert fast_forward(model.encoder, allows_bf16=False), "The encoder ran its own forward pass."
 
 
 def check_overflow() -> None:
@@ -371,15 +387,16 @@ def checks() -> Iterator[tuple[str, Check]]:
     yield "kernels, on the host", partial(check_results, SIZES[0], "host")
     if ON_GPU:
         yield "kernels, Triton is the default", check_default
+        yield from ((f"pipeline, fast encoder, {dtype}", partial(check_fast_encoder, dtype)) for dtype in TOLERANCES)
         yield "pipeline, fp16 overflows", check_overflow
         yield "pipeline, memory runs out", check_memory_shortage
-        yield from ((f"operations, {head}", partial(count_operations, head)) for head in MODELS)
     for head, model_class in MODELS.items():
         for dtype in TOLERANCES:
             # Heads are fp32 in any precision, so one is enough for the interpreter.
             with_triton = issubclass(model_class.config_class, ChainOptions) and (ON_GPU or dtype == torch.float32)
             for backend in ["torch", "triton"] if with_triton else ["torch"]:
                 yield f"model {head}, {dtype}, {backend}", partial(check_model, head, dtype, backend)
+        yield f"operations, {head}", partial(count_operations, head)
 
 
 def passes(name: str, check: Check) -> bool:

@@ -1,7 +1,8 @@
 """An encoder's forward pass for tagging on a CPU, on copies of its weights that oneDNN has laid out in advance.
 
 The BERT family runs with no padding, and in its last layer only for the subwords that the head reads. Any other
-encoder, or one with adapters or hooks, keeps its own forward pass, with its large products in bf16.
+encoder, or one with adapters or hooks, keeps its own forward pass, with its large products in bf16. On a GPU,
+`gpu_encoder.py` stands in.
 """
 
 from collections.abc import Callable
@@ -21,6 +22,7 @@ from transformers.modeling_outputs import BaseModelOutput, TokenClassifierOutput
 from transformers.utils import ModelOutput
 
 from hf_ner.kernels.cpu_layers import has_native_bf16
+from hf_ner.kernels.gpu_encoder import HalfEncoder
 from hf_ner.kernels.memory import prepare_memory
 from hf_ner.kernels.snapshot import Snapshot
 
@@ -77,20 +79,25 @@ def fast_forward(network: PreTrainedModel, allows_bf16: bool) -> Forward | None:
     Returns:
         A function of the network's inputs, which follow `subwords_read`: only those outputs are sure to be computed.
     """
-    if not (_HAS_ONEDNN and torch.backends.mkldnn.enabled) or getattr(network.config, "hidden_size", 0) < _NARROWEST:
+    device = network.device
+    on_gpu = device.type == "cuda" and torch.is_autocast_enabled() and torch.get_autocast_dtype("cuda") == torch.half
+    on_cpu = device.type == "cpu" and _HAS_ONEDNN and torch.backends.mkldnn.enabled
+    if not (on_cpu or on_gpu) or getattr(network.config, "hidden_size", 0) < _NARROWEST:
         return None
     known = _prepared.pop(network, None)
     if not (known and known.allows_bf16 == allows_bf16 and known.snapshot.is_current()):
         del known  # so that there are never two copies
-        if not all(weight.is_cpu for weight in network.parameters()):
+        if not all(weight.device == device for weight in network.parameters()):
             return None
         known = _Prepared(Snapshot(network), allows_bf16, _prepare(network, allows_bf16))
     _prepared[network] = known
     return known.forward and partial(known.forward, network)
 
 
-def subwords_read(attention_mask: Tensor, word_positions: Tensor, pooling: str | None) -> np.ndarray:
-    """(rows, length): true wherever `pool_words` reads the encoder's output."""
+def subwords_read(attention_mask: Tensor, word_positions: Tensor, pooling: str | None) -> np.ndarray | None:
+    """(rows, length): true wherever `pool_words` reads the encoder's output. Only a CPU gains by knowing."""
+    if not word_positions.is_cpu:
+        return None
     rows, starts, ends = word_positions.numpy().T[:3]
     read = np.zeros(attention_mask.shape, bool)
     if pooling == "mean":
@@ -102,6 +109,8 @@ def subwords_read(attention_mask: Tensor, word_positions: Tensor, pooling: str |
 
 
 def _prepare(network: PreTrainedModel, allows_bf16: bool) -> Forward | None:
+    if network.device.type == "cuda":
+        return HalfEncoder(network.base_model, _FAMILIES[network.config.model_type]) if _is_plain(network) else None
     prepare_memory()
     dtype = network.dtype
     if has_native_bf16(network.device) and (dtype == torch.bfloat16 or (dtype == torch.float32 and allows_bf16)):

@@ -15,7 +15,7 @@ class Snapshot:
     """Notices a new or replaced layer, weight, hook or `forward`, and any write that torch counts.
 
     torch does not count writes through `.data`, as in merging an adapter or averaging weights, so the first values of
-    each weight are compared too. It holds no reference to `root` itself, whose weights must be on the CPU.
+    each weight on the CPU are compared too. It holds no reference to `root` itself.
     """
 
     def __init__(self, root: nn.Module) -> None:
@@ -31,7 +31,7 @@ class Snapshot:
         self._samples = [
             (ctypes.c_char * min(_SAMPLE_BYTES, weight.nbytes)).from_address(weight.data_ptr())
             for weight in self._weights
-            if weight.is_contiguous()
+            if weight.is_cpu and weight.is_contiguous()
         ]
         self._values = b"".join(self._samples)
 

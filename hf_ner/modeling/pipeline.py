@@ -108,10 +108,13 @@ class NeuralTagger(WindowTagger[Tensor]):
                 return self._encode(windows, batch_size)
             finally:
                 model.train()
-        encode = model.encode if self.half_precision else model.fast_encode(self.allows_bf16)
+        is_cuda = (device := model.device).type == "cuda"
+        encode = model.encode if self.half_precision and not is_cuda else model.fast_encode(self.allows_bf16)
         outputs: dict[int, Tensor] = {}
         for batch in batches_by_length(list(map(self.text_encoder.length, windows)), self.budget, batch_size):
             inputs = self.text_encoder.stack(chosen := [windows[index] for index in batch])
-            words, _ = encode(**{name: torch.as_tensor(inputs[name], device=model.device) for name in inputs})
+            words, _ = encode(
+                **{name: torch.as_tensor(inputs[name]).to(device, non_blocking=is_cuda) for name in inputs}
+            )
             outputs.update(zip(batch, words.split([window.end - window.start for window in chosen]), strict=True))
         return torch.cat([outputs[index] for index in range(len(windows))])

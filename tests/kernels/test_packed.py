@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,6 +15,8 @@ import hf_ner
 from hf_ner import BertCrfForTokenClassification, NerPipeline
 from hf_ner.kernels.attention import attend
 from hf_ner.kernels.cpu_layers import has_native_bf16
+from hf_ner.kernels.gpu_encoder import HalfEncoder
+from hf_ner.kernels.packed import _FAMILIES
 
 pytestmark = pytest.mark.skipif(torch.backends.cpu.get_cpu_capability()[:3] != "AVX", reason="needs an x86 processor")
 
@@ -178,3 +181,18 @@ def test_copies_are_made_once_and_end_with_the_model(save):
     gc.collect()
     gc.collect()
     assert layer() is None
+
+
+@pytest.mark.parametrize("model_type", FAMILY)
+@torch.no_grad()
+def test_the_pass_for_a_gpu_follows_the_weights(save, model_type):
+    network = AutoModelForTokenClassification.from_pretrained(save(model_type, AutoModelForTokenClassification))
+    with torch.inference_mode():
+        half = HalfEncoder(network.base_model, _FAMILIES[model_type])
+    for weight in network.parameters():
+        weight.data *= 0.5
+    mask = torch.arange(7) < torch.tensor([[7], [3]])
+    inputs = {"input_ids": torch.randint(5, 20, mask.shape) * mask, "attention_mask": mask.long()}
+    for module, field in (network, "logits"), (network.base_model, "hidden_states"):
+        actual, expected = (run(**inputs, output_hidden_states=True) for run in (partial(half, module, None), module))
+        torch.testing.assert_close(actual[field], expected[field], atol=5e-3, rtol=0)

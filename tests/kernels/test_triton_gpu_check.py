@@ -25,7 +25,7 @@ def run(*options):
     except SystemExit as exit:
         print("exit status", exit.code)
 
-run("--only", "kernels", "model")
+run("--only", "kernels", "model", "operations, crf")
 print("With a fault:")
 backend = sys.modules["hf_ner.kernels.triton_backend"].TritonChain
 right = backend.viterbi
