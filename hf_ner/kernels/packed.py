@@ -45,8 +45,8 @@ class _Names(NamedTuple):
     last_norm: str = "output.LayerNorm"
 
 
-_FAMILIES = dict.fromkeys(("bert", "camembert", "electra", "roberta", "xlm-roberta"), _Names())
-_FAMILIES["distilbert"] = _Names(
+FAMILIES = dict.fromkeys(("bert", "camembert", "electra", "roberta", "xlm-roberta"), _Names())
+FAMILIES["distilbert"] = _Names(
     layers="transformer.layer",
     qkv=("attention.q_lin", "attention.k_lin", "attention.v_lin"),
     merge="attention.out_lin",
@@ -125,9 +125,9 @@ def _prepare(network: PreTrainedModel, allows_bf16: bool) -> Forward | None:
 def _is_plain(network: PreTrainedModel) -> bool:
     """Whether it computes just what `_PackedEncoder` does."""
     config, encoder = network.config, network.base_model
-    if config.model_type not in _FAMILIES or _global_forward_hooks or _global_forward_pre_hooks:
+    if config.model_type not in FAMILIES or _global_forward_hooks or _global_forward_pre_hooks:
         return False
-    names = _FAMILIES[config.model_type]
+    names = FAMILIES[config.model_type]
     return (
         all(map(_is_untouched, network.modules()))
         and all(type(weight) is nn.Parameter for weight in network.parameters())
@@ -186,7 +186,7 @@ class _PackedEncoder:
     def __init__(self, encoder: PreTrainedModel, dtype: torch.dtype) -> None:
         from hf_ner.kernels.attention import attend  # Numba takes a moment to import.
 
-        config, names = encoder.config, _FAMILIES[encoder.config.model_type]
+        config, names = encoder.config, FAMILIES[encoder.config.model_type]
         self.dtype, self.attend = dtype, partial(attend, head_size=config.hidden_size // config.num_attention_heads)
         self.layers = [_Layer(layer, names, dtype) for layer in encoder.get_submodule(names.layers)]
 

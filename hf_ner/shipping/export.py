@@ -1,7 +1,9 @@
 """Exporting a model to ONNX, and refusing an export that is worse than its original."""
 
+import json
 import logging
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, cast
@@ -12,19 +14,28 @@ from hf_ner.data.reading import read_examples
 from hf_ner.data.splits import Sources
 from hf_ner.data.tagging import predictions
 from hf_ner.evaluation.scores import Counts, tally
+from hf_ner.modeling.decoder_files import decoder_to_json
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.pipeline import NerPipeline
 from hf_ner.models.configuration import CheckedConfig
 from hf_ner.models.loading import read_config
+from hf_ner.shipping.bundling import bundle
 from hf_ner.shipping.cards import CARD_NAME, as_text, seal
 from hf_ner.shipping.saving import CONFIG_NAME, EXPORT_TYPE, check_output_folder, model_folder, writing_model
 from hf_ner.taggers.loading import load, load_model
 from hf_ner.taggers.onnx import Exportable, require, save_beside_graph
+from hf_ner.taggers.runner import SETTINGS_NAME, Runner
 
 if TYPE_CHECKING:
     from datasets import Dataset
 
 logger = logging.getLogger(__name__)
+
+RUNNER_NAME = "runner.py"
+_RUNNER_USE = (
+    "It runs by itself, with only onnxruntime, tokenizers and NumPy:\n\n"
+    f'```bash\npip install numpy onnxruntime "tokenizers<1"\npython {RUNNER_NAME} "Some text."\n```\n\n'
+)
 
 Tagged = list[tuple[Example, list[Entity]]]
 
@@ -88,7 +99,7 @@ def export_onnx(
     with writing_model(out) as folder:
         write_export(original, folder, int8, [example.text for example in examples or ()])
         comparison = None if before is None else _compare(before, load(folder), max_f1_loss)
-        card = _card(original.config, "int8" if int8 else "fp32", comparison)
+        card = _card(original.config, "int8" if int8 else "fp32", comparison, original.tokenizer.is_fast)
         (folder / CARD_NAME).write_text(card, encoding="utf-8", newline="\n")
     return comparison
 
@@ -103,10 +114,29 @@ def write_export(model: Exportable, folder: Path, int8: bool = False, texts: Seq
     logger.info("Tracing the model, and checking the graph against it.")
     traced = onnx_graph.trace(model)
     onnx_graph.save_graph(onnx_graph.complete(traced, model), folder)
-    onnx_graph.check_graph(model, folder)
+    onnx_graph.save_steps(model, folder)
+    onnx_graph.check_graphs(model, folder)
     if int8:
         onnx_graph.save_graph(onnx_graph.complete(traced, model, int8, texts), folder)
+    if model.tokenizer.is_fast:
+        _save_runner(model, folder)
+    else:
+        logger.warning("The tokenizers library cannot run this model's tokenizer, so the export needs hf_ner.load.")
     save_beside_graph(model, folder, "int8" if int8 else "fp32")
+
+
+def _save_runner(model: Exportable, folder: Path) -> None:
+    """Its code, with only the decoder that this head has, and as plain data all that it would ask of the model."""
+    head, schema = model.classifier, model.config.schema
+    config = {key: value for key, value in model.config.to_dict().items() if not isinstance(value, dict)}
+    config["window_size"] = model.text_encoder().window_size
+    config.pop("_name_or_path", None)
+    decoder = decoder_to_json(head.decoder())
+    settings = {"config": config, "schema": schema._asdict(), "steps": list(head.steps()), "decoder": decoder}
+    (folder / SETTINGS_NAME).write_text(json.dumps(settings) + "\n", encoding="utf-8")
+    classes = sorted(set(re.findall(r'"class": "(\w+)"', json.dumps(decoder))))
+    source = bundle(Runner.__module__, {"_SAVED_CLASSES": f"[{', '.join(classes)}]"})
+    (folder / RUNNER_NAME).write_text(source, encoding="utf-8", newline="\n")
 
 
 def _check_folder(out: Path, overwrite: bool) -> None:
@@ -161,12 +191,12 @@ def _types(config: CheckedConfig) -> str:
     return ", ".join(config.labels[:20]) + (f" and {len(config.labels) - 20} more" if len(config.labels) > 20 else "")
 
 
-def _card(config: CheckedConfig, precision: str, comparison: Comparison | None) -> str:
+def _card(config: CheckedConfig, precision: str, comparison: Comparison | None, has_runner: bool) -> str:
     origin = f" It derives from {as_text(config.base_model)}, whose licence applies." if config.base_model else ""
     checked = f" {comparison}, on the validation data." if comparison else ""
     return seal(
         "---\npipeline_tag: token-classification\ntags:\n- hf-ner\n- onnx\n---\n\n"
         f"A named-entity model for {as_text(_types(config))}, exported to ONNX in {precision}.{origin}{checked}\n\n"
-        "It needs hf-ner with its `onnx` extra: transformers' `pipeline` cannot open it.\n\n"
+        f"{_RUNNER_USE * has_runner}hf-ner opens it, with its `onnx` extra. transformers' `pipeline` cannot.\n\n"
         '```python\nimport hf_ner\n\nner = hf_ner.load(FOLDER_OR_REPO)\nner("Some text.")\n```\n'
     )

@@ -2,9 +2,11 @@
 
 import logging
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, redirect_stderr
+from functools import partial
 from io import StringIO
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +15,15 @@ import onnx_ir as ir
 import torch
 from torch import Tensor, nn
 
+from hf_ner.modeling.decoding import Network
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.spans import Document
+from hf_ner.modeling.spans import Document, TagOptions, outer_first
 from hf_ner.modeling.subwords import CHARACTER_IDS, EncodedText, Window
 from hf_ner.modeling.windows import batches_by_length
 from hf_ner.shipping.onnx_int8 import quantize
 from hf_ner.shipping.onnx_layers import Layer, fit_scalings, plain_layers, without_layers, write_layers
 from hf_ner.taggers.onnx import GRAPH_DATA_NAME, Exportable
-from hf_ner.taggers.runner import GRAPH_NAME, Graph
+from hf_ner.taggers.runner import GRAPH_NAME, STEP_NAME, Graph, Steps
 from hf_ner.taggers.stock import StockModel
 
 _INPUT_NAMES = ("input_ids", "attention_mask", "word_positions", "case_ids", "boundary_ids")
@@ -51,28 +54,46 @@ class _WordFeatures(nn.Module):
         return self.model.encode(input_ids, attention_mask, word_positions, **hints)[0]
 
 
+class _Step(nn.Module):
+    def __init__(self, head: nn.Module, name: str) -> None:
+        super().__init__()
+        self.head, self.name = head, name
+
+    def forward(self, *inputs: Tensor) -> Tensor | tuple[Tensor, ...]:
+        return attrgetter(self.name)(self.head)(*inputs)
+
+
 def trace(model: Exportable) -> ir.Model:
     """The graph of `model.encode` for any number of rows, subwords and words. It awaits `complete`."""
     if model.config.is_bilstm:
         raise NerError("A BiLSTM cannot be exported to ONNX. Run it as it is, with hf_ner.load or hf-ner predict.")
     inputs = _random_batch(model, [3, 2])
     axes = {name: {0: "rows", 1: "length"} for name in inputs} | {"word_positions": {0: "words"}}
+    with without_layers(_encoder(model)) if _layers(model) else nullcontext():
+        what = f"{model.config.encoder_config.model_type} encoder"
+        graph = _trace(_WordFeatures(model), what, kwargs=inputs, dynamic_shapes=axes, output_names=["features"])
+    _spread_rotations(graph.graph)
+    return graph
+
+
+def save_steps(model: Exportable, folder: Path) -> None:
+    """Writes a graph for each of the head's methods that its decoder calls."""
+    with torch.no_grad():
+        steps = model.classifier.steps()
+    for name, inputs in steps.items():
+        axes = ({0: torch.export.Dim.AUTO},) * len(inputs)
+        graph = _trace(_Step(model.classifier, name), "head", args=inputs, dynamic_shapes={"inputs": axes})
+        ir.save(graph, folder / STEP_NAME.format(name))
+
+
+def _trace(module: nn.Module, what: str, **arguments: Any) -> ir.Model:
     try:
-        with _silence(), torch.no_grad(), without_layers(_encoder(model)) if _layers(model) else nullcontext():
-            program = torch.onnx.export(
-                _WordFeatures(model).eval(),
-                kwargs=inputs,
-                dynamic_shapes=axes,
-                output_names=["features"],
-                opset_version=OPSET,
-                verbose=False,
-            )
+        with _silence(), torch.no_grad():
+            program = torch.onnx.export(module.eval(), opset_version=OPSET, verbose=False, **arguments)
     except torch.onnx.OnnxExporterError as error:
         reason = str(error.__cause__ or error).strip().partition("\n")[0]
-        encoder = model.config.encoder_config.model_type
-        raise NerError(f"torch cannot export this {encoder} encoder, so run it unexported: {reason}") from error
+        raise NerError(f"torch cannot export this {what}, so run it unexported: {reason}") from error
     assert program is not None
-    _spread_rotations(program.model.graph)
     _forget_origins(program.model)
     return program.model
 
@@ -117,19 +138,33 @@ def save_graph(graph: ir.Model, folder: Path) -> None:
 
 
 @torch.no_grad()
-def check_graph(model: Exportable, folder: Path) -> None:
-    """Compares the saved graph with `model` at shapes that it was not traced at, up to a full window."""
+def check_graphs(model: Exportable, folder: Path) -> None:
+    """Compares the saved graphs with `model` at shapes that they were not traced at, up to a full window."""
     graph, capacity = Graph(folder / GRAPH_NAME), model.text_encoder().capacity
+    head, steps = model.classifier, Steps(folder, model.classifier.steps())
+
+    def decoded(network: Network, features: np.ndarray, lengths: list[int]) -> list[np.ndarray]:
+        found = head.decoder().decode(network, features, lengths, TagOptions())
+        spans = [span for spans in found for span in sorted(spans, key=outer_first)]
+        return [np.array([span[:2] for span in spans]), np.array([span.score for span in spans])]
+
     for lengths in ([1], [min(17, capacity), 1, 4], [capacity]):
         inputs = _random_batch(model, lengths)
-        expected = _WordFeatures(model)(**inputs)
-        problem = f"The export is not like the original on windows of {lengths} subwords, so nothing was written"
-        try:
-            found = torch.from_numpy(graph({name: inputs[name].numpy() for name in inputs})[0])
-        except Exception as error:  # ONNX Runtime's errors have no base class of their own.
-            raise NerError(f"{problem}: {error}") from error
-        limit = _TOLERANCE * float(expected.abs().max())
-        if found.shape != expected.shape or not torch.allclose(found, expected, rtol=0, atol=limit):
+        features, arrays = _WordFeatures(model)(**inputs).numpy(), {name: inputs[name].numpy() for name in inputs}
+        _compare(partial(graph, arrays), [features], f"on windows of {lengths} subwords")
+        words = np.bincount(arrays["word_positions"][:, 0]).tolist()
+        _compare(partial(decoded, steps, features, words), decoded(head.network(), features, words), "in its head")
+
+
+def _compare(run: Callable[[], Sequence[np.ndarray]], expected: Sequence[np.ndarray], where: str) -> None:
+    problem = f"The export is not like the original {where}, so nothing was written"
+    try:
+        found = run()
+    except Exception as error:  # ONNX Runtime's errors have no base class of their own.
+        raise NerError(f"{problem}: {error}") from error
+    for ours, theirs in zip(found, expected, strict=True):
+        limit = _TOLERANCE * np.abs(theirs).max(initial=0) if theirs.dtype.kind == "f" else 0
+        if ours.shape != theirs.shape or not np.allclose(ours, theirs, rtol=0, atol=limit):
             raise NerError(f"{problem}. Run this model unexported.")
 
 

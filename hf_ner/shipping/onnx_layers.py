@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 from transformers.modeling_outputs import BaseModelOutputWithPastAndCrossAttentions
 
+from hf_ner.kernels.packed import FAMILIES
 from hf_ner.shipping.onnx_int8 import LAST_AXIS, RANGE, ZERO, Rewriter
 
 _DOMAIN = "hf_ner"
@@ -25,28 +26,16 @@ _HEADROOM = 1.1
 # A few channels are far larger than the rest. As in SmoothQuant, the weights bear this share of the difference.
 _SMOOTHING = 0.65
 
-_BERT_PARTS = (
-    *("attention.self.query", "attention.self.key", "attention.self.value"),
-    *("attention.output.dense", "attention.output.LayerNorm", "intermediate.dense", "output.dense", "output.LayerNorm"),
-)
-_DISTILBERT_PARTS = (
-    *("attention.q_lin", "attention.k_lin", "attention.v_lin"),
-    *("attention.out_lin", "sa_layer_norm", "ffn.lin1", "ffn.lin2", "output_layer_norm"),
-)
-# By model type: the attribute that holds the layers, and the names in each of what `Layer` lists.
-_LAYOUTS = dict.fromkeys(("bert", "camembert", "electra", "roberta", "xlm-roberta"), ("encoder", _BERT_PARTS))
-_LAYOUTS["distilbert"] = ("transformer", _DISTILBERT_PARTS)
-
 
 class Layer(NamedTuple):
     query: nn.Linear
     key: nn.Linear
     value: nn.Linear
-    mix: nn.Linear
-    mix_norm: nn.LayerNorm
-    up: nn.Linear
-    down: nn.Linear
-    down_norm: nn.LayerNorm
+    merge: nn.Linear
+    first_norm: nn.LayerNorm
+    widen: nn.Linear
+    narrow: nn.Linear
+    last_norm: nn.LayerNorm
 
 
 class Scaling(NamedTuple):
@@ -60,10 +49,11 @@ def plain_layers(encoder: nn.Module) -> list[Layer]:
     """The encoder's layers, if they are of the kind that this module writes."""
     config = encoder.config
     activation = getattr(config, "hidden_act", None) or getattr(config, "activation", None)
-    if config.model_type not in _LAYOUTS or activation != "gelu" or getattr(config, "is_decoder", False):
+    if config.model_type not in FAMILIES or activation != "gelu" or getattr(config, "is_decoder", False):
         return []
-    stack, parts = _LAYOUTS[config.model_type]
-    return [Layer(*map(layer.get_submodule, parts)) for layer in getattr(encoder, stack).layer]
+    names = FAMILIES[config.model_type]
+    parts = *names.qkv, names.merge, names.first_norm, names.widen, names.narrow, names.last_norm
+    return [Layer(*map(layer.get_submodule, parts)) for layer in encoder.get_submodule(names.layers).children()]
 
 
 class _Placeholder(nn.Module):
@@ -76,7 +66,7 @@ class _Placeholder(nn.Module):
 @contextmanager
 def without_layers(encoder: nn.Module) -> Iterator[None]:
     """A trace then has one node for all the layers, which `write_layers` fills in."""
-    name = _LAYOUTS[encoder.config.model_type][0]
+    name = FAMILIES[encoder.config.model_type].layers.partition(".")[0]
     stack = getattr(encoder, name)
     setattr(encoder, name, _Placeholder())
     try:
@@ -92,7 +82,7 @@ def fit_scalings(layers: Sequence[Layer], run: Callable[[], object]) -> dict[nn.
     def record(linear: nn.Module, inputs: tuple[Tensor]) -> None:
         bounds[linear] = list(torch.vstack([inputs[0].flatten(0, -2), *bounds.get(linear, ())]).aminmax(dim=0))
 
-    groups = [group for layer in layers for group in (layer[:3], [layer.mix], [layer.up])]
+    groups = [group for layer in layers for group in (layer[:3], [layer.merge], [layer.widen])]
     with ExitStack() as hooks:
         for first, *_ in groups:
             hooks.enter_context(first.register_forward_pre_hook(record))
@@ -150,8 +140,8 @@ class _LayerWriter(Rewriter):
             if following is None and pooling != "mean":
                 kept = self._read_places(length, pooling)
                 states = add("Gather", states, add("Gather", slots, kept))
-            states = self._mix(states, add("Gather", as_rows(context), kept), layer)
-            states = self._norm(self._feed_forward(states, layer), layer.down_norm, following and following.query)
+            states = self._merge(states, add("Gather", as_rows(context), kept), layer)
+            states = self._norm(self._feed_forward(states, layer), layer.last_norm, following and following.query)
         filled = add("ScatterND", flat, add("Unsqueeze", kept, LAST_AXIS), states)
         return add("Reshape", filled, add("Shape", padded))
 
@@ -166,18 +156,18 @@ class _LayerWriter(Rewriter):
 
     def _queries_keys_values(self, states: ir.Value, layer: Layer) -> ir.Value:
         (*others, value), (*other_biases, value_bias) = zip(*map(_weights, layer[:3]), strict=True)
-        centre, step = self._scaling(layer.mix)  # Attention averages the values, so their scaling carries over.
+        centre, step = self._scaling(layer.merge)  # Attention averages the values, so their scaling carries over.
         weight, bias = np.hstack([*others, value / step]), np.hstack([*other_biases, (value_bias - centre) / step])
         return self._product(states, layer.query, weight, bias)
 
-    def _mix(self, states: ir.Value, context: ir.Value, layer: Layer) -> ir.Value:
-        weight, bias = _weights(layer.mix)
-        mixed = self._product(context, layer.mix, weight, bias + self._scaling(layer.query).centre)
-        return self._norm(self.add("Add", mixed, self._stretched(states, layer.query)), layer.mix_norm, layer.up)
+    def _merge(self, states: ir.Value, context: ir.Value, layer: Layer) -> ir.Value:
+        weight, bias = _weights(layer.merge)
+        merged = self._product(context, layer.merge, weight, bias + self._scaling(layer.query).centre)
+        return self._norm(self.add("Add", merged, self._stretched(states, layer.query)), layer.first_norm, layer.widen)
 
     def _feed_forward(self, states: ir.Value, layer: Layer) -> ir.Value:
-        add, (weight, bias) = self.add, _weights(layer.down)
-        inner = add("Gelu", self._product(states, layer.up, *_weights(layer.up)))
+        add, (weight, bias) = self.add, _weights(layer.narrow)
+        inner = add("Gelu", self._product(states, layer.widen, *_weights(layer.widen)))
         if self.scalings:  # These differ a hundredfold between subwords, so each subword gets its own scale.
             scales = add("Mul", add("ReduceMax", inner, LAST_AXIS, keepdims=0), np.float32(1 / (255 - _GELU_ZERO)))
             scales = add("Max", scales, np.float32(-_GELU_LOWEST / _GELU_ZERO))
@@ -186,8 +176,8 @@ class _LayerWriter(Rewriter):
             product = add("Mul", product, add("Unsqueeze", scales, LAST_AXIS))
         else:
             product = add("MatMul", inner, weight)
-        product = add("Add", product, bias + self._scaling(layer.up).centre)
-        return add("Add", product, self._stretched(states, layer.up))
+        product = add("Add", product, bias + self._scaling(layer.widen).centre)
+        return add("Add", product, self._stretched(states, layer.widen))
 
     def _product(self, scaled: ir.Value, reader: nn.Linear, weight: np.ndarray, bias: np.ndarray) -> ir.Value:
         """`x @ weight + bias`, for an `x` that is held as `reader` wants it."""

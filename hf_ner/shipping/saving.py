@@ -39,7 +39,7 @@ _OTHER_NAMES = {
     "hf-ner-template-crf": {_WEIGHTS_NAME, "features.json", "template.txt"},
     "hf-ner-memm": {_WEIGHTS_NAME, "features.json", "template.txt"},
     "hf-ner-hmm": {_WEIGHTS_NAME, "features.json"},
-    EXPORT_TYPE: {"model.onnx", "head.safetensors", *_TOKENIZER_NAMES},
+    EXPORT_TYPE: {"model.onnx", "head.safetensors", "runner.py", "runner.json", *_TOKENIZER_NAMES},
 }
 # Up to 0.2.0, a config did not list its model's files, and each code file began with this.
 _CODE_MARK = b"# Part of a model that hf-ner saved."

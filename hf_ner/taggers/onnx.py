@@ -1,12 +1,13 @@
-"""A model that was exported to ONNX: the layout of its folder, and running it with ONNX Runtime."""
+"""A model that was exported to ONNX: its folder, as `hf_ner.load` opens it."""
 
 import json
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
@@ -16,7 +17,9 @@ from transformers.utils import cached_file
 
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.model import Head
-from hf_ner.models.base import PretrainedNerModel
+from hf_ner.modeling.spans import Range
+from hf_ner.modeling.subwords import TextEncoder, Window
+from hf_ner.models.base import DEFAULT_WINDOW_SIZE, PretrainedNerModel
 from hf_ner.models.classes import MODELS
 from hf_ner.models.configuration import CheckedConfig
 from hf_ner.models.loading import load_tokenizer, read_config
@@ -24,12 +27,12 @@ from hf_ner.models.migration import migrate_config, migrate_weight_name
 from hf_ner.shipping.cards import CARD_NAME
 from hf_ner.shipping.hub import push_model
 from hf_ner.shipping.saving import CONFIG_NAME, EXPORT_TYPE, save_tokenizer, writing_model
-from hf_ner.taggers.runner import GRAPH_NAME, Graph
+from hf_ner.taggers.runner import GRAPH_NAME, STEP_NAME, Graph, GraphTagger, Steps
 from hf_ner.taggers.stock import PredictOnlyModel, Source, StockModel
 
 Exportable = PretrainedNerModel | StockModel
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 GRAPH_DATA_NAME = "model.onnx.data"  # only where the weights are too large for the graph's own file
 HEAD_NAME = "head.safetensors"
 
@@ -42,7 +45,7 @@ def require(*packages: str) -> None:
 
 
 class OnnxModel(PredictOnlyModel):
-    """ONNX Runtime computes each word's features, and the original's head decodes them."""
+    """An export, with the config, tokenizer and head that the rest of hf-ner asks a model for."""
 
     device = torch.device("cpu")
 
@@ -77,12 +80,17 @@ class OnnxModel(PredictOnlyModel):
         tokenizer = load_tokenizer(name, config=config.encoder_config, trust_remote_code=False, **download)
         return cls(config, head, tokenizer, files)
 
-    def encode(self, **inputs: Tensor) -> tuple[Tensor, None]:
-        """As `NerModel.encode`."""
-        if "word_pieces" in self.graph.input_names:
-            inputs |= _format_1_inputs(inputs, self.config)
-        (features,) = self.graph({name: inputs[name].numpy() for name in inputs}, torch.get_num_threads())
-        return torch.from_numpy(features), None
+    def tagger(self, half_precision: bool | None = None) -> GraphTagger:  # type: ignore[override]
+        """The runner's own tagger. Formats 1 and 2 have no graphs for the head's steps, so those run in torch."""
+        config, head, steps = self.config, self.classifier, self.classifier.steps()
+        has_steps = all(STEP_NAME.format(name) in self.files for name in steps)
+        network = Steps(self.graph.path.parent, steps) if has_steps else head.network()
+        encoder = self.text_encoder()
+        return GraphTagger(config, config.schema, encoder, self.graph, head.decoder(), network, torch.get_num_threads)
+
+    def text_encoder(self) -> TextEncoder:
+        encoder_class = _Format1Encoder if "word_pieces" in self.graph.input_names else TextEncoder
+        return encoder_class(self.config, self.tokenizer, self.config.window_size or DEFAULT_WINDOW_SIZE)
 
     def save_pretrained(self, save_directory: Source) -> None:
         """Copies the export's own files."""
@@ -128,10 +136,12 @@ def _format_1_weights(weights: Mapping[str, Tensor], head: Head) -> dict[str, Te
     return unused | {migrate_weight_name(f"head.{key}").removeprefix("classifier."): weights[key] for key in weights}
 
 
-def _format_1_inputs(inputs: Mapping[str, Tensor], config: CheckedConfig) -> dict[str, Tensor]:
+class _Format1Encoder(TextEncoder):
     """It had case and boundaries in the ids' high bits, and each word's first and last subword as flat indices."""
-    ids = (
-        inputs["input_ids"] + 2**24 * inputs["case_ids"] * bool(config.case_embedding) + 2**26 * inputs["boundary_ids"]
-    )
-    rows, starts, ends = inputs["word_positions"].unbind(1)
-    return {"input_ids": ids, "word_pieces": torch.stack([starts, ends - 1], dim=1) + rows[:, None] * ids.shape[1]}
+
+    def stack(self, windows: Sequence[Window], places: Sequence[Range] = ()) -> dict[str, np.ndarray]:
+        inputs = super().stack(windows, places)
+        case = inputs["case_ids"] * bool(self.config.case_embedding)
+        ids, (rows, starts, ends) = inputs["input_ids"], inputs["word_positions"].T
+        pieces = np.stack([starts, ends - 1], axis=1) + rows[:, None] * ids.shape[1]
+        return inputs | {"input_ids": ids + 2**24 * case + 2**26 * inputs["boundary_ids"], "word_pieces": pieces}

@@ -1,28 +1,48 @@
-"""Finds named entities with the ONNX model in this folder. It needs only onnxruntime, tokenizers and NumPy.
+"""Finds named entities with the ONNX model in this folder.
 
+It needs only these: `pip install numpy onnxruntime "tokenizers<1"`.
+
+```python
 from runner import Runner
-ner = Runner()
-ner("Ada Lovelace left Oslo.")  # [{"entity_group": "PER", "score": 0.99, "word": "Ada Lovelace", "start": 0, ...
 
-python runner.py "Ada Lovelace left Oslo."
-python runner.py < texts.txt > entities.jsonl
+ner = Runner()
+ner("Ada left Oslo.")  # [{"entity_group": "PER", "score": 0.99, "word": "Ada", "start": 0, "end": 3}, ...]
+```
+
+As a command, it tags its arguments, or else each line of standard input: `python runner.py < texts.txt`.
 """
 
+import argparse
 import ctypes
+import json
 import os
-from collections.abc import Mapping
-from pathlib import Path
+import pathlib
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import tee
+from types import SimpleNamespace
 from typing import Any
 from weakref import WeakSet
 
 import numpy as np
+from tokenizers import Tokenizer
 
+from hf_ner.modeling.decoder_files import decoder_from_json
+from hf_ner.modeling.decoding import Decoder, Network
+from hf_ner.modeling.entities import Recognizer
 from hf_ner.modeling.errors import NerError
+from hf_ner.modeling.spans import Schema
+from hf_ner.modeling.subwords import TextEncoder, Window
+from hf_ner.modeling.windows import WindowTagger, batches_by_length
 
 GRAPH_NAME = "model.onnx"
+STEP_NAME = "head.{}.onnx"
+SETTINGS_NAME = "runner.json"
 
-# Padded subwords per encoder pass. Larger batches fall out of the cache and get slower.
-_BATCH_SUBWORDS = 512
+# Padded subwords per encoder pass and thread. Larger batches fall out of the cache and get slower.
+_BATCH_SUBWORDS = 256
 # Lesser errors are raised as well as logged.
 _FATAL_ONLY = 4
 # On a CPU this fused kernel is slower than the addition and the normalisation that it replaces.
@@ -43,7 +63,7 @@ if hasattr(os, "register_at_fork"):
 class Graph:
     """An ONNX file, as a function of arrays."""
 
-    def __init__(self, path: Path, threads: int = 1) -> None:
+    def __init__(self, path: pathlib.Path, threads: int = 1) -> None:
         self.path = path
         self._sessions: dict[tuple[int, int], Any] = {}
         self.input_names: list[str] = [node.name for node in self.session(threads).get_inputs()]
@@ -74,3 +94,110 @@ class Graph:
             )
         except Exception as error:  # ONNX Runtime's errors have no base class of their own.
             raise NerError(f"ONNX Runtime cannot open {self.path}. Export the model again. {error}") from error
+
+
+class Steps:
+    """The head's own small graphs, which its decoder calls by name."""
+
+    def __init__(self, folder: pathlib.Path, names: Iterable[str]) -> None:
+        self.graphs = {name: Graph(folder / STEP_NAME.format(name)) for name in names}
+
+    def __call__(self, name: str, *inputs: np.ndarray) -> list[np.ndarray]:
+        return self.graphs[name](dict(zip(self.graphs[name].input_names, inputs, strict=True)))
+
+
+@dataclass(eq=False)
+class GraphTagger(WindowTagger[np.ndarray]):
+    """Runs an export: `graph` computes each word's features, and `decoder` reads them."""
+
+    config: Any
+    schema: Schema
+    text_encoder: TextEncoder
+    graph: Graph
+    decoder: Decoder
+    network: Network
+    count_threads: Callable[[], int]
+
+    def decoding(self) -> tuple[Decoder, Network]:
+        return self.decoder, self.network
+
+    def join(self, features: list[np.ndarray]) -> np.ndarray:
+        return np.concatenate(features)
+
+    def features(self, windows: list[Window], batch_size: int | None) -> np.ndarray:
+        """Threads that each take a batch never wait for one another. They share a batch only if there are too few."""
+        lengths, threads = list(map(self.text_encoder.length, windows)), self.count_threads()
+        sharing = 1 if sum(lengths) > threads * _BATCH_SUBWORDS else threads
+        batches = list(batches_by_length(lengths, sharing * _BATCH_SUBWORDS, batch_size))
+        features: list[Any] = [None] * len(windows)
+
+        def run(batch: list[int]) -> None:
+            (words,) = self.graph(self.text_encoder.stack([windows[index] for index in batch]), sharing)
+            for index in batch:
+                count = windows[index].end - windows[index].start
+                features[index], words = words[:count], words[count:]
+
+        if sharing == threads:
+            list(map(run, batches))
+        else:
+            self.graph.session(sharing)  # or each thread would open one
+            with ThreadPoolExecutor(threads) as pool:
+                list(pool.map(run, batches))
+        return np.concatenate(features)
+
+
+class Runner(Recognizer):
+    """Call it with a text for a list of entities, with a list for a list of those, or with a generator for a stream.
+
+    Args:
+        folder: The export. By default, the folder that this file is in.
+        threads: By default, OMP_NUM_THREADS, or else one for each core.
+        options: Also for a single call: `min_score`, `ignore_labels`, `is_split_into_words`, `delimiter`,
+            `near_misses`, `batch_size`, and `aggregation_strategy="none"` for a row per word.
+    """
+
+    def __init__(
+        self, folder: str | os.PathLike[str] | None = None, threads: int | None = None, **options: Any
+    ) -> None:
+        folder = pathlib.Path(folder or pathlib.Path(__file__).parent).absolute()
+        count = _cores() if threads is None else threads
+        if count < 1:
+            raise NerError(f"threads must be at least 1, not {count}.")
+        if not hasattr(Tokenizer, "encode"):
+            raise NerError('This runner cannot use tokenizers 1.0 or later. Run: pip install "tokenizers<1"')
+        try:
+            saved = json.loads((folder / SETTINGS_NAME).read_bytes())
+            tokenizer = Tokenizer.from_buffer((folder / "tokenizer.json").read_bytes())
+        except (OSError, ValueError) as error:
+            raise NerError(f"{folder} is not a whole export. Copy all of its files. {error}") from error
+        config, decoder = SimpleNamespace(**saved["config"]), decoder_from_json(saved["decoder"])
+        graph, steps = Graph(folder / GRAPH_NAME, count), Steps(folder, saved["steps"])
+        schema, encoder = Schema(**saved["schema"]), TextEncoder(config, tokenizer, config.window_size)
+        super().__init__(GraphTagger(config, schema, encoder, graph, decoder, steps, lambda: count), **options)
+
+
+def _cores() -> int:
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return (asked.isdecimal() and int(asked)) or allowed or 1
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Prints a line of JSON for each text, with its entities.")
+    parser.add_argument("texts", nargs="*", metavar="TEXT", help="by default, each line of standard input, in UTF-8")
+    parser.add_argument("--min_score", type=float, help="leave out entities that score less")
+    parser.add_argument("--threads", type=int, help="by default, one for each core")
+    args = parser.parse_args()
+    texts, copies = tee(args.texts or (line.decode("utf-8-sig").rstrip("\r\n") for line in sys.stdin.buffer))
+    try:
+        for text, entities in zip(copies, Runner(threads=args.threads, min_score=args.min_score)(texts), strict=True):
+            line = json.dumps({"text": text, "entities": entities}, ensure_ascii=False) + "\n"
+            sys.stdout.buffer.write(line.encode(errors="backslashreplace"))
+    except UnicodeDecodeError as error:
+        parser.error(f"The input is not in UTF-8, at {error.object[:60]!r}. Convert it, as iconv does.")
+    except NerError as error:
+        parser.error(str(error))
+
+
+if __name__ == "__main__":
+    main()

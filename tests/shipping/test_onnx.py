@@ -1,7 +1,9 @@
+import inspect
 import itertools
 import json
 import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -11,11 +13,12 @@ from transformers import pipeline
 
 import hf_ner
 from hf_ner import NerError
+from hf_ner.modeling.entities import Recognizer
 from hf_ner.models.classes import MODELS
 from hf_ner.shipping import onnx_graph, onnx_int8
 from hf_ner.shipping.export import export_onnx
 from tests import tiny
-from tests.shipping.test_stock import batch_features, save_stock
+from tests.shipping.test_stock import save_stock
 
 TEXTS = ["Oslo", "x " * 16 + "Zqk", "Ada Lovelace left Zqkw for New York. " * 12, "我住在北京市。", ""]
 
@@ -53,7 +56,40 @@ def assert_same_entities(found, expected, tolerance=1e-3):
     assert scores[0] == pytest.approx(scores[1], abs=tolerance)
 
 
+ALONE = """
+import json, sys
+
+class OnlyTheThree:
+    def find_spec(self, name, path, target=None):
+        if name.partition(".")[0] not in {"runner", "numpy", "onnxruntime", "tokenizers", *sys.stdlib_module_names}:
+            raise ModuleNotFoundError(name)
+
+sys.meta_path.insert(0, OnlyTheThree())
+sys.path.insert(0, sys.argv[1])
+from runner import Runner
+
+texts, options = json.load(sys.stdin)
+print(json.dumps(Runner(threads=int(sys.argv[2]))(texts, **options)))
+"""
+
+
+def python(*words, stdin=b""):
+    return subprocess.run([sys.executable, "-IB", *map(str, words)], input=stdin, capture_output=True, check=False)
+
+
+def as_expected(output):
+    return json.loads(output, parse_float=lambda number: pytest.approx(float(number), abs=1e-6))
+
+
+def run_alone(folder, texts, options):
+    """What the folder's runner finds, in a process that can import no other library than its three."""
+    result = python("-c", ALONE, folder, torch.get_num_threads(), stdin=json.dumps([texts, options]).encode())
+    assert result.returncode == 0, result.stderr.decode()
+    return as_expected(result.stdout)
+
+
 SETTINGS = {
+    "crf": {"word_rule": "characters", "character_embedding": True},
     "softmax": {"pooling": "mean", "boundary_embedding": True},
     "span": {"pooling": "last"},
     "hierarchical": {"word_rule": "characters", "character_embedding": True},
@@ -81,6 +117,8 @@ def test_an_export_is_its_original_at_any_length_and_batch_size(head, tmp_path):
     words = [["Ada-Lovelace", "left", "NEW", "York."] * 3]
     given = [each(words, is_split_into_words=True) for each in (ner, hf_ner.load(tmp_path / "model"))]
     assert_same_entities([*given[0], *expected], [*given[1], *expected])
+    options = {"min_score": 0.1, "near_misses": 0.05}
+    assert run_alone(tmp_path / "onnx", TEXTS, options) == json.loads(json.dumps(ner(TEXTS, **options)))
     assert not [file.name for file in (tmp_path / "onnx").iterdir() if os.fsencode(tmp_path) in file.read_bytes()]
 
 
@@ -110,14 +148,18 @@ def test_int8_is_smaller_and_finds_the_same(trained, exported, traced_once, tmp_
     assert (exported / "model.onnx").stat().st_size < 0.6 * (tmp_path / "model.onnx").stat().st_size
 
 
-def test_int8_does_not_depend_on_the_batch(exported):
-    model, texts = hf_ner.load(exported).model, ["Oslo", "Ada Lovelace left Acme for New York."]
-    alone = torch.cat([batch_features(model, [text]) for text in texts])
-    torch.testing.assert_close(batch_features(model, texts), alone, atol=1e-4, rtol=0)
+def test_int8_does_not_depend_on_the_batch_or_the_threads(exported, monkeypatch):
+    ner, texts = hf_ner.load(exported, aggregation_strategy="none", ignore_labels=[]), TEXTS * 3
+    alone = [ner(text) for text in texts]
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    ner = hf_ner.load(exported, aggregation_strategy="none", ignore_labels=[])
+    for count in (2, len(texts)):  # The threads share a batch, and then take one each.
+        for found, expected in zip(ner(texts[:count]), alone, strict=False):
+            assert found == [row | {"score": pytest.approx(row["score"], abs=1e-5)} for row in expected]
 
 
 def test_the_folder_holds_no_local_path_and_no_pickle(trained, exported):
-    assert {file.suffix for file in exported.iterdir()} == {".json", ".md", ".onnx", ".safetensors"}
+    assert {file.suffix for file in exported.iterdir()} == {".json", ".md", ".onnx", ".py", ".safetensors"}
     contents = b"".join(file.read_bytes() for file in exported.iterdir())
     for path in (Path(trained()).parent, Path(hf_ner.__file__).parent, Path(torch.__file__).parents[1]):
         assert os.fsencode(path) not in contents
@@ -129,6 +171,25 @@ def test_commands(trained, validation, traced_once, cli, tmp_path):
     assert json.loads(cli("evaluate", tmp_path / "onnx", validation, "--json")[1])["f1"] == 1
     record = json.loads(cli("predict", tmp_path / "onnx", "--text", "We met in Oslo")[1])
     assert tiny.triples(record["entities"]) == [(10, 14, "LOC")]
+
+
+def test_the_runner_is_a_command(exported):
+    texts, runner = ["We met in Oslo", "", "我住在北京市。"], exported / "runner.py"
+    expected = [
+        {"text": text, "entities": each} for text, each in zip(texts, hf_ner.load(exported)(texts), strict=True)
+    ]
+    assert expected[0]["entities"]
+    for result in python(runner, *texts), python(runner, stdin="\r\n".join(texts).encode("utf-8-sig")):
+        assert list(map(as_expected, result.stdout.splitlines())) == expected
+    result = python(runner, stdin="Tromsø".encode("latin-1"))
+    assert result.returncode == 2 and b"not in UTF-8" in result.stderr and b"Traceback" not in result.stderr
+
+
+def test_the_runner_is_the_code_that_load_runs(exported):
+    source, tagger = (exported / "runner.py").read_text(encoding="utf-8"), hf_ner.load(exported).tagger
+    for part in (Recognizer, *type(tagger).__mro__[:2], type(tagger.text_encoder), type(tagger.decoder)):
+        assert inspect.getsource(part) in source
+    assert "PointerDecoder" not in source
 
 
 def test_a_ruined_export_is_refused_and_the_earlier_one_stays(trained, exported, traced_once, tmp_path, monkeypatch):
@@ -190,10 +251,13 @@ def test_push_uploads_the_export_and_nothing_beside_it(exported, hub, cli, tmp_p
     assert hub.repos["me/model"].files == {file.name: file.read_bytes() for file in exported.iterdir()}
 
 
-def test_threads_follow_torch(exported, monkeypatch):
-    ner = hf_ner.load(exported)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
-    batch_features(ner.model, ["Oslo"])
+def test_threads_follow_torch(exported):
+    ner, threads = hf_ner.load(exported), torch.get_num_threads()
+    torch.set_num_threads(3)
+    try:
+        ner(TEXTS[2])
+    finally:
+        torch.set_num_threads(threads)
     assert 3 in [each.get_session_options().intra_op_num_threads for each in ner.model.graph._sessions.values()]
 
 
