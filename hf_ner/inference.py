@@ -9,6 +9,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
+from hf_ner.classic import is_classic, load_classic
 from hf_ner.data.converting import ExampleOutput, Format
 from hf_ner.data.example import Example
 from hf_ner.data.options import ReadOptions
@@ -23,6 +24,7 @@ from hf_ner.evaluation import scoring
 from hf_ner.evaluation.report import Report, build_report
 from hf_ner.evaluation.scores import HISTORY_NAME
 from hf_ner.labelling import selection
+from hf_ner.modeling.entities import Recognizer
 from hf_ner.modeling.errors import NerError
 from hf_ner.options import take_arguments
 from hf_ner.taggers.protocol import Tagger
@@ -67,13 +69,17 @@ class ModelOptions:
         """Removes its own from `keywords`, and those of `Rules`."""
         return cls(**take_arguments(keywords, cls), rules=take_arguments(keywords, Rules))
 
-    def pipeline(self, model: "Model") -> "NerPipeline":
+    def pipeline(self, model: "Model") -> Recognizer:
         if not (self.prefer or any(self.rules.values())):
             return self._load(model)
         rules = Rules(**self.rules)  # A mistake in them shows before the model takes its time to load.
         return rules.wrap(self._load(model), self.prefer or "rules")
 
-    def _load(self, model: "Model") -> "NerPipeline":
+    def _load(self, model: "Model") -> Recognizer:
+        given = {"batch_size": self.batch_size, "min_score": self.min_score}
+        options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+        if self.device in (None, "cpu") and (tagger := _without_torch(model)):
+            return Recognizer(tagger, **options)
         import torch
 
         from hf_ner.modeling.pipeline import NerPipeline
@@ -84,8 +90,6 @@ class ModelOptions:
                 torch.empty(0, device=self.device)
             except (RuntimeError, AssertionError) as error:
                 raise NerError(f"--device {self.device} is not available: {error}") from error
-        given = {"batch_size": self.batch_size, "min_score": self.min_score}
-        options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
         if isinstance(model, str | os.PathLike):
             return load(model, device=self.device, **options)
         if isinstance(model, NerPipeline):
@@ -234,14 +238,27 @@ def evaluate(
     if page:
         name = Path(model).name if isinstance(model, str | os.PathLike) else "A model"
         title = f"{name} on {', '.join(Path(source).name for source in listed(data))}"
-        transitions = getattr(ner.model, "transition_table", lambda: None)()
+        transitions = getattr(_model_of(ner), "transition_table", lambda: None)()
         scoring.write_page(report, page, title=title, history=_history(model), transitions=transitions)
     return report
 
 
-def _from_config(ner: "NerPipeline", name: str, default: T) -> T:
+def _without_torch(model: "Model") -> Tagger | None:
+    """The tagger of a local model that needs neither torch nor transformers, which take seconds to import."""
+    from hf_ner.shipping.saving import local_config
+
+    if isinstance(model, str | os.PathLike) and is_classic(local_config(model)):
+        return load_classic(model)
+    return None
+
+
+def _model_of(ner: Recognizer) -> object:
+    return getattr(ner, "model", None) or getattr(ner.tagger, "model", None)
+
+
+def _from_config(ner: Recognizer, name: str, default: T) -> T:
     """What a trained model's config says beyond its schema. Other taggers need have neither."""
-    return getattr(getattr(ner.model, "config", None), name, None) or default
+    return getattr(getattr(_model_of(ner), "config", None), name, None) or default
 
 
 def _history(model: "Model") -> list[dict[str, float]] | None:

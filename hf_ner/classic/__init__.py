@@ -1,6 +1,6 @@
 """Models with no neural network: the template CRF, the MEMM and the HMM.
 
-This file loads neither torch nor SciPy, since every other kind of model passes through it too.
+This file loads no SciPy, since every other kind of model passes through it too.
 """
 
 import os

@@ -198,7 +198,9 @@ def crf_test(
 
 
 def _blocks(model: ClassicModel, batch: Sequence[Rows], marginals: Marginals, nbest: int | None) -> Iterator[str]:
-    lattice, names = model.lattice([rows.sentence for rows in batch]), model.config.tags
+    from hf_ner.classic.batch import Batch  # `import_crfpp` needs no torch.
+
+    lattice, names = Batch.of(model.scores([rows.sentence for rows in batch])), model.config.tags
     if nbest:
         paths, log_probabilities = lattice.nbest(nbest)
     else:
@@ -265,4 +267,4 @@ def _sentences_of(grid: Grid, width: int | None, model: ClassicModel) -> Iterato
             source = ColumnText.from_rows([row[:width] for row in rows])
             origin = f"{grid.name}:{numbers[0]}"
             sentence = Sentence(source.text, list(source.words), source.features, origin, model.config.normalize_text)
-            yield Rows(model.checked(sentence), rows)
+            yield Rows(model.prepared(sentence), rows)

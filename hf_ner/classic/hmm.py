@@ -1,26 +1,23 @@
 """A hidden Markov model of words, with tags as its states."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import NamedTuple, Self
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from hf_ner.classic.lattice import PLAIN, Lattice, mask_of
 from hf_ner.classic.model import ClassicConfig, ClassicModel
 from hf_ner.classic.saving import Contents, SavedFiles
 from hf_ner.classic.sentences import Sentence, shape
+from hf_ner.classic.tags import PLAIN, Scores
 from hf_ner.classic.vocabulary import Categorical, Hashes, Indices, Vocabulary
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.windows import batches_by_length
 
 Doubles = NDArray[np.float64]
 Words = Sequence[str]
 
-BATCH_WORDS = 20_000
 # A class of unknown words needs this many words that were seen once.
 _MIN_CLASS_SIZE = 3
 
@@ -68,18 +65,6 @@ class Symbols:
         found = self.classes.find(Hashes.of([name for word in words for name in _classes(word)]).keys).reshape(-1, 3)
         return len(self.words) + found[np.arange(len(words)), (found >= 0).argmax(1)]
 
-    def batches(self, sequences: Sequence[Words]) -> Iterator[tuple[list[int], torch.Tensor, torch.Tensor]]:
-        """The indices of each batch's sequences, and what `padded` gives for them."""
-        for batch in batches_by_length([len(words) for words in sequences], BATCH_WORDS):
-            yield batch, *self.padded([sequences[index] for index in batch])
-
-    def padded(self, sequences: Sequence[Words]) -> tuple[torch.Tensor, torch.Tensor]:
-        """Symbols and a mask, both (B, L)."""
-        mask = mask_of([len(words) for words in sequences])
-        symbols = np.zeros(mask.shape, np.int64)
-        symbols[mask] = self.numbers(sequences)
-        return torch.from_numpy(symbols), torch.from_numpy(mask)
-
 
 def _classes(word: str) -> tuple[str, str, str]:
     """From fine to coarse. Only a longer word has an ending."""
@@ -97,7 +82,7 @@ class Hmm(ClassicModel):
         self.states = len(config.tags)
         # Tagging takes float32, for the engine's compiled back end.
         self._start, self._steps, self._emitted = (
-            torch.tensor(part, dtype=torch.float32).contiguous() for part in (*tables[:2], tables.emissions.T)
+            np.ascontiguousarray(part, np.float32) for part in (*tables[:2], tables.emissions.T)
         )
 
     @classmethod
@@ -109,18 +94,16 @@ class Hmm(ClassicModel):
         config = ClassicConfig([f"state{state}" for state in range(states)], PLAIN, keeps_words=True)
         return cls(config, symbols, counts.logarithms())
 
-    def lattice(self, sentences: Sequence[Sentence]) -> Lattice:
-        symbols, mask = self.symbols.padded([sentence.tokens() for sentence in sentences])
-        return Lattice(self._emitted[symbols], self._steps, mask, self._start, self.config.tag_set.constraints)
+    def scores(self, sentences: Sequence[Sentence]) -> Scores:
+        sequences = [sentence.tokens() for sentence in sentences]
+        emissions, lengths = self._emitted[self.symbols.numbers(sequences)], np.array(list(map(len, sequences)))
+        return self.config.tag_set.constrained(emissions, lengths, self._steps, self._start)
 
     def log_probability(self, sequences: Iterable[Words]) -> list[float]:
         """Of each list of words, summed over all its sequences of states. An unknown word counts as its class."""
-        sequences = as_sequences(sequences)
-        start, transitions, emissions = map(torch.from_numpy, self.tables)
-        result = torch.zeros(len(sequences), dtype=torch.float64)
-        for batch, symbols, mask in self.symbols.batches(sequences):
-            result[batch] = Lattice(emissions.T[symbols], transitions, mask, start).log_partition()
-        return result.tolist()
+        from hf_ner.classic.hmm_training import log_probabilities  # Tagging needs no torch.
+
+        return log_probabilities(self, as_sequences(sequences))
 
     def strongest_features(self, count: int) -> dict[str, dict[str, float]]:
         """The symbols that each tag emits most, with their probabilities."""

@@ -1,19 +1,22 @@
 """Estimating an HMM: by counting in labelled text, and by Baum-Welch in raw text."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 
 import numpy as np
 import torch
 
+from hf_ner.classic.batch import Batch, mask_of, padded
 from hf_ner.classic.hmm import Hmm, Symbols, Tables, Words, as_sequences
-from hf_ner.classic.lattice import Lattice
 from hf_ner.classic.model import ClassicConfig
 from hf_ner.modeling.errors import NerError
+from hf_ner.modeling.windows import batches_by_length
 
 logger = logging.getLogger(__name__)
+
+BATCH_WORDS = 20_000
 
 
 def smoothing_counts(config: ClassicConfig, symbols: Symbols, smoothing: float) -> Tables:
@@ -50,7 +53,7 @@ def baum_welch(
             probability of those counts.
         tolerance: Stop when an iteration gains less than this share.
     """
-    batches = [batch[1:] for batch in model.symbols.batches(as_sequences(sequences))]
+    batches = [batch[1:] for batch in _batches(model.symbols, as_sequences(sequences))]
     if not batches:
         raise NerError("The unlabelled text has no words to learn from.")
     added = prior if isinstance(prior, Tables) else smoothing_counts(model.config, model.symbols, prior)
@@ -66,6 +69,22 @@ def baum_welch(
     return Hmm(replace(model.config), model.symbols, tables), history
 
 
+def log_probabilities(model: Hmm, sequences: Sequence[Words]) -> list[float]:
+    start, transitions, emissions = map(torch.from_numpy, model.tables)
+    result = torch.zeros(len(sequences), dtype=torch.float64)
+    for batch, symbols, mask in _batches(model.symbols, sequences):
+        result[batch] = Batch(emissions.T[symbols], transitions, mask, start).log_partition()
+    return result.tolist()
+
+
+def _batches(symbols: Symbols, sequences: Sequence[Words]) -> Iterator[tuple[list[int], torch.Tensor, torch.Tensor]]:
+    """The indices of each batch's sequences, and their symbols and mask, both (B, L)."""
+    for batch in batches_by_length([len(words) for words in sequences], BATCH_WORDS):
+        mask = mask_of([len(sequences[index]) for index in batch])
+        numbers = symbols.numbers(sequences[index] for index in batch)
+        yield batch, torch.from_numpy(padded(numbers, mask)), torch.from_numpy(mask)
+
+
 @torch.enable_grad()
 def _expected_counts(tables: Tables, batches: Sequence[Sequence[torch.Tensor]]) -> tuple[float, Tables]:
     """The log-likelihood, and its gradient by the log probabilities, which is how often each is expected to be used."""
@@ -73,7 +92,7 @@ def _expected_counts(tables: Tables, batches: Sequence[Sequence[torch.Tensor]]) 
     likelihood = 0.0
     for symbols, mask in batches:
         emitted = torch.nn.functional.embedding(symbols, emissions.T)
-        total = Lattice(emitted, transitions, mask, start).log_partition().sum()
+        total = Batch(emitted, transitions, mask, start).log_partition().sum()
         if not total.isfinite():
             raise NerError("The model gives one of the sequences no probability. Start from one that is smoothed.")
         total.backward()

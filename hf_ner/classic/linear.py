@@ -1,23 +1,19 @@
 """The template CRF and the MEMM: the same features and weights, normalised over a sentence or at each word."""
 
-from abc import abstractmethod
 from collections.abc import Sequence
 from itertools import compress
 from typing import NamedTuple, Self
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
-from torch.nn import functional
 
+from hf_ner.classic.casing import is_caseless
 from hf_ner.classic.features import Expansion, Extractor, Template, Templates, feature_matrix
-from hf_ner.classic.lattice import Lattice, mask_of, previous_tags
 from hf_ner.classic.model import ClassicConfig, ClassicModel
 from hf_ner.classic.saving import Contents, SavedFiles
 from hf_ner.classic.sentences import DictionaryColumn, Sentence
-from hf_ner.classic.vocabulary import Ids, Vocabulary
-from hf_ner.modeling.chain import IGNORE
+from hf_ner.classic.tags import Scores
+from hf_ner.classic.vocabulary import Ids, Indices, Vocabulary
 from hf_ner.modeling.errors import NerError
 
 Floats = NDArray[np.float32]
@@ -44,9 +40,9 @@ class Weights(NamedTuple):
         features, order = self.features.hashed()
         return Weights(features, self.values[order])
 
-    def scores(self, ids: Ids, mask: NDArray[np.bool_]) -> Tensor:
-        """(B, L, width)."""
-        return torch.from_numpy(feature_matrix(ids, mask, len(self.values)) @ self.values).unflatten(0, mask.shape)
+    def scores(self, ids: Ids) -> Floats:
+        """(words, width)."""
+        return feature_matrix(ids, np.ones(len(ids), bool), len(self.values)) @ self.values
 
 
 class LinearModel(ClassicModel):
@@ -61,25 +57,21 @@ class LinearModel(ClassicModel):
         self.states = len(config.tags) ** (2 if extractor.templates.bigrams else 1)
 
     @staticmethod
-    @abstractmethod
-    def loss(emissions: Tensor, transitions: Tensor, tags: Tensor) -> Tensor:
-        """The negative log-likelihood of `tags` (B, L), summed. The scores are as a `Lattice` takes them."""
+    def normalised(emissions: Floats, transitions: Floats, lengths: Indices) -> Floats:
+        return emissions
 
-    @staticmethod
-    def normalised(emissions: Tensor, transitions: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        return emissions, transitions
-
-    def lattice(self, sentences: Sequence[Sentence]) -> Lattice:
-        mask = mask_of([len(sentence.words) for sentence in sentences])
+    def scores(self, sentences: Sequence[Sentence]) -> Scores:
+        lengths, transitions = np.array([len(sentence.words) for sentence in sentences]), self.transitions
         unigrams, bigrams = self.extractor.ids(sentences, self.unigrams.ids, self.bigrams.ids)
-        transitions = torch.from_numpy(self.transitions)
         if self.extractor.templates.bigrams:
-            transitions = transitions + self.bigrams.scores(bigrams, mask).unflatten(2, transitions.shape)
-        emissions, words = self.unigrams.scores(unigrams, mask), torch.from_numpy(mask)
-        return Lattice(*self.normalised(emissions, transitions, words), words, legal=self.config.tag_set.constraints)
+            transitions = transitions + self.bigrams.scores(bigrams).reshape(-1, *transitions.shape)
+        emissions = self.normalised(self.unigrams.scores(unigrams), transitions, lengths)
+        return self.config.tag_set.constrained(emissions, lengths, transitions)
 
-    def checked(self, sentence: Sentence) -> Sentence:
+    def prepared(self, sentence: Sentence) -> Sentence:
         self.extractor.check(sentence)
+        if self.config.training_data.get("caseless") and is_caseless(sentence.text, len(sentence.words)):
+            return sentence._replace(caseless=True)
         return sentence
 
     def strongest_features(self, count: int) -> dict[str, dict[str, float]]:
@@ -124,10 +116,6 @@ class TemplateCrf(LinearModel):
 
     kind = "template-crf"
 
-    @staticmethod
-    def loss(emissions: Tensor, transitions: Tensor, tags: Tensor) -> Tensor:
-        return -Lattice(emissions, transitions, tags != IGNORE).log_likelihood(tags).double().sum()
-
 
 class Memm(LinearModel):
     """A classifier of each tag, given the text and the tag before it."""
@@ -135,24 +123,16 @@ class Memm(LinearModel):
     kind = "memm"
 
     @staticmethod
-    def loss(emissions: Tensor, transitions: Tensor, tags: Tensor) -> Tensor:
-        previous = previous_tags(tags)
-        if transitions.dim() == 2:
-            after = functional.embedding(previous, transitions)  # (B, L, K)
-        else:
-            after = transitions.take_along_dim(previous[:, :, None, None], dim=2)[:, :, 0]
-        logits = emissions + functional.pad(after[:, 1:], (0, 0, 1, 0))
-        return functional.cross_entropy(logits.flatten(0, 1), tags.flatten(), reduction="none").double().sum()
-
-    @staticmethod
-    def normalised(emissions: Tensor, transitions: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    def normalised(emissions: Floats, transitions: Floats, lengths: Indices) -> Floats:
         """A word's normaliser depends on the tag before it alone, so it comes off that tag's emission."""
-        if transitions.dim() == 2:
-            totals = (emissions.double().softmax(2) @ transitions.double().exp().T).log().float()
-            emissions = emissions.log_softmax(2)
+        emissions = emissions - emissions.max(1, keepdims=True)
+        if transitions.ndim == 2:
+            totals = np.log(np.exp(emissions, dtype=float) @ np.exp(transitions, dtype=float).T)
         else:
-            totals = (emissions[:, :, None] + transitions).logsumexp(3)  # (B, L, K), by the previous tag
-        return emissions - functional.pad((totals * mask[..., None])[:, 1:], (0, 0, 0, 1)), transitions
+            totals = np.logaddexp.reduce(emissions[:, None] + transitions, axis=2)
+        totals[lengths.cumsum() - lengths] = 0  # (words, K), by the previous tag
+        emissions[:-1] -= totals[1:]
+        return emissions
 
 
 def check_tag_count(templates: Templates, tags: int) -> None:

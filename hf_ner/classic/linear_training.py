@@ -17,10 +17,11 @@ from scipy.optimize import Bounds, OptimizeResult, minimize
 from scipy.sparse import csr_array
 from threadpoolctl import threadpool_limits
 from torch import Tensor
+from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
+from hf_ner.classic.batch import Batch, previous_tags
 from hf_ner.classic.features import Expansion, Extractor, Template, feature_matrix
-from hf_ner.classic.lattice import previous_tags
 from hf_ner.classic.linear import Floats, Weights
 from hf_ner.classic.options import TemplateOptions
 from hf_ner.classic.sentences import Sentence
@@ -42,6 +43,22 @@ _PATIENCE = 3
 _SECONDS_BETWEEN_LINES = 2
 # A guess at the loss's curvature along a weight, for each time that its feature occurs.
 _CURVATURE = 0.0005
+
+
+def crf_loss(emissions: Tensor, transitions: Tensor, tags: Tensor) -> Tensor:
+    """The negative log-likelihood of `tags` (B, L), summed. The scores are as a `Batch` takes them."""
+    return -Batch(emissions, transitions, tags != IGNORE).log_likelihood(tags).double().sum()
+
+
+def memm_loss(emissions: Tensor, transitions: Tensor, tags: Tensor) -> Tensor:
+    """As `crf_loss`, with each tag given the true one before it."""
+    previous = previous_tags(tags)
+    if transitions.dim() == 2:
+        after = functional.embedding(previous, transitions)  # (B, L, K)
+    else:
+        after = transitions.take_along_dim(previous[:, :, None, None], dim=2)[:, :, 0]
+    logits = emissions + functional.pad(after[:, 1:], (0, 0, 1, 0))
+    return functional.cross_entropy(logits.flatten(0, 1), tags.flatten(), reduction="none").double().sum()
 
 
 class _BatchFeatures(NamedTuple):

@@ -12,9 +12,9 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from hf_ner.classic.lattice import Lattice, Tags
 from hf_ner.classic.saving import Contents, SavedFiles, save_folder
 from hf_ner.classic.sentences import Sentence, split_sentence
+from hf_ner.classic.tags import Scores, Tags
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.spans import Document, Schema, Span, TagOptions
 from hf_ner.modeling.windows import BUFFER_WORDS, batches_by_length, buffers
@@ -23,7 +23,7 @@ from hf_ner.shipping.hub import push_model
 
 BATCH_WORDS = 8192
 # A text with more scores than this is decoded in overlapping windows, which bounds the memory.
-MAX_SCORES = 30_000_000
+MAX_SCORES = 5_000_000
 MARGIN_WORDS = 1000
 
 
@@ -74,7 +74,7 @@ class _Window(NamedTuple):
 
 
 class ClassicModel(ABC):
-    """A `Tagger` that runs on the CPU. A subclass scores sentences as a `Lattice`, and says what is saved of it."""
+    """A `Tagger` that runs on the CPU. A subclass scores sentences, and says what is saved of it."""
 
     kind: ClassVar[str]
     lists_words: ClassVar = True
@@ -86,7 +86,7 @@ class ClassicModel(ABC):
     required_column = 0
 
     @abstractmethod
-    def lattice(self, sentences: Sequence[Sentence]) -> Lattice:
+    def scores(self, sentences: Sequence[Sentence]) -> Scores:
         """The scores of sentences that each have a word at least."""
 
     @abstractmethod
@@ -112,20 +112,20 @@ class ClassicModel(ABC):
     def schema(self) -> Schema:
         return self.config.schema
 
-    def checked(self, sentence: Sentence) -> Sentence:
-        """Stops if the sentence lacks the `required_column`."""
+    def prepared(self, sentence: Sentence) -> Sentence:
+        """As the model reads it. Stops if the sentence lacks the `required_column`."""
         return sentence
 
     def split(self, document: Document) -> Sentence:
         config = self.config
-        return self.checked(split_sentence(document, config.word_rule, config.keeps_words, config.normalize_text))
+        return self.prepared(split_sentence(document, config.word_rule, config.keeps_words, config.normalize_text))
 
     def tag(self, documents: Iterable[Document], options: TagOptions) -> Iterator[list[Span]]:
         for sentences in buffers(map(self.split, documents), lambda sentence: len(sentence.words) + 1, BUFFER_WORDS):
             windows, found = list(self._windows(sentences)), [list[Span]() for _ in sentences]
             for batch in batches_by_length([len(window.sentence.words) for window in windows], BATCH_WORDS):
-                lattice = self.lattice([windows[index].sentence for index in batch])
-                for row, start, end, label, score in lattice.decode(self.config.tag_set, options):
+                scores = self.scores([windows[index].sentence for index in batch])
+                for row, start, end, label, score in self.config.tag_set.decode(scores, options):
                     text, (_, words, *_), own = windows[batch[row]]
                     if start in own:
                         found[text].append(Span(words[start][0], words[end - 1][1], label, score))

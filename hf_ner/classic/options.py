@@ -29,6 +29,9 @@ class TemplateOptions(ClassicOptions):
     dictionary: list[str] | None = option(None, "Files of names, for the `dictionary` column.")
     jieba: bool = option(False, "Add Chinese words and parts of speech to the default template.")
     column_names: str | None = option(None, "The built-in columns that rebuild the file's columns 1, 2...: a,b")
+    caseless: bool | None = option(
+        None, "Also learn text whose case says nothing, at twice the cost. By default, with the default template."
+    )
     cost: float = option(4.0, "CRF++'s -c: the higher, the closer the fit to the training data.", within=(1e-6, 1e9))
     freq: int = option(1, "CRF++'s -f: keep the features that occur at least this often.", within=(1, inf))
     penalty: Literal["l2", "l1"] = option("l2", "l1 sets most weights to 0, for a small model.")

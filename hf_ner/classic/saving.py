@@ -9,20 +9,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.numpy
-from transformers.utils import CONFIG_NAME, SAFE_WEIGHTS_NAME, cached_file
 
 from hf_ner.classic import is_classic
 from hf_ner.classic.features import Templates
 from hf_ner.data.files import TextFile
 from hf_ner.modeling.errors import NerError
-from hf_ner.models.loading import read_config
 from hf_ner.shipping.cards import CARD_NAME
-from hf_ner.shipping.saving import writing_model
+from hf_ner.shipping.saving import CONFIG_NAME, local_config, writing_model
 
 FORMAT_VERSION = 2
 # The settings that format 1 lacks, as its models behave.
 _FORMAT_1 = {"normalize_text": False, "hashed": False}
-FEATURES_NAME, TEMPLATE_NAME = "features.json", "template.txt"
+FEATURES_NAME, TEMPLATE_NAME, WEIGHTS_NAME = "features.json", "template.txt", "model.safetensors"
 
 
 class Contents(NamedTuple):
@@ -45,7 +43,7 @@ def save_folder(
         CARD_NAME: card,
     }
     with writing_model(directory) as staging:
-        (staging / SAFE_WEIGHTS_NAME).write_bytes(safetensors.numpy.save(tensors))
+        (staging / WEIGHTS_NAME).write_bytes(safetensors.numpy.save(tensors))
         for name, text in texts.items():
             if text:
                 (staging / name).write_text(text, encoding="utf-8", errors="backslashreplace", newline="\n")
@@ -55,7 +53,12 @@ class SavedFiles:
     """Reads the files of a model's folder or Hub repo."""
 
     def __init__(self, name: str | os.PathLike[str], download: Mapping[str, Any]) -> None:
-        self.name, self._download, self.config = name, download, read_config(name, **download)
+        self.name, self._download, self.config = name, download, {} if download else local_config(name)
+        self._is_local = bool(self.config)
+        if not self._is_local:  # transformers takes seconds to import, so it is left to fetch and to explain.
+            from hf_ner.models.loading import read_config
+
+            self.config = read_config(name, **download)
         if (version := self.config.get("format_version", 1)) == 1:
             self.config |= _FORMAT_1
         if is_classic(self.config) and version > FORMAT_VERSION:
@@ -83,7 +86,7 @@ class SavedFiles:
         size, tensors = int(np.prod(shape)), self._tensors
         packed, values = (tensors.get(f"{name}.{part}") for part in ("nonzero", "values"))
         if packed is None or values is None or len(packed) != -(-size // 8):
-            raise self._damaged(SAFE_WEIGHTS_NAME, f"it has no {name} of shape {shape}")
+            raise self._damaged(WEIGHTS_NAME, f"it has no {name} of shape {shape}")
         array = np.zeros(size, values.dtype)
         array[np.unpackbits(packed, count=size).view(bool)] = values
         return array.reshape(shape)
@@ -91,13 +94,17 @@ class SavedFiles:
     @cached_property
     def _tensors(self) -> dict[str, np.ndarray]:
         try:
-            return safetensors.numpy.load_file(self._path(SAFE_WEIGHTS_NAME))
+            return safetensors.numpy.load_file(self._path(WEIGHTS_NAME))
         except safetensors.SafetensorError as error:
-            raise self._damaged(SAFE_WEIGHTS_NAME, error) from error
+            raise self._damaged(WEIGHTS_NAME, error) from error
 
     def _find(self, file: str) -> Path | None:
-        path = cached_file(self.name, file, _raise_exceptions_for_missing_entries=False, **self._download)
-        return Path(path) if path else None
+        if self._is_local:
+            return path if (path := Path(self.name, file)).is_file() else None
+        from transformers.utils import cached_file
+
+        fetched = cached_file(self.name, file, _raise_exceptions_for_missing_entries=False, **self._download)
+        return Path(fetched) if fetched else None
 
     def _path(self, file: str) -> Path:
         if (path := self._find(file)) is None:

@@ -4,13 +4,14 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from itertools import accumulate, chain, groupby, pairwise
-from operator import itemgetter
+from operator import add, itemgetter
 from types import ModuleType
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import regex
 
+from hf_ner.classic.casing import CASELESS_MARK, lowered
 from hf_ner.classic.vocabulary import Categorical, Substrings, Vocabulary
 from hf_ner.data.example import cut_words
 from hf_ner.data.schemes import SCHEMES
@@ -41,6 +42,7 @@ class Sentence(NamedTuple):
     features: Sequence[Sequence[str]] = ()
     origin: str = ""
     normalize_text: bool = False
+    caseless: bool = False  # whether templates read it in lower case
 
     def tokens(self) -> list[str]:
         """The words as the model reads them."""
@@ -207,14 +209,33 @@ class Columns:
         self._words = Categorical.of(chain.from_iterable(sentence.tokens() for sentence in sentences))
 
     def __getitem__(self, column: Column) -> Categorical:
-        if isinstance(column, int):
-            return Categorical.of(self._numbered(column)) if column else self._words
+        if isinstance(column, int) and column:
+            return Categorical.of(self._numbered(column))
         if column == "dictionary":
             counts = [len(sentence.words) for sentence in self._sentences]
             return Categorical.of(self._dictionary.tags(self._words, counts))
         if column in _JIEBA_COLUMNS:
             return Categorical.of(map(itemgetter(_JIEBA_COLUMNS.index(column)), self._jieba_rows))
-        return self._words.map(_WORD_COLUMNS[column])
+        words, marks = self._read_words
+        if isinstance(column, str):
+            words = words.map(_WORD_COLUMNS[column])
+        # Both readings share their affixes. Were they to share their words, they would learn too little of the context.
+        if marks and column in (0, "lower", "shape"):
+            return Categorical(list(map(add, marks, words.values)), words.indices)
+        return words
+
+    @cached_property
+    def _read_words(self) -> tuple[Categorical, list[str]]:
+        """The words, in lower case where a sentence is caseless; and if any is, the mark of each value."""
+        (values, indices), flags = self._words, [sentence.caseless for sentence in self._sentences]
+        if not any(flags):
+            return self._words, []
+        caseless = np.repeat(flags, [len(sentence.words) for sentence in self._sentences])
+        used, places = np.unique(indices[caseless], return_inverse=True)
+        indices = indices.copy()
+        indices[caseless] = len(values) + places
+        marks = [""] * len(values) + [CASELESS_MARK] * len(used)
+        return Categorical(values + [lowered(values[index]) for index in used.tolist()], indices), marks
 
     def _numbered(self, column: int) -> list[str]:
         given = [sentence.width >= column for sentence in self._sentences]

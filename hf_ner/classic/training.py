@@ -12,15 +12,16 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import NamedTuple
 
+from hf_ner.classic.casing import has_case, lowered
 from hf_ner.classic.features import Extractor, Templates, parse_column_names
 from hf_ner.classic.hmm import Hmm, Symbols
 from hf_ner.classic.hmm_training import baum_welch, labelled_counts, smoothing_counts
-from hf_ner.classic.lattice import PLAIN
 from hf_ner.classic.linear import Memm, TemplateCrf, check_tag_count
-from hf_ner.classic.linear_training import Objective, fit
+from hf_ner.classic.linear_training import Objective, crf_loss, fit, memm_loss
 from hf_ner.classic.model import ClassicConfig, ClassicModel
 from hf_ner.classic.options import ClassicOptions, HmmOptions, TemplateOptions
 from hf_ner.classic.sentences import DictionaryColumn, Sentence, rule_for_words, split_sentence
+from hf_ner.classic.tags import PLAIN
 from hf_ner.data.atomic import atomic_write
 from hf_ner.data.cleaning import clean
 from hf_ner.data.example import Entity, Example
@@ -33,9 +34,9 @@ from hf_ner.data.splits import Sources, listed, named_splits
 from hf_ner.data.tagging import ColumnText, predictions
 from hf_ner.data.texts import read_texts
 from hf_ner.evaluation.scores import HISTORY_NAME, Figures, tally
+from hf_ner.modeling.entities import Recognizer
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.nesting import depths
-from hf_ner.modeling.pipeline import NerPipeline
 from hf_ner.modeling.spans import UNTYPED, Range, outer_first
 from hf_ner.modeling.text import STANDS_ALONE, WORD_RULES, line_breaks, overlapping, split_words
 from hf_ner.taggers.dictionary import read_dictionary
@@ -86,7 +87,7 @@ def train_classic(
     model.save_pretrained(folder)
     with atomic_write(folder / HISTORY_NAME) as history:
         json.dump([{"step": step, "loss": loss} for step, loss in enumerate(losses, 1)], history)
-    ner = NerPipeline(model)
+    ner = Recognizer(model)
     scores = {split: tally(predictions(ner, data[split])).scores() for split in data if split != "train"}
     contents = {split: _counts(examples) for split, examples in data.items()}
     model.card = model.render_card(name, contents=contents, scores=scores, **card)
@@ -136,12 +137,20 @@ def _fit_linear(
     for sentence in sentences:
         extractor.check(sentence)
 
-    model_class = Memm if kind == "memm" else TemplateCrf
-    objective = Objective(model_class.loss, extractor, sentences, tags, size, options.freq, options.all_pairs)
+    texts = len(sentences)
+    cased = [index for index, sentence in enumerate(sentences) if has_case(sentence.text)]
+    if cased and (not options.template and 2 * len(cased) > texts if options.caseless is None else options.caseless):
+        # A model that always has capitals to go by learns little else, so it also learns each text without them.
+        sentences += [sentences[index]._replace(text=lowered(sentences[index].text), caseless=True) for index in cased]
+        tags += [tags[index] for index in cased]
+        config.training_data["caseless"] = True
+
+    model_class, loss = (Memm, memm_loss) if kind == "memm" else (TemplateCrf, crf_loss)
+    objective = Objective(loss, extractor, sentences, tags, size, options.freq, options.all_pairs)
     if not len(objective.counts):
         raise NerError(f"No feature occurs {options.freq} times. Lower --freq.")
     pairs = "every tag" if objective.all_pairs else "the tags that it occurs with; --all_pairs adds the others"
-    figures = f"{len(sentences):,} texts, {size} tags, {len(objective.counts):,} features"
+    figures = f"{texts:,} texts, {size} tags, {len(objective.counts):,} features"
     logger.info("%s (each string with %s).", figures, pairs)
     vector, losses = fit(objective, options)
     config.training = {"all_pairs": objective.all_pairs, "features": len(vector), "objective": round(losses[-1], 4)}

@@ -3,16 +3,14 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import tee
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
+from hf_ner.modeling.entities import Recognizer
 from hf_ner.modeling.spans import Document
 from hf_ner.modeling.text import join_words
 
 from .example import Entity, Example
 from .writing import Record
-
-if TYPE_CHECKING:
-    from hf_ner.modeling.pipeline import NerPipeline
 
 
 @dataclass(frozen=True)
@@ -32,15 +30,13 @@ class ColumnText(Document):
         return cls(example.text, example.words, example.features, example.origin, document_id=example.document_id)
 
 
-def tagged(ner: "NerPipeline", examples: Iterable[Example], **options: Any) -> Iterator[tuple[Example, list[Record]]]:
+def tagged(ner: Recognizer, examples: Iterable[Example], **options: Any) -> Iterator[tuple[Example, list[Record]]]:
     """Each example with what the pipeline `ner` returns for it."""
     examples, inputs = tee(examples)
     return zip(examples, ner(map(ColumnText.from_example, inputs), **options), strict=True)
 
 
-def predictions(
-    ner: "NerPipeline", examples: Iterable[Example], **options: Any
-) -> Iterator[tuple[Example, list[Entity]]]:
+def predictions(ner: Recognizer, examples: Iterable[Example], **options: Any) -> Iterator[tuple[Example, list[Entity]]]:
     return ((example, list(map(Entity.from_prediction, found))) for example, found in tagged(ner, examples, **options))
 
 

@@ -108,6 +108,12 @@ def check_output_folder(
     _refuse_strangers(directory, names, old)
 
 
+def local_config(directory: str | os.PathLike[str]) -> dict[str, Any]:
+    """The config of the model in a local folder, read without transformers, or else nothing."""
+    config = _read_json(Path(directory, CONFIG_NAME).expanduser())
+    return config if "model_type" in config else {}
+
+
 def model_folder(directory: str | os.PathLike[str]) -> Path:
     """The folder that saving in `directory` would write to."""
     if (path := output_path(directory)).is_file():

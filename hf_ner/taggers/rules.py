@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain, pairwise, tee
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import Any, Literal, TypeVar, get_args
 
 import regex
 import yaml
@@ -18,17 +18,16 @@ from hf_ner.data.example import Entity, Example, cut_words
 from hf_ner.data.files import TextFile
 from hf_ner.data.paths import user_path
 from hf_ner.data.splits import Source, Sources, listed
+from hf_ner.modeling.entities import Recognizer, tidy
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.spans import Document, Overlap, Range, Schema, Span, TagOptions, keep_compatible, outer_first
 from hf_ner.modeling.text import line_breaks, normalize, overlapping, split_words, visible_parts
 from hf_ner.taggers.dictionary import Dictionary, Match, read_entries, respell
 from hf_ner.taggers.protocol import Tagger
 
-if TYPE_CHECKING:  # It imports torch, which labelling text by rules does without.
-    from hf_ner.modeling.pipeline import NerPipeline
-
 logger = logging.getLogger(__name__)
 
+Ner = TypeVar("Ner", bound=Recognizer)
 Ambiguous = Literal["skip", "first", "all"]
 Preference = Literal["rules", "model", "longer"]
 PatternSources = Sources | Mapping[str, str | Iterable[str]]
@@ -94,11 +93,9 @@ class Rules:
 
     def __call__(self, inputs: Any, **options: Any) -> Any:
         """Takes and returns what a model's pipeline does."""
-        from hf_ner.modeling.pipeline import NerPipeline
+        return Recognizer(self)(inputs, **options)
 
-        return NerPipeline(self)(inputs, **options)
-
-    def wrap(self, ner: "NerPipeline", prefer: Preference = "rules") -> "NerPipeline":
+    def wrap(self, ner: Ner, prefer: Preference = "rules") -> Ner:
         """A pipeline that adds these rules' entities to those of `ner`, which comes from `hf_ner.load`.
 
         Args:
@@ -181,8 +178,6 @@ class RulesBesideModel:
         )
 
     def tag(self, documents: Iterable[Document], options: TagOptions) -> Iterator[list[Span]]:
-        from hf_ner.modeling.entities import tidy
-
         _refuse_per_word(options)
         schema, (ours, theirs) = self.tagger.schema, tee(documents)
         for document, spans in zip(ours, self.tagger.tag(theirs, options), strict=True):
