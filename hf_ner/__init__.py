@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from hf_ner.models.bilstm import bilstm_model
     from hf_ner.models.classes import (
         BertCrfForTokenClassification,
+        BertFragmentsForDiscontinuousNER,
         BertHierarchicalForFineGrainedNER,
         BertLayeredForNestedNER,
         BertPointerForNestedNER,
@@ -51,6 +52,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "Augmenter": "labelling.augmentation",
     "BertCrfForTokenClassification": "models.classes",
+    "BertFragmentsForDiscontinuousNER": "models.classes",
     "BertHierarchicalForFineGrainedNER": "models.classes",
     "BertLayeredForNestedNER": "models.classes",
     "BertPointerForNestedNER": "models.classes",

@@ -31,8 +31,15 @@ _FLAT = [
 _NESTED = ["他在[[北京|LOC]大学|ORG]读书。", "[[南京|LOC]大学|ORG]", "We left [[Lima|LOC] Post|ORG] for [Ada|PER]."]
 
 
+DISCONTINUOUS = [
+    "We met in [Ada|PER1] x and [Lovelace|PER1]",
+    "[[New|LOC1] York|LOC] and [Lima|LOC1] rained",
+    "[It|ORG1] x [left|ORG1] to [Post|ORG1] here",
+]
+
+
 def example(marked):
-    """`[Oslo|LOC]` marks an entity, and marks can nest."""
+    """`[Oslo|LOC]` marks an entity, and marks can nest. Those whose types end in one digit are fragments of one."""
     text, starts, entities = "", [], []
     for part in re.split(r"(\[|\|[^\]]+\])", marked):
         if part == "[":
@@ -41,6 +48,10 @@ def example(marked):
             entities.append({"start": starts.pop(), "end": len(text), "label": part[1:-1]})
         else:
             text += part
+    for name in {entity["label"] for entity in entities if entity["label"][-1].isdigit()}:
+        fragments = [[entity["start"], entity["end"]] for entity in entities if entity["label"] == name]
+        entities = [entity for entity in entities if entity["label"] != name]
+        entities.append({"start": fragments[0][0], "end": fragments[-1][1], "label": name[:-1], "fragments": fragments})
     return {"text": text, "entities": sorted(entities, key=lambda e: (e["start"], -e["end"], e["label"]))}
 
 
@@ -49,7 +60,7 @@ def dataset(*marked):
 
 
 def sentences(head):
-    return _FLAT + _NESTED if head in NESTED_HEADS else _FLAT
+    return _FLAT + _NESTED * (head in NESTED_HEADS) + DISCONTINUOUS * (head == "fragments")
 
 
 def long_texts(head):
@@ -59,7 +70,11 @@ def long_texts(head):
 
 
 def triples(entities):
-    return [(e["start"], e["end"], e.get("entity_group") or e["label"]) for e in entities]
+    """And after the type, any fragments."""
+    return [
+        (e["start"], e["end"], e.get("entity_group") or e["label"], *map(tuple, e.get("fragments") or ()))
+        for e in entities
+    ]
 
 
 def inputs(encoder, *texts):
@@ -102,7 +117,8 @@ class Gradients(TrainerCallback):
 
 def overfit(head, encoder, output_dir):
     data = dataset(*sentences(head) * 4, *long_texts(head))
-    run = trainer(head, encoder, output_dir, data, max_steps=200, per_device_train_batch_size=8, save_strategy="no")
+    steps = 320 if head == "fragments" else 200  # It has more sentences, and more to decide in each.
+    run = trainer(head, encoder, output_dir, data, max_steps=steps, per_device_train_batch_size=8, save_strategy="no")
     run.train()
     return run
 

@@ -25,6 +25,7 @@ Run the same command again to resume a run that was cut short.
   --test DATA              scored once, at the end
   -o, --output_dir DIR     where the model goes
   --model NAME             flat: crf (default), softmax; nested: span, layered, generative; many types: hierarchical;
+                           discontinuous: fragments, the default for such data;
                            small and fast: bilstm-crf, template-crf, memm, hmm
   --encoder NAME           a pretrained encoder, or a trained model to go on from (FacebookAI/xlm-roberta-base)
   --hierarchy FILE         YAML of parent: [children], for the hierarchical model

@@ -10,6 +10,7 @@ from hashlib import blake2b
 from itertools import accumulate, combinations
 from typing import Any
 
+from hf_ner.modeling.spans import join_fragments
 from hf_ner.modeling.text import split_words
 
 from .cleaning import usable_entities
@@ -21,7 +22,8 @@ from .splits import WHOLE, Source, Sources, choose_split, find_splits, listed
 
 RARE_BELOW = 5
 _DOCUMENT_FIELDS = {"document_id", "doc_id", "doc_key"}
-# From this share of overlapping entities on, a flat model loses too many. From this many types on, a tree helps.
+# From this share of overlapping or discontinuous entities on, a flat model loses too many.
+# From this many types on, a tree helps.
 NESTED_FROM, MANY_TYPES_FROM = 0.01, 30
 _SYNONYMS = {
     "person": "per",
@@ -51,12 +53,16 @@ class _Statistics:
         self.lengths["text_characters"][len(example.text)] += 1
         self.lengths["text_words"][len(example.words or split_words(example.text))] += 1
         self.labels_by_split[split].update(entity.label for entity in example.entities)
+        whole = []
         for entity in example.entities:
             self.labels[entity.label] += 1
             self.first_seen.setdefault(entity.label, example.origin)
-            self.lengths["entity_characters"][entity.end - entity.start] += 1
-            self.nesting["discontinuous"] += bool(entity.fragments)
-        self._add_overlaps([(entity.start, entity.end) for entity in example.entities if not entity.fragments])
+            self.lengths["entity_characters"][sum(end - start for start, end in entity.parts)] += 1
+            if entity.fragments and len(join_fragments(example.text, entity.fragments)) > 1:
+                self.nesting["discontinuous"] += 1
+            else:
+                whole.append((entity.start, entity.end))
+        self._add_overlaps(whole)
 
     def _add_overlaps(self, spans: Sequence[tuple[int, int]]) -> None:
         """`spans` are sorted by start, outer first, so only those that are still open can overlap the next."""
@@ -235,6 +241,9 @@ def _quantiles(histogram: Counter[int]) -> dict[str, int]:
 
 def _fitting_model(statistics: _Statistics) -> tuple[str, str]:
     overlapping = sum(statistics.nesting[kind] for kind in ("nested", "crossing", "same_span"))
+    if (discontinuous := statistics.nesting["discontinuous"]) > NESTED_FROM * statistics.labels.total():
+        share = discontinuous / statistics.labels.total()
+        return "fragments", f"{share:.0%} of the entities are discontinuous, and no other model can learn those"
     if overlapping and overlapping >= NESTED_FROM * statistics.labels.total():
         share = overlapping / statistics.labels.total()
         return "span", f"{share:.0%} of the entities lie inside or overlap another, and a flat model cannot learn those"

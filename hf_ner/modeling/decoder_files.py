@@ -7,9 +7,18 @@ import numpy as np
 
 from .decoding import FlatDecoder, StockDecoder
 from .lattice import Lattice
-from .span_decoding import HierarchicalDecoder, LayeredDecoder, PointerDecoder, SpanDecoder
+from .span_decoding import FragmentDecoder, HierarchicalDecoder, LayeredDecoder, PointerDecoder, SpanDecoder
 
-_SAVED_CLASSES = Lattice, FlatDecoder, StockDecoder, SpanDecoder, LayeredDecoder, HierarchicalDecoder, PointerDecoder
+_SAVED_CLASSES = (
+    Lattice,
+    FlatDecoder,
+    StockDecoder,
+    SpanDecoder,
+    FragmentDecoder,
+    LayeredDecoder,
+    HierarchicalDecoder,
+    PointerDecoder,
+)
 
 
 def decoder_to_json(value: Any) -> Any:

@@ -43,11 +43,13 @@ class BertSpanConfig(ImbalanceOptions, ThresholdedConfig, WidthLimitedConfig):
 
 
 class SpanHead(NestedHead):
-    def __init__(self, config: Any) -> None:
+    decoder_class = SpanDecoder
+
+    def __init__(self, config: Any, channels: int | None = None) -> None:
         super().__init__(config)
         self.spans = SpanVectors(self.hidden_size, config.head_size)
         self.factors = nn.Linear(self.hidden_size, 2 * config.head_size)
-        self.types = nn.Linear(config.head_size, len(config.labels))
+        self.types = nn.Linear(config.head_size, channels or len(config.labels))
 
     def init_weights(self) -> None:
         nn.init.constant_(self.types.bias, _INITIAL_LOGIT)
@@ -70,8 +72,12 @@ class SpanHead(NestedHead):
         return torch.cat(logits, dim=2)
 
     def loss(self, features: Tensor, mask: Tensor, targets: Targets) -> Tensor:
+        return self.table_loss(self.logits(features, mask), mask, targets)
+
+    def table_loss(self, logits: Tensor, mask: Tensor, targets: Targets) -> Tensor:
+        """For `logits` that have a channel for each type."""
         width = self._width(mask)
-        logits, inside = self.logits(features, mask), ahead(mask, range(width))
+        inside = ahead(mask, range(width))
         rows, starts, ends, labels = targets.spans.unbind(1)
         is_gold = torch.zeros_like(logits, dtype=torch.bool)
         is_gold[rows, starts, ends - starts - 1, labels] = True
@@ -85,7 +91,7 @@ class SpanHead(NestedHead):
     def decoder(self) -> SpanDecoder:
         config = self.config
         own = {"threshold": config.threshold_in_use(), "inner_share": config.inner_threshold_share}
-        return SpanDecoder(**self.decoder_settings, widest=config.widest_entity(), **own)
+        return self.decoder_class(**self.decoder_settings, widest=config.widest_entity(), **own)
 
     def steps(self) -> dict[str, tuple[Tensor, ...]]:
         firsts = torch.arange(3)

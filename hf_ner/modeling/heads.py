@@ -13,7 +13,7 @@ from .chain import IGNORE
 from .errors import NerError, option
 from .model import Head, NerConfig, NerModel, range_means
 from .nesting import Observed
-from .spans import Overlap, Schema, Span, TagOptions, outer_first
+from .spans import Overlap, Schema, Span, TagOptions, as_labels, outer_first
 
 ClassWeighting = Literal["none", "inverse", "effective"]
 
@@ -120,8 +120,10 @@ class NestedHead(Head):
         decoded = self.decoder().decode(self.network(), features[mask], mask.sum(1).tolist(), TagOptions())
         found = [sorted(spans, key=outer_first) for spans in decoded]
         ids = {label: index for index, label in enumerate(self.config.labels)}
-        rows = ([(start, end, ids[label]) for start, end, label, *_ in spans] or [(IGNORE,) * 3] for spans in found)
-        spans = pad_sequence([torch.tensor(row) for row in rows], batch_first=True, padding_value=IGNORE)
+        rows = ([row for span in spans for row in as_labels(span.parts, ids[span.label])] for spans in found)
+        spans = pad_sequence(
+            [torch.tensor(row or [(IGNORE,) * 3]) for row in rows], batch_first=True, padding_value=IGNORE
+        )
         return {"logits": self.logits(features, mask), "spans": spans.to(word_positions)}
 
 

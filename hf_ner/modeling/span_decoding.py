@@ -1,7 +1,11 @@
 """The decoders of the heads that score spans. They search in NumPy, and call the head's `steps` for its scores."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from heapq import nlargest
+from itertools import groupby, product
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -17,6 +21,10 @@ _LOWEST_THRESHOLD = 0.01
 _MARGIN_WORDS = 256
 # A CPU scores at once what stays in its cache, and a GPU what keeps it busy. A longer text is read in stretches.
 _CPU_WORDS, _GPU_CELLS = 256, 2**18
+FIRST_TYPE_CHANNEL = 2  # in a table that opens with fragments and gaps
+_TURNS = ("fragment", "gap"), ("gap", "fragment")
+# A dense table spells exponentially many entities. From one start, so many paths go on at each word, and so many end.
+_PATHS_PER_WORD, _ENTITIES_PER_WORD = 4, 32
 # The pointer sets out from at most so many places in a text, at least so many words apart.
 _MAX_WALKS, _WALK_WORDS = 64, 64
 # Two walks are one from the entity at which their states differ by less than this.
@@ -72,9 +80,12 @@ class SpanDecoder(SpanScoringDecoder):
 
     def search(self, network: Network, features: Features, lengths: np.ndarray, least: float) -> list[list[Span]]:
         threshold, schema = least or max(self.threshold, _LOWEST_THRESHOLD), self.schema
-        cells = self.cells(network, features, lengths, least or threshold * self.inner_share)
-        candidates = spans_by_text(*cells, self.labels, lengths)
+        candidates = self.candidates(network, features, lengths, least or threshold * self.inner_share)
         return [schema.resolve(sure_spans(spans, threshold, self.inner_share)) for spans in candidates]
+
+    def candidates(self, network: Network, features: Features, lengths: np.ndarray, floor: float) -> list[list[Span]]:
+        """Each text's entities that score at least `floor`, whether they fit together or not."""
+        return spans_by_text(*self.cells(network, features, lengths, floor), self.labels, lengths)
 
     def cells(self, network: Network, features: Features, lengths: np.ndarray, floor: float) -> tuple[np.ndarray, ...]:
         """The start, end, channel and probability (count,) of the cells that reach `floor`, for `spans_by_text`."""
@@ -102,6 +113,53 @@ def sure_spans(spans: Iterable[Span], threshold: float, inner_share: float) -> I
             furthest_start, furthest_end = span[:2]
         if span.score >= threshold * (inner_share if is_inside_sure else 1):
             yield span
+
+
+@dataclass(eq=False)
+class FragmentDecoder(SpanDecoder):
+    """A discontinuous entity is a path of fragments and gaps through an extent, and scores the product of them all."""
+
+    def candidates(self, network: Network, features: Features, lengths: np.ndarray, floor: float) -> list[list[Span]]:
+        starts, ends, channels, _ = cells = self.cells(network, features, lengths, floor)
+        types, is_extent = np.divmod(channels - FIRST_TYPE_CHANNEL, 2)
+        is_part = channels < FIRST_TYPE_CHANNEL
+        is_whole, is_extent = ~is_part & (is_extent == 0), ~is_part & (is_extent == 1)
+        reach = np.zeros(lengths.sum(), int)
+        np.maximum.at(reach, starts[is_extent], ends[is_extent])
+        is_part &= ends <= np.maximum.accumulate(reach)[starts]  # Outside the extents, their scores mean nothing.
+
+        def chosen(where: np.ndarray, kinds: np.ndarray, names: Sequence[Any]) -> list[list[Span]]:
+            return spans_by_text(starts[where], ends[where], kinds[where], cells[3][where], names, lengths)
+
+        found = chosen(is_whole, types, self.labels)
+        extents, parts = chosen(is_extent, types, self.labels), chosen(is_part, channels, ("fragment", "gap"))
+        return [[*spans, *_fill_extents(*own, floor)] for spans, *own in zip(found, extents, parts, strict=True)]
+
+
+def _fill_extents(extents: list[Span], parts: list[Span], floor: float) -> Iterator[Span]:
+    """The likeliest entities that one text's `extents` and its fragments and gaps spell, down to `floor`."""
+    from_word = defaultdict(list)
+    for part in parts:
+        from_word[part.label, part.start].append(part)
+    for start, group in groupby(sorted(extents, key=outer_first), attrgetter("start")):
+        own = list(group)
+        stop, least = own[0].end, floor / max(extent.score for extent in own)
+        # By the kind of part that comes next and its first word: the paths that lead there, with their edges.
+        paths: dict[tuple[str, int], list[tuple[float, tuple[int, ...]]]] = defaultdict(list)
+        paths["fragment", start].append((1.0, (start,)))
+        for word, (kind, following) in product(range(start, stop), _TURNS):
+            for score, edges in nlargest(_PATHS_PER_WORD, paths.get((kind, word), ())):
+                for part in from_word[kind, word]:
+                    if part.end <= stop and score * part.score >= least:
+                        paths[following, part.end].append((score * part.score, (*edges, part.end)))
+        filled = (
+            (score * extent.score, edges, extent.label)
+            for extent in own
+            for score, edges in paths["gap", extent.end]
+            if len(edges) > 2 and score * extent.score >= floor
+        )
+        for score, edges, label in nlargest(_ENTITIES_PER_WORD, filled):
+            yield Span(start, edges[-1], label, score).over(list(zip(edges[::2], edges[1::2], strict=True)))
 
 
 @dataclass(eq=False)

@@ -38,6 +38,11 @@ class Span(NamedTuple):
     def fragments(self) -> tuple[Range, ...]:
         return tuple(map(tuple, self.details["fragments"])) if "fragments" in self.details else ()
 
+    @property
+    def parts(self) -> tuple[Range, ...]:
+        """The ranges that it covers: its fragments, or the one from `start` to `end`."""
+        return self.fragments or ((self.start, self.end),)
+
     def over(self, parts: Sequence[Range]) -> "Span":
         """The same entity on one range or several."""
         details = {name: value for name, value in self.details.items() if name != "fragments"}
@@ -84,14 +89,21 @@ class Schema(NamedTuple):
     def resolve(self, spans: Iterable[Span]) -> list[Span]:
         """The spans that are left when, best first, each rules out its repeats and those that may not overlap it.
 
-        A discontinuous entity shares words with others as a rule, so it takes no part in the latter.
+        A discontinuous entity shares words with others as a rule, so it only must not lie within one, or one within
+        it, where entities are flat.
         """
         best: dict[tuple[Any, ...], Span] = {}
         for span in sorted(spans, key=lambda span: -span.score):
             best.setdefault((*span[:3], span.fragments), span)
         ranked = [span for span in best.values() if "fragments" not in span.details]
         kept = [ranked[index] for index in keep_compatible(ranked, self.overlap, repeats=self.shared_spans)]
-        return kept + [span for span in best.values() if "fragments" in span.details]
+        if len(ranked) == len(best):
+            return kept
+        ranked = sorted(kept + [span for span in best.values() if "fragments" in span.details], key=lambda s: -s.score)
+        parts = [span.parts for span in ranked]
+        if self.overlap == "flat":
+            return [ranked[index] for index in keep_uncontained(parts)]
+        return ranked if self.shared_spans else list(dict(zip(parts[::-1], ranked[::-1], strict=True)).values())
 
 
 def outer_first(span: Sequence[Any]) -> tuple[int, int, Any]:
@@ -140,6 +152,20 @@ def keep_compatible(spans: Iterable[Sequence[Any]], overlap: Overlap, *, repeats
             kept.append(index)
             for position in range(start, end):
                 covering.setdefault(position, []).append((start, end))
+    return kept
+
+
+def keep_uncontained(entities: Iterable[Sequence[Range]]) -> list[int]:
+    """The indices of the entities, each given as its parts, that neither hold nor lie within one kept before them."""
+    covering: dict[int, list[frozenset[int]]] = {}
+    kept = []
+    for index, parts in enumerate(entities):
+        own = frozenset(position for part in parts for position in range(*part))
+        rivals = set().union(*(covering.get(position, ()) for position in own))
+        if not any(own <= rival or rival <= own for rival in rivals):
+            kept.append(index)
+            for position in own:
+                covering.setdefault(position, []).append(own)
     return kept
 
 

@@ -1,6 +1,14 @@
 """The public model classes, one for each head."""
 
-from hf_ner.modeling import head_crf, head_hierarchical, head_layered, head_pointer, head_softmax, head_span
+from hf_ner.modeling import (
+    head_crf,
+    head_fragments,
+    head_hierarchical,
+    head_layered,
+    head_pointer,
+    head_softmax,
+    head_span,
+)
 from hf_ner.models.base import PretrainedNerModel
 from hf_ner.models.configuration import CheckedConfig
 
@@ -96,6 +104,22 @@ class BertPointerForNestedNER(PretrainedNerModel, head_pointer.BertPointerForNes
     config_class = BertPointerConfig
 
 
+class BertFragmentsConfig(CheckedConfig, head_fragments.BertFragmentsConfig): ...
+
+
+class BertFragmentsForDiscontinuousNER(PretrainedNerModel, head_fragments.BertFragmentsForDiscontinuousNER):
+    """The span model, and also entities with gaps, such as `pain in ... arms` in `pain in legs and arms`.
+
+    Those have `fragments`. In span labels, each gap follows its entity as a span of type -1.
+
+    ```python
+    model = BertFragmentsForDiscontinuousNER.from_encoder_pretrained(labels=["symptom"])
+    ```
+    """
+
+    config_class = BertFragmentsConfig
+
+
 # By their `--model` name.
 MODELS: dict[str, type[PretrainedNerModel]] = {
     "crf": BertCrfForTokenClassification,
@@ -103,5 +127,6 @@ MODELS: dict[str, type[PretrainedNerModel]] = {
     "span": BertSpanForNestedNER,
     "layered": BertLayeredForNestedNER,
     "generative": BertPointerForNestedNER,
+    "fragments": BertFragmentsForDiscontinuousNER,
     "hierarchical": BertHierarchicalForFineGrainedNER,
 }

@@ -199,7 +199,7 @@ class RulesBesideModel:
         covering: tuple[dict[int, list[Range]], ...] = ({}, {})
         kept = []
         for side, span in ranked:
-            places = [(position, part) for part in span.fragments or [span[:2]] for position in range(*part)]
+            places = [(position, part) for part in span.parts for position in range(*part)]
             meetings = {(rival, part) for position, part in places for rival in covering[1 - side].get(position, ())}
             if all(len(keep_compatible(pair, self.tagger.schema.overlap)) == 2 for pair in meetings):
                 kept.append(span)

@@ -20,7 +20,7 @@ AnyModel = Any
 # Inside output_dir. In one folder with the model, transformers would load the adapter in the model's place.
 ADAPTER_FOLDER = "adapter"
 
-_HEADS = ("crf", "softmax", "span", "layered", "generative", "hierarchical")
+_HEADS = ("crf", "softmax", "span", "layered", "generative", "fragments", "hierarchical")
 # The query and value projections, PEFT's own choice for BERT, under the names that encoders have for them.
 _DEFAULT_TARGETS = r"encoder\..*\.(query|value|query_proj|value_proj|q_proj|v_proj|q_lin|v_lin|in_proj|Wqkv)"
 

@@ -34,7 +34,7 @@ from hf_ner.modeling.chain import IGNORE
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.head_crf import read_spans, tag_table
 from hf_ner.modeling.nesting import OVERLAPS, Observed, depths, overlap_of
-from hf_ner.modeling.spans import Document, from_labels
+from hf_ner.modeling.spans import Document, from_labels, keep_uncontained
 from hf_ner.modeling.subwords import TextEncoder
 from hf_ner.modeling.windows import passages
 from hf_ner.models.base import PretrainedNerModel
@@ -309,7 +309,10 @@ def _observe(rows: Dataset, config: CheckedConfig) -> Observed:
             longest = max(longest, *(end - start for _, start, end, _ in spans))
             depth = max(depth, max(layers, default=0) + 1)
             overlap = max(overlap, overlap_of(ranges), key=OVERLAPS.index)
-            shared = shared or len(set(ranges)) < len(ranges)
+            places = [tuple(parts) for parts, _ in entities]
+            if len(ranges) < len(places) and len(keep_uncontained(places)) < len(places):
+                overlap = max(overlap, "nested", key=OVERLAPS.index)
+            shared = shared or len(set(places)) < len(places)
     _report(totals, config)
     label_counts = [counts[index] for index in range(len(config.labels))]
     return Observed(label_counts, [], totals["end"] - totals["start"], longest, depth, overlap, shared)

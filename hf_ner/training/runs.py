@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
+from statistics import fmean
 from typing import Any, NamedTuple
 
 from datasets import Dataset
@@ -14,7 +15,8 @@ from datasets import Dataset
 from hf_ner.classic.options import OPTIONS as CLASSIC_OPTIONS
 from hf_ner.classic.training import train_classic
 from hf_ner.data.converting import ExampleOutput
-from hf_ner.data.dataset import entity_labels, load_ner_dataset
+from hf_ner.data.dataset import entity_labels, examples_of, has_fragments, load_ner_dataset
+from hf_ner.data.inspection import NESTED_FROM
 from hf_ner.data.options import ReadOptions
 from hf_ner.data.paths import output_path
 from hf_ner.data.reading import read_examples
@@ -81,7 +83,7 @@ def train(**settings: Any) -> RunResult:
             itself on those, and the round that is best on validation data is kept.
     """
     settings = _given(settings)
-    run = RunSettings(**take(settings, RunSettings))
+    names_model, run = "model" in settings, RunSettings(**take(settings, RunSettings))
     if run.model in CLASSIC_OPTIONS:
         return _train_classic(run, settings)
     self_training = SelfTrainingSettings(**take(settings, SelfTrainingSettings))
@@ -90,6 +92,7 @@ def train(**settings: Any) -> RunResult:
         raise NerError("--train is required.")
     with neural.args.main_process_first(desc="reading the data"):
         data = neural.read_data()
+    neural = neural if names_model else neural.suited_to(data["train"])
     if not self_training.unlabelled:
         return neural.train(data)
     if neural.args.push_to_hub and neural.args.should_save:
@@ -184,6 +187,20 @@ class NeuralRun:
         settings = dict(self.settings)
         take(settings, BiLstmSettings)
         return NeuralRun(replace(self.run, encoder=model), settings)
+
+    def suited_to(self, dataset: Dataset) -> "NeuralRun":
+        """With the head for discontinuous entities if the data needs it, unless a setting is for a flat one."""
+        config, encoder = MODELS["fragments"].config_class, self.run.encoder
+        flat_settings = self.options.keys() - {*config.options(), *vars(BiLstmSettings())}
+        if not has_fragments(dataset) or self.args.flatten or flat_settings:
+            return self
+        saved_type = "" if encoder in (None, BILSTM) else read_config(encoder)["model_type"]
+        has_other_head = saved_type.startswith(MODEL_TYPE_PREFIX) and saved_type != config.model_type
+        share = fmean([bool(entity.fragments) for each in examples_of(dataset) for entity in each.entities] or [0])
+        if has_other_head or share <= NESTED_FROM:
+            return self
+        logger.info("%.0f%% of the training entities are discontinuous, so the model is `fragments`.", 100 * share)
+        return NeuralRun(replace(self.run, model="fragments"), dict(self.settings))
 
     def read_data(self) -> Mapping[str, Dataset]:
         return load_ner_dataset(**self.run.splits, validation_share=self.run.validation_share, **self.reading)

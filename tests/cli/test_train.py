@@ -129,7 +129,7 @@ def test_the_shipped_configs_hold_only_known_settings(cli, path, monkeypatch):
         ('--lr_scheduler_type cosine --lr_scheduler_kwargs {"turns":2}', "do not suit cosine"),
         ("--resume_from_checkpoint true", "no whole checkpoint"),
         ("--model lstm", "Choose from crf"),
-        ("--max_span_width 5", "applies only to --model span, generative"),
+        ("--max_span_width 5", "applies only to --model span, generative, fragments"),
         ("--model hierarchical --hierarchy none.yaml", "none.yaml is not a file"),
         ("--encoder data.jsonl", "data.jsonl is a file"),
         ("--encoder ./nowhere/at/all", "not a model's folder"),

@@ -31,6 +31,8 @@ def count(work, *arguments):
 @pytest.mark.parametrize("head", tiny.HEADS)
 def test_decoding(trained, head):
     model, counts = hf_ner.load(trained(head)).model, []
+    if head == "fragments":  # It finds spans that cross their own copies, and rounding would choose among those.
+        model.config.overlap = "crossing"
     decoder, network, encoder = model.classifier.decoder(), model.classifier.network(), model.text_encoder()
     with torch.no_grad():
         sentence, _ = model.encode(**tiny.inputs(encoder, "We met in Oslo"))

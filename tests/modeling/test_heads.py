@@ -118,5 +118,6 @@ def test_an_untrained_model_gives_well_formed_entities(head, encoder):
     text = "We met in Oslo and Lima. " * 8
     found = triples(model.predict(text))
     assert found
-    assert found == sorted(set(found), key=lambda entity: (entity[0], -entity[1], entity[2]))
-    assert all(0 <= start < end <= len(text) for start, end, _ in found)
+    assert len(found) == len(set(found))
+    assert found == sorted(found, key=lambda entity: (entity[0], -entity[1], entity[2]))
+    assert all(0 <= start < end <= len(text) for start, end, *_ in found)
