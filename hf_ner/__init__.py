@@ -40,7 +40,9 @@ if TYPE_CHECKING:
         BertSpanForNestedNER,
     )
     from hf_ner.models.collator import DataCollatorForNer
+    from hf_ner.shipping.compression import compress
     from hf_ner.shipping.export import export_onnx
+    from hf_ner.shipping.plain import export_transformers
     from hf_ner.taggers.loading import load
     from hf_ner.taggers.protocol import Tagger
     from hf_ner.taggers.rules import Rules
@@ -75,11 +77,13 @@ _MODULES = {
     "Tagger": "taggers.protocol",
     "annotate": "labelling.annotation",
     "bilstm_model": "models.bilstm",
+    "compress": "shipping.compression",
     "convert": "data.converting",
     "distill": "training.runs",
     "entity_labels": "data.dataset",
     "evaluate": "inference",
     "export_onnx": "shipping.export",
+    "export_transformers": "shipping.plain",
     "highlight": "evaluation.highlight",
     "import_crfpp": "classic.crfpp",
     "inspect": "data.inspection",

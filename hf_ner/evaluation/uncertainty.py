@@ -47,6 +47,13 @@ def paired_test(first: Sequence[JudgedText], second: Sequence[JudgedText], metri
     }
 
 
+def paired_error(first: Sequence[JudgedText], second: Sequence[JudgedText]) -> float:
+    """The bootstrap standard error of the gap between two systems' F1 on the same texts."""
+    pairs = zip(first, second, strict=True)
+    rows, repeats = _distinct_rows(_counts(one, "f1") + _counts(other, "f1") for one, other in pairs)
+    return float(_gap(_bootstrap(rows, repeats, np.random.default_rng(0))).std())
+
+
 def _counts(text: JudgedText, metric: Metric) -> tuple[int, int]:
     """The numerator and denominator that a text adds to the score."""
     if metric == "recall":

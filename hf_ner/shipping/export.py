@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 
 from hf_ner.classic import is_classic
 from hf_ner.data.example import Entity, Example
-from hf_ner.data.reading import read_examples
+from hf_ner.data.options import ReadOptions
+from hf_ner.data.reading import DEFAULTS, read_examples
 from hf_ner.data.splits import Sources
 from hf_ner.data.tagging import predictions
 from hf_ner.evaluation.scores import Counts, tally
@@ -85,21 +86,16 @@ def export_onnx(
     require("onnx", "onnx_ir", "onnxruntime", "onnxscript")
     if int8 and validation is None:
         raise NerError("int8 can ruin a model without a sign, so it needs labelled text to check: add --validation.")
-    if not max_f1_loss >= 0:
-        raise NerError(f"max_f1_loss is in F1 points, and must be 0 or more, not {max_f1_loss}.")
-    if is_classic(saved := read_config(os.path.expanduser(model))):
-        raise NerError(f"{model} has no neural network to export, and is fast on a CPU already. Use it as it is.")
-    if saved["model_type"] == EXPORT_TYPE:
-        raise NerError(f"{model} is already an ONNX export. Export from the original model.")
+    check_original(model, max_f1_loss)
     _check_folder(model_folder(out), overwrite)
-    examples = None if validation is None else _examples(validation)
+    examples = None if validation is None else read_validation(validation)
 
     original = cast(Exportable, load_model(model, dtype="float32"))
     before = None if examples is None else _baseline(original, examples, max_f1_loss)
     with writing_model(out) as folder:
         write_export(original, folder, int8, [example.text for example in examples or ()])
         comparison = None if before is None else _compare(before, load(folder), max_f1_loss)
-        card = _card(original.config, "int8" if int8 else "fp32", comparison, original.tokenizer.is_fast)
+        card = export_card(original.config, "int8" if int8 else "fp32", comparison, original.tokenizer.is_fast)
         (folder / CARD_NAME).write_text(card, encoding="utf-8", newline="\n")
     return comparison
 
@@ -139,6 +135,15 @@ def _save_runner(model: Exportable, folder: Path) -> None:
     (folder / RUNNER_NAME).write_text(source, encoding="utf-8", newline="\n")
 
 
+def check_original(model: str | os.PathLike[str], max_f1_loss: float) -> None:
+    if not max_f1_loss >= 0:
+        raise NerError(f"max_f1_loss is in F1 points, and must be 0 or more, not {max_f1_loss}.")
+    if is_classic(saved := read_config(os.path.expanduser(model))):
+        raise NerError(f"{model} has no neural network to work on, and is fast on a CPU already. Use it as it is.")
+    if saved["model_type"] == EXPORT_TYPE:
+        raise NerError(f"{model} is already an ONNX export. Start from the original model.")
+
+
 def _check_folder(out: Path, overwrite: bool) -> None:
     if (out / CONFIG_NAME).exists():
         if read_config(out)["model_type"] != EXPORT_TYPE:
@@ -148,13 +153,13 @@ def _check_folder(out: Path, overwrite: bool) -> None:
     check_output_folder(out, EXPORT_TYPE, overwrite=overwrite)
 
 
-def _examples(validation: "Sources | Dataset | list[Example]") -> list[Example]:
+def read_validation(validation: "Sources | Dataset | list[Example]", options: ReadOptions = DEFAULTS) -> list[Example]:
     items = [validation] if isinstance(validation, str | os.PathLike) else validation
     if isinstance(items, list | tuple):
         if examples := [item for item in items if isinstance(item, Example)]:
             return examples
         if paths := [item for item in items if isinstance(item, str | os.PathLike)]:
-            return list(read_examples(paths, prefer=("validation", "test")))
+            return list(read_examples(paths, options, prefer=("validation", "test")))
     from hf_ner.data.dataset import as_ner_dataset, examples_of
 
     return list(examples_of(as_ner_dataset(items))) if items else []
@@ -163,22 +168,30 @@ def _examples(validation: "Sources | Dataset | list[Example]") -> list[Example]:
 def _baseline(original: Exportable, examples: Sequence[Example], max_f1_loss: float) -> Tagged:
     logger.info("Tagging %s validation texts with the original.", f"{len(examples):,}")
     tagged = list(predictions(NerPipeline(original, device="cpu"), examples))
-    # Any export would pass, even one that finds nothing.
+    check_baseline(tagged, original.config, max_f1_loss)
+    return tagged
+
+
+def check_baseline(tagged: Tagged, config: CheckedConfig, max_f1_loss: float) -> None:
+    """Refuses validation data on which any export would pass, even one that finds nothing."""
     if (points := 100 * tally(tagged).agreement) <= max_f1_loss:
         raise NerError(
             f"The original scores {points:.2f} on the validation data and may lose {max_f1_loss:g}, so comparing "
-            f"would prove nothing. Give text with entities that it finds, of the types {_types(original.config)}."
+            f"would prove nothing. Give text with entities that it finds, of the types {_types(config)}."
         )
-    return tagged
+
+
+def compare(before: Tagged, after: Sequence[list[Entity]]) -> Comparison:
+    original, between = tally(before), Counts()
+    for (_, expected), found in zip(before, after, strict=True):
+        between.add(expected, found)
+    exported = tally(zip((example for example, _ in before), after, strict=True))
+    return Comparison(original.agreement, exported.agreement, between.scores()["f1"], original.is_partial)
 
 
 def _compare(before: Tagged, exported: NerPipeline, max_f1_loss: float) -> Comparison:
     logger.info("Tagging them with the export.")
-    after, between = list(predictions(exported, (example for example, _ in before))), Counts()
-    for (_, expected), (_, found) in zip(before, after, strict=True):
-        between.add(expected, found)
-    original = tally(before)
-    comparison = Comparison(original.agreement, tally(after).agreement, between.scores()["f1"], original.is_partial)
+    comparison = compare(before, [found for _, found in predictions(exported, (example for example, _ in before))])
     if (loss := 100 * (comparison.original_f1 - comparison.exported_f1)) > max_f1_loss:
         raise NerError(
             f"{comparison}. That loses {loss:.2f} points where {max_f1_loss:g} are allowed, so nothing was written. "
@@ -191,12 +204,17 @@ def _types(config: CheckedConfig) -> str:
     return ", ".join(config.labels[:20]) + (f" and {len(config.labels) - 20} more" if len(config.labels) > 20 else "")
 
 
-def _card(config: CheckedConfig, precision: str, comparison: Comparison | None, has_runner: bool) -> str:
+def describe(config: CheckedConfig, form: str) -> str:
+    """The first sentences of a card."""
     origin = f" It derives from {as_text(config.base_model)}, whose licence applies." if config.base_model else ""
+    return f"A named-entity model for {as_text(_types(config))}, {form}.{origin}"
+
+
+def export_card(config: CheckedConfig, precision: str, comparison: Comparison | str | None, has_runner: bool) -> str:
     checked = f" {comparison}, on the validation data." if comparison else ""
     return seal(
         "---\npipeline_tag: token-classification\ntags:\n- hf-ner\n- onnx\n---\n\n"
-        f"A named-entity model for {as_text(_types(config))}, exported to ONNX in {precision}.{origin}{checked}\n\n"
+        f"{describe(config, f'exported to ONNX in {precision}')}{checked}\n\n"
         f"{_RUNNER_USE * has_runner}hf-ner opens it, with its `onnx` extra. transformers' `pipeline` cannot.\n\n"
         '```python\nimport hf_ner\n\nner = hf_ner.load(FOLDER_OR_REPO)\nner("Some text.")\n```\n'
     )

@@ -132,7 +132,10 @@ def own_files(directory: Path) -> set[str]:
     """The names of the files in `directory` that belong to an hf-ner model, apart from its card."""
     present = _names(directory)
     own = {_JOURNAL_NAME, *_read_json(directory / _JOURNAL_NAME).get("files", ())}
-    if str(_read_json(directory / CONFIG_NAME).get("model_type")).startswith("hf-ner-"):
+    config = _read_json(directory / CONFIG_NAME)
+    # A plain transformers model is ours for as long as it has the card that we wrote for it.
+    card = (directory / CARD_NAME).read_text("utf-8", "replace") if CARD_NAME in present else ""
+    if str(config.get("model_type")).startswith("hf-ner-") or ("files" in config and is_generated(card)):
         own |= model_files(present, lambda name: (directory / name).read_bytes())
     return own & present
 

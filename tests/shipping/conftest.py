@@ -1,8 +1,10 @@
+import json
 import threading
 
 import pytest
 from huggingface_hub import constants
 
+from tests import tiny
 from tests.shipping.hub_server import TOKEN, Hub
 
 
@@ -30,3 +32,17 @@ def hub(monkeypatch, tmp_path):
     yield server
     server.shutdown()
     server.server_close()
+
+
+@pytest.fixture
+def texts(tmp_path_factory):
+    """For a head, a file of unlabelled text, and one of labelled text that is nearly the same."""
+
+    def files(head):
+        folder, examples = tmp_path_factory.mktemp("texts"), [tiny.example(marked) for marked in tiny.sentences(head)]
+        lines = [example["text"] + ending for example in examples for ending in (" x", ".", " and", " here")]
+        (folder / "unlabelled.txt").write_text("\n".join(lines), encoding="utf-8")
+        (folder / "validation.jsonl").write_text("\n".join(map(json.dumps, examples)), encoding="utf-8")
+        return folder / "unlabelled.txt", folder / "validation.jsonl"
+
+    return files
