@@ -256,7 +256,7 @@ class TextEncoder:
             groups = groupby(range(len(words)), lambda index: fits[index] or -1 - index)
             parts = (slice(indices[0], indices[-1] + 1) for indices in (list(group) for _, group in groups))
             return _joined([self._encode_run(keys[part], words[part]) for part in parts])
-        spelt, rows = [""] * ends[-1], []
+        spelt, rows = [""] * ends[-1], list[int]()
         for word, before, start, end, after in zip(words, [0, *ends], starts, ends, [*starts[1:], None], strict=False):
             place = 2 * (start < before) + (after is not None and after < end)
             rows += end - before, end - start, place and ord(word[0]) % CHARACTER_IDS * PLACES + place
