@@ -128,7 +128,8 @@ def _save_runner(model: Exportable, folder: Path) -> None:
     config["window_size"] = model.text_encoder().window_size
     config.pop("_name_or_path", None)
     decoder = decoder_to_json(head.decoder())
-    settings = {"config": config, "schema": schema._asdict(), "steps": list(head.steps()), "decoder": decoder}
+    settings = {"config": config, "hidden_size": head.hidden_size, "schema": schema._asdict()}
+    settings |= {"steps": list(head.steps()), "decoder": decoder}
     (folder / SETTINGS_NAME).write_text(json.dumps(settings) + "\n", encoding="utf-8")
     classes = sorted(set(re.findall(r'"class": "(\w+)"', json.dumps(decoder))))
     source = bundle(Runner.__module__, {"_SAVED_CLASSES": f"[{', '.join(classes)}]"})

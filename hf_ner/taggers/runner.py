@@ -22,6 +22,7 @@ from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import tee
+from threading import get_ident
 from types import SimpleNamespace
 from typing import Any
 from weakref import WeakSet
@@ -37,12 +38,18 @@ from hf_ner.modeling.spans import Schema
 from hf_ner.modeling.subwords import TextEncoder, Window
 from hf_ner.modeling.windows import WindowTagger, batches_by_length
 
+Batch = list[int]  # the indices of some windows
+
 GRAPH_NAME = "model.onnx"
 STEP_NAME = "head.{}.onnx"
 SETTINGS_NAME = "runner.json"
 
 # Padded subwords per encoder pass and thread. Larger batches fall out of the cache and get slower.
 _BATCH_SUBWORDS = 256
+# A narrow encoder reads a short text sooner on one thread than on several that wait for each other.
+_NARROW, _FEW_SUBWORDS = 512, 48
+# Threads that share a session trade its buffers between their caches. So each gets its own, while they take no more.
+_COPIES_BYTES, _MAX_COPIES = 256_000_000, 8
 # Lesser errors are raised as well as logged.
 _FATAL_ONLY = 4
 # On a CPU this fused kernel is slower than the addition and the normalisation that it replaces.
@@ -65,14 +72,28 @@ class Graph:
 
     def __init__(self, path: pathlib.Path, threads: int = 1) -> None:
         self.path = path
-        self._sessions: dict[tuple[int, int], Any] = {}
-        self.input_names: list[str] = [node.name for node in self.session(threads).get_inputs()]
+        self._sessions: dict[tuple[int, int, int], Any] = {}
+        self.input_names: list[str] = [node.name for node in self._session(threads, 0).get_inputs()]
+        size = sum(file.stat().st_size for file in path.parent.glob(f"{path.name}*"))
+        self._copies = min(max(1, _COPIES_BYTES // size), _MAX_COPIES)
 
-    def __call__(self, inputs: Mapping[str, np.ndarray], threads: int = 1) -> list[np.ndarray]:
-        return self.session(threads).run(None, {name: inputs[name] for name in self.input_names})
+    def __call__(self, inputs: Mapping[str, np.ndarray], threads: int = 1, copy: int = 0) -> list[np.ndarray]:
+        return self._session(threads, copy).run(None, {name: inputs[name] for name in self.input_names})
 
-    def session(self, threads: int) -> Any:
-        if (key := (os.getpid(), threads)) not in self._sessions:
+    def side_by_side(self, batches: list[Batch], stack: Callable[[Batch], Any], threads: int) -> list[list[np.ndarray]]:
+        """The outputs for the inputs that `stack` makes of each batch. Each thread takes a batch at a time."""
+        for copy in range(copies := min(threads, len(batches), self._copies)):
+            self._session(1, copy)
+        seats: dict[int, int] = {}
+
+        def run(batch: Batch) -> list[np.ndarray]:
+            return self(stack(batch), 1, seats.setdefault(get_ident(), len(seats) % copies))
+
+        with ThreadPoolExecutor(threads) as pool:
+            return list(pool.map(run, batches))
+
+    def _session(self, threads: int, copy: int) -> Any:
+        if (key := (os.getpid(), threads, copy)) not in self._sessions:
             self._sessions[key] = self._open(threads)
             _SESSIONS.add(self._sessions[key])
         return self._sessions[key]
@@ -127,23 +148,24 @@ class GraphTagger(WindowTagger[np.ndarray]):
     def features(self, windows: list[Window], batch_size: int | None) -> np.ndarray:
         """Threads that each take a batch never wait for one another. They share a batch only if there are too few."""
         lengths, threads = list(map(self.text_encoder.length, windows)), self.count_threads()
-        sharing = 1 if sum(lengths) > threads * _BATCH_SUBWORDS else threads
-        batches = list(batches_by_length(lengths, sharing * _BATCH_SUBWORDS, batch_size))
-        features: list[Any] = [None] * len(windows)
+        if sum(lengths) < _FEW_SUBWORDS and self.config.encoder_config.hidden_size < _NARROW:
+            threads = 1
 
-        def run(batch: list[int]) -> None:
-            (words,) = self.graph(self.text_encoder.stack([windows[index] for index in batch]), sharing)
+        def stack(batch: Batch) -> dict[str, np.ndarray]:
+            return self.text_encoder.stack([windows[index] for index in batch])
+
+        if threads > 1 and sum(lengths) > threads * _BATCH_SUBWORDS:
+            batches = list(batches_by_length(lengths, _BATCH_SUBWORDS, batch_size))
+            outputs = self.graph.side_by_side(batches, stack, threads)
+        else:
+            batches = list(batches_by_length(lengths, threads * _BATCH_SUBWORDS, batch_size))
+            outputs = [self.graph(stack(batch), threads) for batch in batches]
+        features = {}
+        for batch, (words,) in zip(batches, outputs, strict=True):
             for index in batch:
                 count = windows[index].end - windows[index].start
                 features[index], words = words[:count], words[count:]
-
-        if sharing == threads:
-            list(map(run, batches))
-        else:
-            self.graph.session(sharing)  # or each thread would open one
-            with ThreadPoolExecutor(threads) as pool:
-                list(pool.map(run, batches))
-        return np.concatenate(features)
+        return np.concatenate([features[index] for index in range(len(windows))])
 
 
 class Runner(Recognizer):
@@ -170,7 +192,8 @@ class Runner(Recognizer):
             tokenizer = Tokenizer.from_buffer((folder / "tokenizer.json").read_bytes())
         except (OSError, ValueError) as error:
             raise NerError(f"{folder} is not a whole export. Copy all of its files. {error}") from error
-        config, decoder = SimpleNamespace(**saved["config"]), decoder_from_json(saved["decoder"])
+        config = SimpleNamespace(**saved["config"], encoder_config=SimpleNamespace(hidden_size=saved["hidden_size"]))
+        decoder = decoder_from_json(saved["decoder"])
         graph, steps = Graph(folder / GRAPH_NAME, count), Steps(folder, saved["steps"])
         schema, encoder = Schema(**saved["schema"]), TextEncoder(config, tokenizer, config.window_size)
         super().__init__(GraphTagger(config, schema, encoder, graph, decoder, steps, lambda: count), **options)
