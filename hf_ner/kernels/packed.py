@@ -110,7 +110,7 @@ def subwords_read(attention_mask: Tensor, word_positions: Tensor, pooling: str |
 
 def _prepare(network: PreTrainedModel, allows_bf16: bool) -> Forward | None:
     if network.device.type == "cuda":
-        return HalfEncoder(network.base_model, _FAMILIES[network.config.model_type]) if _is_plain(network) else None
+        return HalfEncoder(network.base_model, FAMILIES[network.config.model_type]) if _is_plain(network) else None
     prepare_memory()
     dtype = network.dtype
     if has_native_bf16(network.device) and (dtype == torch.bfloat16 or (dtype == torch.float32 and allows_bf16)):

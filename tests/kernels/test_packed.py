@@ -16,7 +16,7 @@ from hf_ner import BertCrfForTokenClassification, NerPipeline
 from hf_ner.kernels.attention import attend
 from hf_ner.kernels.cpu_layers import has_native_bf16
 from hf_ner.kernels.gpu_encoder import HalfEncoder
-from hf_ner.kernels.packed import _FAMILIES
+from hf_ner.kernels.packed import FAMILIES
 
 pytestmark = pytest.mark.skipif(torch.backends.cpu.get_cpu_capability()[:3] != "AVX", reason="needs an x86 processor")
 
@@ -188,7 +188,7 @@ def test_copies_are_made_once_and_end_with_the_model(save):
 def test_the_pass_for_a_gpu_follows_the_weights(save, model_type):
     network = AutoModelForTokenClassification.from_pretrained(save(model_type, AutoModelForTokenClassification))
     with torch.inference_mode():
-        half = HalfEncoder(network.base_model, _FAMILIES[model_type])
+        half = HalfEncoder(network.base_model, FAMILIES[model_type])
     for weight in network.parameters():
         weight.data *= 0.5
     mask = torch.arange(7) < torch.tensor([[7], [3]])
