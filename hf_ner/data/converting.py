@@ -1,19 +1,16 @@
 """Writing examples in the format that a file's name asks for, and `convert`."""
 
 import logging
-import pickle
-import tempfile
-import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Literal
 
 from hf_ner.modeling.errors import NerError
 
 from . import exporting, spreadsheets
 from .example import Entity, Example
-from .files import COMPRESSION_SUFFIXES, data_suffix
+from .files import COMPRESSION_SUFFIXES, Spool, data_suffix
 from .options import ReadOptions
 from .output import Output
 from .reading import Rereadable
@@ -24,7 +21,6 @@ from .splits import Source, Sources, listed
 from .writing import Record, to_record, write_json
 
 logger = logging.getLogger(__name__)
-T = TypeVar("T")
 
 _SCHEME_OF_SUFFIX = dict.fromkeys((".conll", ".bio", ".iob", ".iob2"), "iob2") | {".bmes": "bmes", ".bioes": "bioes"}
 Format = Literal["jsonl", "json", "csv", "tsv", "xlsx", "parquet", "conll", "brat", "label-studio", "doccano", "spacy"]
@@ -91,7 +87,7 @@ class ExampleOutput(Output):
         """The options are those of `convert`. What the format cannot hold is refused before anything is written."""
         if self.format in _JSON + _TABLES:
             return self._write_records(map(to_record, examples), per_entity=self.format != "parquet", keep_empty=True)
-        examples = _Spool(examples) if isinstance(examples, Iterator) else examples
+        examples = Spool(examples) if isinstance(examples, Iterator) else examples
         if self.format == "conll":
             self._write_conll(examples, scheme or _SCHEME_OF_SUFFIX.get(self._suffix, "iob2"), layers, lossy, notes)
         else:
@@ -126,7 +122,7 @@ class ExampleOutput(Output):
         if self.format in _JSON:
             with self.text() as file:
                 return write_json(records, file, lines=self.format == "jsonl")
-        records = _Spool(records)  # A table's columns must be known before its first row.
+        records = Spool(records)  # A table's columns must be known before its first row.
         if not per_entity:
             with self.binary() as binary:
                 return spreadsheets.write_parquet(lambda: records, {"text": "", "entities": [_ENTITY]}, binary)
@@ -198,24 +194,6 @@ class ExampleOutput(Output):
             raise NerError(f"{name} cannot hold {counts}. Write plain JSONL, which can, or {cure} to go without.")
         if counts:
             logger.warning("Left out or changed, as %s cannot hold them: %s", name, counts)
-
-
-class _Spool(Generic[T]):
-    """A stream kept in a temporary file, to be gone through more than once."""
-
-    def __init__(self, items: Iterable[T]) -> None:
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
-        for item in items:
-            pickle.dump(item, self._file)
-        self._end = self._file.tell()
-
-    def __iter__(self) -> Iterator[T]:
-        position = 0
-        while position < self._end:
-            self._file.seek(position)  # Another pass may be under way.
-            item, position = pickle.load(self._file), self._file.tell()
-            yield item
 
 
 def convert(

@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby, pairwise
+from itertools import chain, groupby, pairwise
 from operator import itemgetter
 from typing import Any, Self
 
@@ -190,7 +190,7 @@ def locate_words(words: Iterable[str], text: str) -> Offsets | None:
 
 def words_fit(words: Offsets, text: str) -> bool:
     """Whether the words are in order and within the text."""
-    edges = [0, *(edge for word in words for edge in word), len(text)]
+    edges = [0, *chain.from_iterable(words), len(text)]
     return edges == sorted(edges)
 
 

@@ -1,22 +1,27 @@
-"""Bytes to lines of text: compression, encoding and line ends."""
+"""Files that can be read more than once, and bytes to lines of text: compression, encoding and line ends."""
 
 import bz2
 import codecs
 import gzip
 import io
 import lzma
+import pickle
 import re
+import tempfile
+import weakref
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Generic, TypeVar
 
 import chardet
 
 from hf_ner.modeling.errors import NerError
+
+T = TypeVar("T")
 
 COMPRESSION_SUFFIXES = (".gz", ".bz2", ".xz")
 HEAD_LENGTH = 200_000
@@ -122,6 +127,24 @@ class TextFile:
     def _lines_one_by_one(self, keep_ends: bool = False) -> Iterator[tuple[int, str]]:
         with self.open_bytes() as stream:
             yield from decode_lines(stream, self.encoding, self.name, keep_ends)
+
+
+class Spool(Generic[T]):
+    """A stream kept in a temporary file, to be gone through more than once."""
+
+    def __init__(self, items: Iterable[T]) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        for item in items:
+            pickle.dump(item, self._file)
+        self._end = self._file.tell()
+
+    def __iter__(self) -> Iterator[T]:
+        position = 0
+        while position < self._end:
+            self._file.seek(position)  # Another pass may be under way.
+            item, position = pickle.load(self._file), self._file.tell()
+            yield item
 
 
 def decode_lines(stream: IO[bytes], encoding: str, name: str, keep_ends: bool = False) -> Iterator[tuple[int, str]]:

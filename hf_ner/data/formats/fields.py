@@ -85,8 +85,10 @@ class _Fields:
                 yield key, self.remaining[key]
 
     def take(self, names: Sequence[str], kind: type) -> Any:
-        key = next((key for key, value in self.find(names) if isinstance(value, kind)), None)
-        return None if key is None else self.remaining.pop(key)
+        for key, value in self.find(names):
+            if isinstance(value, kind):
+                return self.remaining.pop(key)
+        return None
 
     def names(self) -> str:
         return ", ".join(map(repr, list(self.remaining)[:20])) or "none"
@@ -108,6 +110,8 @@ def is_record(value: Any) -> bool:
         return len(value) == 2 and isinstance(value[0], str) and isinstance(value[1], dict | list)
     if not isinstance(value, dict):
         return False
+    if isinstance(value.get("text"), str):  # as in nearly all
+        return True
     fields = _Fields(value, "")
     has_text = fields.take(TEXT_KEYS, str) is not None or _take_tokens(fields, TOKEN_KEYS) is not None
     return has_text or label_studio.is_export(value)

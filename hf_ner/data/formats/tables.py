@@ -6,14 +6,13 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from itertools import count, islice
 from typing import Any
 
 from hf_ner.modeling.errors import NerError
 
 from ..example import Example
-from ..files import TextFile
+from ..files import Spool, TextFile
 from ..options import ReadOptions
 from ..partial import PARTIAL_KEYS
 from ..report import Report
@@ -134,34 +133,26 @@ def _parse_list(cell: str) -> Any:
 
 
 def sheet_grids(file: TextFile) -> list[Grid]:
-    """A grid for each visible sheet that has cells."""
-    from openpyxl import Workbook, load_workbook
+    """A grid for each visible sheet that has cells. Parsing a sheet is slow, so it is done once."""
+    from openpyxl import load_workbook
 
-    @contextmanager
-    def opened() -> Iterator[Workbook]:
-        with file.open_bytes() as stream:
-            try:
-                yield load_workbook(stream, read_only=True)
-            except Exception as error:  # The zip file, two XML parsers and openpyxl each have errors of their own.
-                raise NerError(
-                    f"{file.name} is not an xlsx workbook ({error}). Unpack it, or save it as xlsx."
-                ) from None
+    with file.open_bytes() as stream:
+        try:
+            sheets = load_workbook(stream, read_only=True).worksheets
+            rows = {sheet.title: Spool(_sheet_rows(sheet)) for sheet in sheets if sheet.sheet_state == "visible"}
+        except Exception as error:  # The zip file, two XML parsers and openpyxl each have errors of their own.
+            raise NerError(f"{file.name} is not an xlsx workbook ({error}). Unpack it, or save it as xlsx.") from None
+    grids = (Grid(f"{file.name}[{title}]", _SHEET, rows[title].__iter__, spreadsheet=True) for title in rows)
+    return [grid for grid in grids if any(cells for _, cells in grid.rows())]
 
-    def rows(title: str) -> Iterator[Row]:
-        with opened() as workbook:
-            workbook[title].reset_dimensions()  # Many programs write a wrong size, which would cut the sheet short.
-            for number, values in enumerate(workbook[title].iter_rows(values_only=True), 1):
-                cells = [_cell_text(value) for value in values]
-                while cells and not cells[-1]:
-                    cells.pop()
-                yield number, cells if any(cell.strip(" ") for cell in cells) else []
 
-    def grid(title: str) -> Grid:
-        return Grid(f"{file.name}[{title}]", _SHEET, lambda: rows(title), spreadsheet=True)
-
-    with opened() as workbook:
-        titles = [sheet.title for sheet in workbook.worksheets if sheet.sheet_state == "visible"]
-    return [sheet for sheet in map(grid, titles) if any(cells for _, cells in sheet.rows())]
+def _sheet_rows(sheet: Any) -> Iterator[Row]:
+    sheet.reset_dimensions()  # Many programs write a wrong size, which would cut the sheet short.
+    for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
+        cells = [_cell_text(value) for value in values]
+        while cells and not cells[-1]:
+            cells.pop()
+        yield number, cells if any(cell.strip(" ") for cell in cells) else []
 
 
 def _cell_text(value: Any) -> str:
