@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from importlib.util import find_spec
 from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
@@ -69,16 +70,17 @@ class ModelOptions:
         """Removes its own from `keywords`, and those of `Rules`."""
         return cls(**take_arguments(keywords, cls), rules=take_arguments(keywords, Rules))
 
-    def pipeline(self, model: "Model") -> Recognizer:
+    def pipeline(self, model: "Model", only_tags: bool = False) -> Recognizer:
+        """With `only_tags`, the caller will not ask for the model's config, which lets an export open without torch."""
         if not (self.prefer or any(self.rules.values())):
-            return self._load(model)
+            return self._load(model, only_tags)
         rules = Rules(**self.rules)  # A mistake in them shows before the model takes its time to load.
-        return rules.wrap(self._load(model), self.prefer or "rules")
+        return rules.wrap(self._load(model, only_tags), self.prefer or "rules")
 
-    def _load(self, model: "Model") -> Recognizer:
+    def _load(self, model: "Model", only_tags: bool) -> Recognizer:
         given = {"batch_size": self.batch_size, "min_score": self.min_score}
         options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-        if self.device in (None, "cpu") and (tagger := _without_torch(model)):
+        if self.device in (None, "cpu") and (tagger := _without_torch(model, only_tags)):
             return Recognizer(tagger, **options)
         import torch
 
@@ -166,7 +168,7 @@ def predict(
         results = _tag_across_processes(model, running, examples, near_misses)
     else:
         first = list(islice(examples, 1))  # A mistake in the file shows before the model takes its time to load.
-        results = tagged(running.pipeline(model), chain(first, examples), near_misses=near_misses)
+        results = tagged(running.pipeline(model, only_tags=True), chain(first, examples), near_misses=near_misses)
     if int(os.environ.get("RANK", 0)):
         list(results)  # Tags this process's shares. Only the first one gets any results.
         return
@@ -243,12 +245,19 @@ def evaluate(
     return report
 
 
-def _without_torch(model: "Model") -> Tagger | None:
+def _without_torch(model: "Model", only_tags: bool) -> Tagger | None:
     """The tagger of a local model that needs neither torch nor transformers, which take seconds to import."""
-    from hf_ner.shipping.saving import local_config
+    from hf_ner.shipping.saving import EXPORT_TYPE, EXPORT_VERSION, local_config
 
-    if isinstance(model, str | os.PathLike) and is_classic(local_config(model)):
+    if not isinstance(model, str | os.PathLike):
+        return None
+    if is_classic(config := local_config(model)):
         return load_classic(model)
+    if only_tags and (config.get("model_type"), config.get("format_version")) == (EXPORT_TYPE, EXPORT_VERSION):
+        from hf_ner.taggers.runner import SETTINGS_NAME, Runner
+
+        if (user_path(model) / SETTINGS_NAME).is_file() and find_spec("onnxruntime"):
+            return Runner(user_path(model)).tagger
     return None
 
 

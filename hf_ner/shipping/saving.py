@@ -26,6 +26,7 @@ GENERATED_CARD_NAME = "README.generated.md"
 STAGING_PREFIX = ".saving-"
 # transformers quotes a model type that it does not know. So it says what to call, even where hf-ner is not installed.
 EXPORT_TYPE = "hf-ner-onnx: open it with hf_ner.load"
+EXPORT_VERSION = 3
 
 _WEIGHTS_NAME = "model.safetensors"
 _INDEX_NAMES = ("model.safetensors.index.json", "pytorch_model.bin.index.json")

@@ -26,13 +26,12 @@ from hf_ner.models.loading import load_tokenizer, read_config
 from hf_ner.models.migration import migrate_config, migrate_weight_name
 from hf_ner.shipping.cards import CARD_NAME
 from hf_ner.shipping.hub import push_model
-from hf_ner.shipping.saving import CONFIG_NAME, EXPORT_TYPE, save_tokenizer, writing_model
+from hf_ner.shipping.saving import CONFIG_NAME, EXPORT_TYPE, EXPORT_VERSION, save_tokenizer, writing_model
 from hf_ner.taggers.runner import GRAPH_NAME, STEP_NAME, Graph, GraphTagger, Steps
 from hf_ner.taggers.stock import PredictOnlyModel, Source, StockModel
 
 Exportable = PretrainedNerModel | StockModel
 
-FORMAT_VERSION = 3
 GRAPH_DATA_NAME = "model.onnx.data"  # only where the weights are too large for the graph's own file
 HEAD_NAME = "head.safetensors"
 
@@ -64,7 +63,7 @@ class OnnxModel(PredictOnlyModel):
         saved = read_config(name, **download)
         classes: list[type[Exportable]] = [*MODELS.values(), StockModel]
         original = {each.config_class.model_type: each for each in classes}.get(saved["original"]["model_type"])
-        if saved["format_version"] > FORMAT_VERSION or original is None:
+        if saved["format_version"] > EXPORT_VERSION or original is None:
             raise NerError(f"{name} was exported by a later version of hf-ner. Upgrade hf-ner.")
         settings = migrate_config(saved["original"], str(name))
         if "stock_tags" in settings:  # Format 1 kept a stock checkpoint's own tags apart.
@@ -112,7 +111,7 @@ def save_beside_graph(model: Exportable, folder: Path, precision: str) -> None:
     config = {
         "model_type": EXPORT_TYPE,
         "architectures": [OnnxModel.__name__],
-        "format_version": FORMAT_VERSION,
+        "format_version": EXPORT_VERSION,
         "precision": precision,
         "files": sorted(file.name for file in folder.iterdir()),
         "original": {key: value for key, value in settings.items() if key not in ("auto_map", "custom_pipelines")},

@@ -185,6 +185,14 @@ def test_the_runner_is_a_command(exported):
     assert result.returncode == 2 and b"not in UTF-8" in result.stderr and b"Traceback" not in result.stderr
 
 
+def test_predict_opens_an_export_without_torch(exported):
+    program = "import sys; from hf_ner.cli.main import main; sys.exit(main() or 'torch' in sys.modules)"
+    command = [sys.executable, "-c", program, "predict", exported, "--text", "We met in Oslo"]
+    (found,) = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["entities"]
+    (expected,) = hf_ner.load(exported)("We met in Oslo")
+    assert (found["word"], found["score"]) == ("Oslo", pytest.approx(expected["score"]))
+
+
 def test_the_runner_is_the_code_that_load_runs(exported):
     source, tagger = (exported / "runner.py").read_text(encoding="utf-8"), hf_ner.load(exported).tagger
     for part in (Recognizer, *type(tagger).__mro__[:2], type(tagger.text_encoder), type(tagger.decoder)):
