@@ -47,6 +47,11 @@ class Entity:
         """The ranges that it covers: its fragments, or the one from `start` to `end`."""
         return self.fragments or ((self.start, self.end),)
 
+    @property
+    def edges(self) -> tuple[int, ...]:
+        """Every offset at which it, or a fragment of it, starts or ends."""
+        return tuple(chain(*self.fragments)) if self.fragments else (self.start, self.end)
+
     def over(self, parts: Offsets) -> Self:
         """The same entity on other ranges, one or several."""
         fragments = tuple(parts) if len(parts) > 1 else ()

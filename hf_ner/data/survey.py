@@ -55,7 +55,7 @@ class DatasetStats:
         inside_words, has_documents, is_partial, document = 0, False, False, None
         for example in examples_of(dataset):
             if cuts := {offset for word in example.words for offset in word}:
-                inside_words += sum(e.start not in cuts or e.end not in cuts for e in example.entities)
+                inside_words += sum(not cuts.issuperset(entity.edges) for entity in example.entities)
             digest.update(ascii((example.text, [(e.start, e.end, e.label) for e in example.entities])).encode())
             if example.has_fragments:
                 digest.update(ascii([entity.fragments for entity in example.entities]).encode())
@@ -88,7 +88,7 @@ def choose_word_rule(dataset: Dataset) -> str:
             found = split_words(example.text, rule)
             cuts = {offset for word in found for offset in word}
             words[rule] += len(found)
-            missed_entities[rule] += sum(e.start not in cuts or e.end not in cuts for e in example.entities)
+            missed_entities[rule] += sum(not cuts.issuperset(entity.edges) for entity in example.entities)
             missed_words[rule] += sum(start not in cuts and example.text[start].isalnum() for start, _ in example.words)
     # The data cuts most of its runs of letters and digits into characters.
     if 2 * missed_words["words"] > words["characters"] - words["words"] > 0:

@@ -10,7 +10,7 @@ import torch
 from datasets import Dataset
 from torch import Tensor
 
-from hf_ner.data.dataset import entity_labels
+from hf_ner.data.dataset import entity_labels, with_fragments
 from hf_ner.data.example import Example
 from hf_ner.data.survey import CompleteFor, DatasetStats
 from hf_ner.labelling.pseudo_labels import complete_only_for, leaf_types, pseudo_label
@@ -163,6 +163,7 @@ class EarlierTypes:
             ]
             return {column: [row[column] for row in rows] for column in rows[0]}
 
+        dataset = with_fragments(dataset) if getattr(ner.model.config, "discontinuous", False) else dataset
         completed = dataset.map(
             complete, batched=True, features=dataset.features, keep_in_memory=True, new_fingerprint="completed"
         )

@@ -110,9 +110,9 @@ class RowBuilder:
             example = without_fragments(example)
         document = Document(example.text, example.words)
         by_rule = self.encoder.split(document)
-        words = cut_words(by_rule, (edge for entity in example.entities for part in entity.parts for edge in part))
+        words = cut_words(by_rule, (edge for entity in example.entities for edge in entity.edges))
         new_cuts = {start for start, _ in words} - {start for start, _ in by_rule}
-        counts["inside_words"] += sum(entity.start in new_cuts or entity.end in new_cuts for entity in example.entities)
+        counts["inside_words"] += sum(not new_cuts.isdisjoint(entity.edges) for entity in example.entities)
         spans = self._spans(example, words, counts)
         is_unknown = np.zeros(len(words), bool)
         for characters in example.unknown:

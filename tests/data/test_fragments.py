@@ -17,6 +17,12 @@ PLAIN = json.dumps({"text": TEXT, "entities": [LEGS]}) + "\n"
 GAPPED = json.dumps({"text": TEXT, "entities": [ARMS, LEGS]}) + "\n"
 
 
+def test_several_offsets_with_their_texts(write):
+    entity = {"type": "ADR", "text": ["pain in my", "arms"], "offsets": [[0, 10], [20, 24]]}
+    (example,) = read_examples(write(json.dumps({"text": TEXT, "entities": [entity]}), "a.jsonl"))
+    assert example.entities == ENTITIES[:1]
+
+
 def test_word_indices_with_gaps(write):
     entities = [{"index": [0, 1, 2, 3], "type": "ADR"}, {"index": [0, 1, 2, 5], "type": "ADR"}]
     (example,) = read_examples(write(json.dumps([{"sentence": TEXT.split(), "ner": entities}]), "a.json"))

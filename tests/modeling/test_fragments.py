@@ -150,3 +150,10 @@ def test_augmentation_moves_fragments():
     example = Example.from_row(tiny.example("[Oslo|LOC] : " + tiny.DISCONTINUOUS[1]))
     changed = Augmenter(tiny.dataset("[Upper Lima|LOC]"), replace_mentions=1)(example, np.random.default_rng(0))
     assert [entity.text_in(changed.text) for entity in changed.entities] == ["Upper Lima", "New Lima", "New York"]
+
+
+def test_going_on_with_a_new_type_keeps_the_discontinuous_entities(trained, tmp_path):
+    data = tiny.dataset("New York and Lima [rained|ACT]")
+    run = tiny.trainer("fragments", trained("fragments"), tmp_path, data)
+    place = run.model.config.label2id["LOC"]
+    assert run.train_dataset[0].spans[0][:2] == [(0, 4, place), (1, 3, -1)]
