@@ -216,13 +216,27 @@ def max_lanes(typing_context: Any, vector: Any) -> Any:
     return types.float32(vector), lower
 
 
-# Below, an array is flat, and holds float32 or the bits of bf16 as uint16. A cell is 32 bits: one number, or a pair.
+# Below, an array is taken as flat. It holds float32, or bf16 as uint16. A cell is 32 bits: one number, or a pair.
 TILE_ROWS, TILE_COLUMNS = 8, 2 * LANES
+_HALVES = ir.VectorType(ir.IntType(16), LANES)
 
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, pointee: Any) -> Any:
     data = context.make_array(kind)(context, builder, array).data
     return builder.bitcast(builder.gep(data, [index]), pointee.as_pointer())
+
+
+@intrinsic
+def load_widened(typing_context: Any, array: Any, start: Any) -> Any:
+    """`array[start : start + LANES]`."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        if array.dtype == types.float32:
+            return builder.load(_address(context, builder, array, arguments[0], arguments[1], _FLOATS), align=4)
+        halves = builder.load(_address(context, builder, array, arguments[0], arguments[1], _HALVES), align=2)
+        return builder.bitcast(builder.shl(builder.zext(halves, _INTS), _INTS([16] * LANES)), _FLOATS)
+
+    return _lanes(array, types.intp), lower
 
 
 @intrinsic
@@ -233,8 +247,8 @@ def store_rounded(typing_context: Any, array: Any, start: Any, vector: Any) -> A
         value = arguments[2]
         if array.dtype == types.uint16:
             bits = builder.add(builder.bitcast(value, _INTS), _INTS([1 << 15] * LANES))
-            value = builder.trunc(builder.lshr(bits, _INTS([16] * LANES)), ir.VectorType(ir.IntType(16), LANES))
-        builder.store(value, _address(context, builder, array, *arguments[:2], value.type), align=2)
+            value = builder.trunc(builder.lshr(bits, _INTS([16] * LANES)), _HALVES)
+        builder.store(value, _address(context, builder, array, arguments[0], arguments[1], value.type), align=2)
         return context.get_dummy_value()
 
     return types.none(array, types.intp, _lanes), lower
@@ -269,10 +283,11 @@ class _BFloatType(ir.Type):
 
 
 @intrinsic
-def multiply_tile(typing_context: Any, left: Any, starts: Any, panel: Any, depth: Any, result: Any, place: Any) -> Any:
-    """The product of TILE_ROWS rows of `depth` cells, at `starts` in `left`, and `panel` (depth, TILE_COLUMNS cells).
+def multiply_tile(typing_context: Any, left: Any, starts: Any, right: Any, depth: Any, result: Any, panel: Any) -> Any:
+    """The product of TILE_ROWS rows of `depth` cells, at `starts` in `left`, and one panel of `right`.
 
-    Its vector `v` of row `r` goes to `result[(2 * place + v) * TILE_ROWS + r]`. The sums stay in registers, in float32.
+    `right` is (panels, depth, TILE_COLUMNS) cells. The sums stay in registers, in float32, until vector `v` of row `r`
+    goes to `result[(2 * panel + v) * TILE_ROWS + r]`.
     """
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -282,7 +297,8 @@ def multiply_tile(typing_context: Any, left: Any, starts: Any, panel: Any, depth
         number, features = arguments[3].type, context.codegen().magic_tuple()[2]
         add_pairs = _add_pair_products if "+avx512bf16" in features else _add_pair_products_apart
         add_products = add_pairs if left.dtype == types.uint16 else _fma
-        vectors = address(2, number(0), _FLOATS)
+        panel_size = builder.mul(arguments[3], number(2))
+        vectors = builder.gep(address(2, number(0), _FLOATS), [builder.mul(arguments[5], panel_size)])
         tile = builder.gep(address(4, number(0), _FLOATS), [builder.mul(arguments[5], number(2 * TILE_ROWS))])
         at_once = TILE_ROWS if "+avx512f" in features else 2  # as the registers allow
         for first in range(0, TILE_ROWS, at_once):
@@ -291,11 +307,12 @@ def multiply_tile(typing_context: Any, left: Any, starts: Any, panel: Any, depth
             sums = {(half, row): cgutils.alloca_once_value(builder, _FLOATS(None)) for half in (0, 1) for row in rows}
             with cgutils.for_range(builder, arguments[3]) as loop:
                 for (half, row), total in sums.items():
-                    right = builder.gep(vectors, [builder.add(builder.mul(loop.index, number(2)), number(half))])
+                    index = builder.add(builder.mul(loop.index, number(2)), number(half))
+                    vector = builder.load(builder.gep(vectors, [index]), align=4)
                     cell = _broadcast(builder, builder.load(builder.gep(cells[row], [loop.index]), align=4))
-                    builder.store(add_products(builder, cell, builder.load(right, align=4), builder.load(total)), total)
+                    builder.store(add_products(builder, cell, vector, builder.load(total)), total)
             for (half, row), total in sums.items():
                 builder.store(builder.load(total), builder.gep(tile, [number(half * TILE_ROWS + row)]), align=4)
         return context.get_dummy_value()
 
-    return types.none(left, starts, panel, types.intp, _MATRIX, types.intp), lower
+    return types.none(left, starts, right, types.intp, _MATRIX, types.intp), lower

@@ -165,29 +165,24 @@ class _Product:
         return torch.ops.mkldnn._linear_pointwise.default(states, self.weight, self.bias, then, [], "none")
 
 
-class _Norm:
-    def __init__(self, norm: nn.LayerNorm) -> None:
-        self.arguments = (norm.normalized_shape, norm.weight.detach().float(), norm.bias.detach().float(), norm.eps)
-
-    def __call__(self, states: Tensor) -> Tensor:
-        return torch.layer_norm(states, *self.arguments)
-
-
 class _Layer:
     def __init__(self, layer: nn.Module, names: _Names, dtype: torch.dtype) -> None:
         part: Callable[[str], Any] = layer.get_submodule
-        self.qkv = _Product(dtype, *map(part, names.qkv))
-        self.merge, self.first_norm = _Product(dtype, part(names.merge)), _Norm(part(names.first_norm))
+        self.qkv, self.merge = _Product(dtype, *map(part, names.qkv)), _Product(dtype, part(names.merge))
         self.widen, self.narrow = _Product(dtype, part(names.widen)), _Product(dtype, part(names.narrow))
-        self.last_norm = _Norm(part(names.last_norm))
+        self.first_norm, self.last_norm = (
+            (*(values.detach().float().clone().numpy() for values in (norm.weight, norm.bias)), norm.eps)
+            for norm in map(part, (names.first_norm, names.last_norm))
+        )
 
 
 class _PackedEncoder:
     def __init__(self, encoder: PreTrainedModel, dtype: torch.dtype) -> None:
-        from hf_ner.kernels.attention import attend  # Numba takes a moment to import.
+        from hf_ner.kernels.packed_kernels import add_and_norm, attend  # Numba takes a moment to import.
 
         config, names = encoder.config, FAMILIES[encoder.config.model_type]
         self.dtype, self.attend = dtype, partial(attend, head_size=config.hidden_size // config.num_attention_heads)
+        self.add_and_norm = add_and_norm
         self.layers = [_Layer(layer, names, dtype) for layer in encoder.get_submodule(names.layers)]
 
     def __call__(
@@ -206,32 +201,34 @@ class _PackedEncoder:
         places, bounds = np.flatnonzero(mask), np.concatenate([[0], mask.sum(1).cumsum()])
         everything, wanted = np.arange(len(places)), np.flatnonzero(read.ravel()[places])
 
-        def unpack(states: Tensor, subwords: np.ndarray) -> Tensor:
+        def unpack(states: np.ndarray, subwords: np.ndarray) -> Tensor:
             """(rows, length, hidden), where an output that is not among `subwords` is arbitrary."""
             sources = np.zeros(mask.size, np.int64)
             sources[places[subwords]] = np.arange(len(subwords))
-            return states.index_select(0, torch.from_numpy(sources)).view(*mask.shape, -1)
+            return torch.from_numpy(states.take(sources.reshape(mask.shape), axis=0))
 
-        # Only the products are in bf16. The sums and norms between them are not, so that errors do not pile up.
-        states, hidden_states = _take(embedded.flatten(0, 1), places).float(), []  # (subwords, hidden)
+        # The products read `rounded`. What runs from layer to layer stays in fp32, so that errors do not pile up.
+        states, hidden_states = _take(embedded.flatten(0, 1).float().numpy(), places), []  # (subwords, hidden)
+        rounded = torch.from_numpy(states).to(self.dtype)
         for layer in self.layers:
             hidden_states += [unpack(states, everything)] if output_hidden_states else []
-            qkv, queries = layer.qkv(states.to(self.dtype)), everything
+            qkv, queries = layer.qkv(rounded), everything
             if layer is self.layers[-1]:
                 states, queries = _take(states, wanted), wanted
-            states = layer.first_norm(states.add_(layer.merge(self.attend(qkv, bounds, queries, len(states)))))
-            states = layer.last_norm(states.add_(layer.narrow(layer.widen(states.to(self.dtype), "gelu"))))
+            gathered = self.attend(qkv, bounds, queries, len(states))
+            rounded = self.add_and_norm(layer.merge(gathered), states, *layer.first_norm)
+            rounded = self.add_and_norm(layer.narrow(layer.widen(rounded, "gelu")), states, *layer.last_norm)
         last = unpack(states, wanted)
         if encoder is not network:
             return TokenClassifierOutput(logits=network.classifier(last.to(network.classifier.weight.dtype)))
         return BaseModelOutput(last, (*hidden_states, last) if output_hidden_states else None)
 
 
-def _take(states: Tensor, indices: np.ndarray) -> Tensor:
+def _take(states: np.ndarray, indices: np.ndarray) -> np.ndarray:
     """Those rows, and spare ones up to a size that oneDNN knows."""
     padded = np.zeros(_rounded(len(indices)), np.int64)
     padded[: len(indices)] = indices
-    return states.index_select(0, torch.from_numpy(padded))
+    return states.take(padded, axis=0)
 
 
 class _PackedProducts(TorchFunctionMode):

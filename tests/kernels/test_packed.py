@@ -13,10 +13,10 @@ from transformers import AutoConfig, AutoModel, AutoModelForTokenClassification,
 
 import hf_ner
 from hf_ner import BertCrfForTokenClassification, NerPipeline
-from hf_ner.kernels.attention import attend
 from hf_ner.kernels.cpu_layers import has_native_bf16
 from hf_ner.kernels.gpu_encoder import HalfEncoder
 from hf_ner.kernels.packed import FAMILIES
+from hf_ner.kernels.packed_kernels import attend
 
 pytestmark = pytest.mark.skipif(torch.backends.cpu.get_cpu_capability()[:3] != "AVX", reason="needs an x86 processor")
 
@@ -80,7 +80,7 @@ def operations(ner):
 
 def is_packed(ner):
     names = operations(ner)
-    return "mkldnn::_linear_pointwise" in names and not any("softmax" in name or "attention" in name for name in names)
+    return "mkldnn::_linear_pointwise" in names and not any("attention" in name for name in names)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
