@@ -41,7 +41,7 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import hf_ner
-from hf_ner.kernels.packed import fast_forward
+from hf_ner.kernels.encoders import fast_forward
 from hf_ner.modeling.chain import CRF, IGNORE, Chain, HostChain
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.head_crf import ChainOptions, TagSet

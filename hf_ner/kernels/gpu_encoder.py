@@ -1,6 +1,6 @@
 """The BERT family's forward pass for tagging on a GPU in fp16, where the time goes to launching kernels."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,8 +10,7 @@ from transformers import PreTrainedModel
 from transformers.modeling_outputs import BaseModelOutput, TokenClassifierOutput
 from transformers.utils import ModelOutput
 
-if TYPE_CHECKING:
-    from hf_ner.kernels.packed import _Names
+from hf_ner.kernels.packed import Names
 
 # Not cuDNN's, which compiles anew for each shape of input.
 _ATTENTION = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -25,7 +24,7 @@ class HalfEncoder:
     so the copies are never out of date.
     """
 
-    def __init__(self, encoder: PreTrainedModel, names: "_Names") -> None:
+    def __init__(self, encoder: PreTrainedModel, names: Names) -> None:
         self.heads = encoder.config.num_attention_heads
         self.weights: list[Tensor] = []
         self.copies: list[Tensor] = []

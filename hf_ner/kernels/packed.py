@@ -1,14 +1,12 @@
 """An encoder's forward pass for tagging on a CPU, on copies of its weights that oneDNN has laid out in advance.
 
 The BERT family runs with no padding, and in its last layer only for the subwords that the head reads. Any other
-encoder, or one with adapters or hooks, keeps its own forward pass, with its large products in bf16. On a GPU,
-`gpu_encoder.py` stands in.
+encoder, or one with adapters or hooks, keeps its own forward pass, with its large products in bf16.
 """
 
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -21,18 +19,11 @@ from transformers.activations import GELUActivation
 from transformers.modeling_outputs import BaseModelOutput, TokenClassifierOutput
 from transformers.utils import ModelOutput
 
-from hf_ner.kernels.cpu_layers import has_native_bf16
-from hf_ner.kernels.gpu_encoder import HalfEncoder
-from hf_ner.kernels.memory import prepare_memory
-from hf_ner.kernels.snapshot import Snapshot
-
-Forward = Callable[..., ModelOutput]
-
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-_NARROWEST = 128  # A narrower layer gains too little to pay for a copy, or for rounding to bf16.
+NARROWEST = 128  # A narrower layer gains too little to pay for a copy, or for rounding to bf16.
+_FEWEST_TO_SKIP = 64  # With fewer subwords, reading the weights takes the time, however many of them are wanted.
 
 
-class _Names(NamedTuple):
+class Names(NamedTuple):
     """Where a family keeps its layers, and a layer its parts."""
 
     layers: str = "encoder.layer"
@@ -45,8 +36,8 @@ class _Names(NamedTuple):
     last_norm: str = "output.LayerNorm"
 
 
-FAMILIES = dict.fromkeys(("bert", "camembert", "electra", "roberta", "xlm-roberta"), _Names())
-FAMILIES["distilbert"] = _Names(
+FAMILIES = dict.fromkeys(("bert", "camembert", "electra", "roberta", "xlm-roberta"), Names())
+FAMILIES["distilbert"] = Names(
     layers="transformer.layer",
     qkv=("attention.q_lin", "attention.k_lin", "attention.v_lin"),
     merge="attention.out_lin",
@@ -58,72 +49,8 @@ FAMILIES["distilbert"] = _Names(
 )
 
 
-class _Prepared(NamedTuple):
-    snapshot: Snapshot
-    allows_bf16: bool
-    forward: Forward | None
-
-
-_prepared: WeakKeyDictionary[nn.Module, _Prepared] = WeakKeyDictionary()
-
-
-def fast_forward(network: PreTrainedModel, allows_bf16: bool) -> Forward | None:
-    """What to call in place of `network`, without gradients and in eval mode, or None if nothing is faster.
-
-    Ask again before each use: the copies are kept while the network lives, and made anew once it has changed.
-
-    Args:
-        network: An encoder, or a stock token classifier. Its rows must be padded on the right.
-        allows_bf16: Whether fp32 weights may be rounded, where the processor multiplies bf16.
-
-    Returns:
-        A function of the network's inputs, which follow `subwords_read`: only those outputs are sure to be computed.
-    """
-    device = network.device
-    on_gpu = device.type == "cuda" and torch.is_autocast_enabled() and torch.get_autocast_dtype("cuda") == torch.half
-    on_cpu = device.type == "cpu" and _HAS_ONEDNN and torch.backends.mkldnn.enabled
-    if not (on_cpu or on_gpu) or getattr(network.config, "hidden_size", 0) < _NARROWEST:
-        return None
-    known = _prepared.pop(network, None)
-    if not (known and known.allows_bf16 == allows_bf16 and known.snapshot.is_current()):
-        del known  # so that there are never two copies
-        if not all(weight.device == device for weight in network.parameters()):
-            return None
-        known = _Prepared(Snapshot(network), allows_bf16, _prepare(network, allows_bf16))
-    _prepared[network] = known
-    return known.forward and partial(known.forward, network)
-
-
-def subwords_read(attention_mask: Tensor, word_positions: Tensor, pooling: str | None) -> np.ndarray | None:
-    """(rows, length): true wherever `pool_words` reads the encoder's output. Only a CPU gains by knowing."""
-    if not word_positions.is_cpu:
-        return None
-    rows, starts, ends = word_positions.numpy().T[:3]
-    read = np.zeros(attention_mask.shape, bool)
-    if pooling == "mean":
-        sizes = ends - starts
-        read[rows.repeat(sizes), np.arange(sizes.sum()) + (ends - sizes.cumsum()).repeat(sizes)] = True
-    else:
-        read[rows, starts if pooling == "first" else ends - 1] = True
-    return read
-
-
-def _prepare(network: PreTrainedModel, allows_bf16: bool) -> Forward | None:
-    if network.device.type == "cuda":
-        return HalfEncoder(network.base_model, FAMILIES[network.config.model_type]) if _is_plain(network) else None
-    prepare_memory()
-    dtype = network.dtype
-    if has_native_bf16(network.device) and (dtype == torch.bfloat16 or (dtype == torch.float32 and allows_bf16)):
-        dtype = torch.bfloat16
-    elif dtype != torch.float32:
-        return None
-    if _is_plain(network):
-        return _PackedEncoder(network.base_model, dtype)
-    return _PackedProducts(network.base_model) if dtype == torch.bfloat16 else None
-
-
-def _is_plain(network: PreTrainedModel) -> bool:
-    """Whether it computes just what `_PackedEncoder` does."""
+def is_plain(network: PreTrainedModel) -> bool:
+    """Whether it computes just what `PackedEncoder` does."""
     config, encoder = network.config, network.base_model
     if config.model_type not in FAMILIES or _global_forward_hooks or _global_forward_pre_hooks:
         return False
@@ -159,14 +86,15 @@ class _Product:
         """Several layers that read the same input become one."""
         weight = torch.cat([linear.weight.detach().to(dtype) for linear in linears])
         self.weight = torch.ops.mkldnn._reorder_linear_weight(weight, 1024)
+        self.multiply = torch.ops.mkldnn._linear_pointwise.default
         self.bias = None if linears[0].bias is None else torch.cat([linear.bias.detach().float() for linear in linears])
 
     def __call__(self, states: Tensor, then: str = "none") -> Tensor:
-        return torch.ops.mkldnn._linear_pointwise.default(states, self.weight, self.bias, then, [], "none")
+        return self.multiply(states, self.weight, self.bias, then, [], "none")
 
 
 class _Layer:
-    def __init__(self, layer: nn.Module, names: _Names, dtype: torch.dtype) -> None:
+    def __init__(self, layer: nn.Module, names: Names, dtype: torch.dtype) -> None:
         part: Callable[[str], Any] = layer.get_submodule
         self.qkv, self.merge = _Product(dtype, *map(part, names.qkv)), _Product(dtype, part(names.merge))
         self.widen, self.narrow = _Product(dtype, part(names.widen)), _Product(dtype, part(names.narrow))
@@ -176,7 +104,7 @@ class _Layer:
         )
 
 
-class _PackedEncoder:
+class PackedEncoder:
     def __init__(self, encoder: PreTrainedModel, dtype: torch.dtype) -> None:
         from hf_ner.kernels.packed_kernels import add_and_norm, attend  # Numba takes a moment to import.
 
@@ -199,7 +127,8 @@ class _PackedEncoder:
         embedded = encoder.embeddings(input_ids=input_ids, inputs_embeds=inputs_embeds)
         embedded = encoder.embeddings_project(embedded) if "embeddings_project" in encoder._modules else embedded
         places, bounds = np.flatnonzero(mask), np.concatenate([[0], mask.sum(1).cumsum()])
-        everything, wanted = np.arange(len(places)), np.flatnonzero(read.ravel()[places])
+        everything = np.arange(len(places))
+        wanted = np.flatnonzero(read.ravel()[places]) if len(places) >= _FEWEST_TO_SKIP else everything
 
         def unpack(states: np.ndarray, subwords: np.ndarray) -> Tensor:
             """(rows, length, hidden), where an output that is not among `subwords` is arbitrary."""
@@ -213,7 +142,7 @@ class _PackedEncoder:
         for layer in self.layers:
             hidden_states += [unpack(states, everything)] if output_hidden_states else []
             qkv, queries = layer.qkv(rounded), everything
-            if layer is self.layers[-1]:
+            if layer is self.layers[-1] and wanted is not everything:
                 states, queries = _take(states, wanted), wanted
             gathered = self.attend(qkv, bounds, queries, len(states))
             rounded = self.add_and_norm(layer.merge(gathered), states, *layer.first_norm)
@@ -231,14 +160,14 @@ def _take(states: np.ndarray, indices: np.ndarray) -> np.ndarray:
     return states.take(padded, axis=0)
 
 
-class _PackedProducts(TorchFunctionMode):
+class PackedProducts(TorchFunctionMode):
     def __init__(self, encoder: nn.Module) -> None:
         super().__init__()
         self.products = {
             (id(module.weight), id(module.bias)): _Product(torch.bfloat16, module)
             for module in encoder.modules()
             if type(module) is nn.Linear and type(module.weight) is nn.Parameter
-            if min(module.weight.shape) >= _NARROWEST
+            if min(module.weight.shape) >= NARROWEST
         }
 
     def __call__(self, network: PreTrainedModel, read: np.ndarray, **inputs: Any) -> ModelOutput:

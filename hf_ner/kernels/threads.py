@@ -9,11 +9,14 @@ before each fork, and come back at the next operation that needs them.
 
 import ctypes
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 _Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _OMP_PAUSE_SOFT = 1
@@ -22,6 +25,7 @@ _OMP_PAUSE_SOFT = 1
 _torch_library = ctypes.CDLL(torch._C.__file__)
 _openmp_parallel = getattr(_torch_library, "GOMP_parallel", None)  # what `#pragma omp parallel` compiles to
 _openmp_pause = getattr(_torch_library, "omp_pause_resource_all", None)
+_openmp_set_threads = getattr(_torch_library, "omp_set_num_threads", None)
 OPENMP_PARALLEL = ctypes.cast(_openmp_parallel, ctypes.c_void_p).value or 0  # its address, for compiled code
 
 
@@ -49,6 +53,25 @@ def run_each(job: Callable[[int], None], count: int) -> None:
             work()
     if errors:
         raise errors[0]
+
+
+def map_apart(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """`function`, which runs torch's operations, of each of some items of about equal cost.
+
+    Threads that share an operation wait for each other and read each other's caches. So each takes whole items, and
+    they share only those that are left over.
+    """
+    threads, results = torch.get_num_threads(), {}
+    whole = len(items) // threads * threads if threads > 1 and _openmp_parallel and _openmp_set_threads else 0
+
+    def run_alone(index: int) -> None:
+        torch.get_num_threads()  # In a new thread, torch's first call would undo the next line.
+        _openmp_set_threads(1)  # type: ignore[misc]  # It holds until the parallel region ends.
+        results[index] = function(items[index])
+
+    if whole:
+        run_each(run_alone, whole)
+    return [*(results[index] for index in range(whole)), *map(function, items[whole:])]
 
 
 def _before_fork() -> None:

@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Iterable, Mapping
 from dataclasses import Field, dataclass
 from operator import attrgetter
 from typing import Any, ClassVar, Literal, NamedTuple, Self
@@ -273,9 +273,9 @@ class NerModel(PreTrainedModel):
             words = head.spell(pool_words(states, word_positions, config.pooling), word_positions)
             return head(self.dropout(words)), output
 
-    def fast_encode(self, allows_bf16: bool) -> Callable[..., tuple[Tensor, Any]]:
-        """`encode` for tagging. Where hf-ner is installed, it is faster on a CPU."""
-        return self.encode
+    def encode_batches(self, batches: Iterable[Mapping[str, Tensor]], allows_bf16: bool) -> list[Tensor]:
+        """Each batch's features, for tagging. Where hf-ner is installed, it is faster than `encode`."""
+        return [self.encode(**batch)[0] for batch in batches]
 
     @torch.compiler.disable
     def find_words(self, input_ids: Any, mask: Tensor, word_ids: Tensor | None, labels: Tensor | None) -> Tensor:

@@ -67,7 +67,7 @@ class NerPipeline(Recognizer, Pipeline):
 
 
 class NeuralTagger(WindowTagger[Tensor]):
-    """Runs anything that has a `NerModel`'s `config`, `device`, `text_encoder`, `fast_encode` and `classifier`."""
+    """Runs anything that has a `NerModel`'s `config`, `device`, `text_encoder`, `encode_batches` and `classifier`."""
 
     def __init__(self, model: Any, half_precision: bool | None = None) -> None:
         super().__init__(model.config, model.config.schema, model.text_encoder())
@@ -108,13 +108,21 @@ class NeuralTagger(WindowTagger[Tensor]):
                 return self._encode(windows, batch_size)
             finally:
                 model.train()
-        is_cuda = (device := model.device).type == "cuda"
-        encode = model.encode if self.half_precision and not is_cuda else model.fast_encode(self.allows_bf16)
+        batches = list(batches_by_length(list(map(self.text_encoder.length, windows)), self.budget, batch_size))
+        stacked = (self.text_encoder.stack([windows[index] for index in batch]) for batch in batches)
+        device = model.device
+        placed = (
+            {
+                name: torch.from_numpy(array).to(device, non_blocking=device.type == "cuda")
+                for name, array in inputs.items()
+            }
+            for inputs in stacked
+        )
+        features = model.encode_batches(placed, self.allows_bf16)
+        if len(windows) == 1:
+            return features[0]
         outputs: dict[int, Tensor] = {}
-        for batch in batches_by_length(list(map(self.text_encoder.length, windows)), self.budget, batch_size):
-            inputs = self.text_encoder.stack(chosen := [windows[index] for index in batch])
-            words, _ = encode(
-                **{name: torch.as_tensor(inputs[name]).to(device, non_blocking=is_cuda) for name in inputs}
-            )
-            outputs.update(zip(batch, words.split([window.end - window.start for window in chosen]), strict=True))
+        for batch, words in zip(batches, features, strict=True):
+            sizes = [windows[index].end - windows[index].start for index in batch]
+            outputs.update(zip(batch, words.split(sizes), strict=True))
         return torch.cat([outputs[index] for index in range(len(windows))])

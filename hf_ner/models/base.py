@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from copy import deepcopy
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,7 +16,7 @@ from transformers import PreTrainedModel
 from transformers.dynamic_module_utils import get_relative_import_files, get_relative_imports
 
 from hf_ner.kernels.cpu_layers import fast_cpu_layers
-from hf_ner.kernels.packed import fast_forward, subwords_read
+from hf_ner.kernels.encoders import encode_fast
 from hf_ner.modeling import bilstm
 from hf_ner.modeling.chain import CRF
 from hf_ner.modeling.errors import NerError
@@ -207,15 +206,10 @@ class PretrainedNerModel(NerModel):
         with fast_cpu_layers() if self._gains_from_fast_layers(attention_mask) else nullcontext():
             return super().encode(input_ids, attention_mask, word_positions, case_ids, boundary_ids, **inputs)
 
-    def fast_encode(self, allows_bf16: bool) -> Callable[..., tuple[Tensor, Any]]:
-        if self.config.is_bilstm or not (forward := fast_forward(self.encoder, allows_bf16)):
-            return self.encode
-
-        def encode(**inputs: Any) -> tuple[Tensor, Any]:
-            read = subwords_read(inputs["attention_mask"], inputs["word_positions"], self.config.pooling)
-            return NerModel.encode(self, **inputs, encoder=partial(forward, read))
-
-        return encode
+    def encode_batches(self, batches: Iterable[Mapping[str, Tensor]], allows_bf16: bool) -> list[Tensor]:
+        config, encode = self.config, super().encode
+        fast = None if config.is_bilstm else encode_fast(self.encoder, encode, config.pooling, batches, allows_bf16)
+        return fast or super().encode_batches(batches, allows_bf16)
 
     def text_encoder(self, window_size: int | None = None) -> TextEncoder:
         """What turns text into this model's inputs."""

@@ -2,7 +2,8 @@
 
 import inspect
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from copy import deepcopy
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn, Self
@@ -20,7 +21,7 @@ from transformers import (
 from transformers.utils import SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME, cached_file
 
 from hf_ner.kernels.cpu_layers import fast_cpu_layers
-from hf_ner.kernels.packed import fast_forward, subwords_read
+from hf_ner.kernels.encoders import encode_fast
 from hf_ner.modeling.decoding import FlatDecoder, StockDecoder
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.head_crf import FlatConfig, TagSet
@@ -90,7 +91,7 @@ class StockHead(Head):
 
 
 class PredictOnlyModel(nn.Module):
-    """What a tagger and the pipeline need of a `NerModel`. A subclass adds `device` and `encode`."""
+    """What a tagger and the pipeline need of a `NerModel`. A subclass adds `device` and `encode_batches`."""
 
     input_modalities, dtype = "text", torch.float32
 
@@ -103,9 +104,6 @@ class PredictOnlyModel(nn.Module):
 
     def tagger(self, half_precision: bool | None = None) -> NeuralTagger:
         return NeuralTagger(self, half_precision)
-
-    def fast_encode(self, allows_bf16: bool) -> Callable[..., tuple[Tensor, None]]:
-        return self.encode
 
     def transition_table(self) -> TransitionTable | None:
         return transition_table(self.classifier)
@@ -161,23 +159,16 @@ class StockModel(PredictOnlyModel):
         return self.network.device
 
     def encode(
-        self, input_ids: Tensor, attention_mask: Tensor, word_positions: Tensor, **unused: Tensor | None
+        self, input_ids: Tensor, attention_mask: Tensor, word_positions: Tensor, encoder: Any = None, **unused: Any
     ) -> tuple[Tensor, None]:
         """As `NerModel.encode`, with each word's logits as its features."""
-        with fast_cpu_layers():
-            logits = self.network(input_ids=input_ids, attention_mask=attention_mask, return_dict=True).logits
-        return pool_words(logits.float(), word_positions, "first"), None
+        with nullcontext() if encoder else fast_cpu_layers():
+            output = (encoder or self.network)(input_ids=input_ids, attention_mask=attention_mask, return_dict=True)
+        return pool_words(output.logits.float(), word_positions, "first"), None
 
-    def fast_encode(self, allows_bf16: bool) -> Callable[..., tuple[Tensor, None]]:
-        if not (forward := fast_forward(self.network, allows_bf16)):
-            return self.encode
-
-        def encode(input_ids: Tensor, attention_mask: Tensor, word_positions: Tensor, **_: Any) -> tuple[Tensor, None]:
-            read = subwords_read(attention_mask, word_positions, "first")
-            logits = forward(read, input_ids=input_ids, attention_mask=attention_mask, return_dict=True).logits
-            return pool_words(logits.float(), word_positions, "first"), None
-
-        return encode
+    def encode_batches(self, batches: Iterable[Mapping[str, Tensor]], allows_bf16: bool) -> list[Tensor]:
+        fast = encode_fast(self.network, self.encode, "first", batches, allows_bf16)
+        return fast or [self.encode(**batch)[0] for batch in batches]
 
     def save_pretrained(self, *args: object, **kwargs: object) -> NoReturn:
         raise NerError(

@@ -44,6 +44,14 @@ def save(encoder, tmp_path_factory):
     return folder
 
 
+@pytest.fixture
+def two_threads():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(threads)
+
+
 @torch.no_grad()
 def scramble(module):
     """New biases are 0 and new attention is even, which would hide mistakes."""
@@ -85,19 +93,14 @@ def is_packed(ner):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("head_size", [16, 48, 64])
-def test_attention_keeps_to_each_window(dtype, head_size):
+def test_attention_keeps_to_each_window(two_threads, dtype, head_size):
     torch.manual_seed(0)
     lengths = [1, 5, 16, 17, 33, 2, 400]
     qkv = torch.randn(sum(lengths), 9 * head_size).to(dtype)
     windows = (window.float().view(-1, 3, 3, head_size).permute(1, 2, 0, 3) for window in qkv.split(lengths))
     expected = torch.cat([scaled_dot_product_attention(*parts).transpose(0, 1).flatten(1) for parts in windows])
     queries = np.setdiff1d(np.arange(len(qkv)), [1, 2, 3, 4, 5, 30, 100])  # none in the second window
-    threads = torch.get_num_threads()
-    torch.set_num_threads(2)
-    try:
-        found = attend(qkv, np.cumsum([0, *lengths]), queries, len(queries) + 2, head_size).float()
-    finally:
-        torch.set_num_threads(threads)
+    found = attend(qkv, np.cumsum([0, *lengths]), queries, len(queries) + 2, head_size).float()
     torch.testing.assert_close(found[:-2], expected[queries], rtol=0, atol=1e-5 if dtype == torch.float32 else 0.02)
     assert not found[-2:].any()
 
@@ -126,6 +129,13 @@ def test_bf16_is_the_default_where_the_processor_has_it(save, tmp_path, model_ty
         assert 1e-5 < error(ner) < 0.01 if HAS_BF16 else error(ner) < 1e-5
     for ner in hf_ner.load(tmp_path, dtype="float32"), pipeline("ner", model=str(tmp_path), dtype=torch.float32):
         assert error(ner) < 1e-5
+
+
+@pytest.mark.parametrize("batch_size", [1, 2, None])
+def test_threads_take_whole_batches_or_share_one(save, two_threads, batch_size):
+    ner = NerPipeline(build(save(), case_embedding=True), half_precision=False)
+    assert error(ner, batch_size=batch_size) < 1e-5
+    assert torch.get_num_threads() == 2
 
 
 def test_weights_in_bf16(save):

@@ -1,0 +1,106 @@
+"""Choosing the fastest way to run an encoder for tagging, and keeping its copies of the weights up to date."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+from transformers.utils import ModelOutput
+
+from hf_ner.kernels.cpu_layers import has_native_bf16
+from hf_ner.kernels.gpu_encoder import HalfEncoder
+from hf_ner.kernels.memory import prepare_memory
+from hf_ner.kernels.packed import FAMILIES, NARROWEST, PackedEncoder, PackedProducts, is_plain
+from hf_ner.kernels.snapshot import Snapshot
+from hf_ner.kernels.threads import map_apart
+
+Forward = Callable[..., ModelOutput]  # of the network, `_subwords_read`, and the network's own inputs
+
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+
+
+class _Prepared(NamedTuple):
+    snapshot: Snapshot
+    allows_bf16: bool
+    forward: Forward | None
+
+
+_prepared: WeakKeyDictionary[nn.Module, _Prepared] = WeakKeyDictionary()
+
+
+def encode_fast(
+    network: PreTrainedModel,
+    encode: Callable[..., tuple[Tensor, Any]],
+    pooling: str,
+    batches: Iterable[Mapping[str, Tensor]],
+    allows_bf16: bool,
+) -> list[Tensor] | None:
+    """Each batch's features, or None, with `batches` unread, if nothing is faster than the network itself.
+
+    Args:
+        network: An encoder or a stock token classifier, in eval mode.
+        encode: Like `NerModel.encode`. Its argument `encoder` is what it must call in place of `network`.
+        pooling: Which of a word's subwords `encode` reads.
+        batches: The other arguments of `encode`, padded on the right.
+        allows_bf16: Whether fp32 weights may be rounded, on a CPU that multiplies bf16.
+    """
+    if not (forward := fast_forward(network, allows_bf16)):
+        return None
+
+    def run(batch: Mapping[str, Tensor]) -> Tensor:
+        read = _subwords_read(batch["attention_mask"], batch["word_positions"], pooling)
+        with torch.no_grad():  # Each thread has its own mode.
+            return encode(**batch, encoder=partial(forward, network, read))[0]
+
+    return map_apart(run, list(batches)) if isinstance(forward, PackedEncoder) else list(map(run, batches))
+
+
+def fast_forward(network: PreTrainedModel, allows_bf16: bool) -> Forward | None:
+    """Ask again before each use: the copies are kept while the network lives, and made anew once it has changed."""
+    device = network.device
+    kind = "cuda" if device.type == "cuda" else "cpu"
+    in_fp16 = torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind) == torch.half
+    on_gpu = device.type == "cuda" and in_fp16
+    on_cpu = device.type == "cpu" and not in_fp16 and _HAS_ONEDNN and torch.backends.mkldnn.enabled
+    if not (on_cpu or on_gpu) or getattr(network.config, "hidden_size", 0) < NARROWEST:
+        return None
+    known = _prepared.pop(network, None)
+    if not (known and known.allows_bf16 == allows_bf16 and known.snapshot.is_current()):
+        del known  # so that there are never two copies
+        if not all(weight.device == device for weight in network.parameters()):
+            return None
+        known = _Prepared(Snapshot(network), allows_bf16, _prepare(network, allows_bf16))
+    _prepared[network] = known
+    return known.forward
+
+
+def _subwords_read(attention_mask: Tensor, word_positions: Tensor, pooling: str) -> np.ndarray | None:
+    """(rows, length): true wherever `pool_words` reads the encoder's output. Only a CPU gains by knowing."""
+    if not word_positions.is_cpu:
+        return None
+    rows, starts, ends = word_positions.numpy().T[:3]
+    read = np.zeros(attention_mask.shape, bool)
+    if pooling == "mean":
+        sizes = ends - starts
+        read[rows.repeat(sizes), np.arange(sizes.sum()) + (ends - sizes.cumsum()).repeat(sizes)] = True
+    else:
+        read[rows, starts if pooling == "first" else ends - 1] = True
+    return read
+
+
+def _prepare(network: PreTrainedModel, allows_bf16: bool) -> Forward | None:
+    if network.device.type == "cuda":
+        return HalfEncoder(network.base_model, FAMILIES[network.config.model_type]) if is_plain(network) else None
+    prepare_memory()
+    dtype = network.dtype
+    if has_native_bf16(network.device) and (dtype == torch.bfloat16 or (dtype == torch.float32 and allows_bf16)):
+        dtype = torch.bfloat16
+    elif dtype != torch.float32:
+        return None
+    if is_plain(network):
+        return PackedEncoder(network.base_model, dtype)
+    return PackedProducts(network.base_model) if dtype == torch.bfloat16 else None
