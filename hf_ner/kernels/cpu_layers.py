@@ -84,17 +84,17 @@ def _masks(size: int, p: float, dtype: torch.dtype) -> Tensor:
 def _attention(
     query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None = None, dropout_p: float = 0.0, **options: Any
 ) -> Tensor:
-    """With dropout, torch falls back on fp32 products and its own slow draws. This stays in bf16."""
+    """With dropout, torch falls back on fp32 products and its own slow draws. This multiplies in bf16."""
     is_plain = not (options.get("is_causal") or options.get("enable_gqa"))
     if not (dropout_p and is_plain and query.is_cpu and torch.is_autocast_enabled("cpu")) or _is_capturing_graph():
         return functional.scaled_dot_product_attention(query, key, value, attn_mask, dropout_p, **options)
-    scores = (query * (options.get("scale") or query.shape[-1] ** -0.5)) @ key.mT  # (rows, heads, length, length)
+    products = (query * (options.get("scale") or query.shape[-1] ** -0.5)) @ key.mT  # (rows, heads, length, length)
+    scores = products.float()  # On short rows, torch's bf16 softmax is up to four times slower.
     if attn_mask is not None:
         # A finite floor, so that padding with nothing to attend to does not become NaN.
         floor = torch.finfo(scores.dtype).min / 2
-        bias = ~attn_mask * floor if attn_mask.dtype == torch.bool else attn_mask.clamp(min=floor)
-        scores += bias.to(scores.dtype)
-    return _dropout(scores.softmax(-1), dropout_p) @ value
+        scores += ~attn_mask * floor if attn_mask.dtype == torch.bool else attn_mask.float().clamp(min=floor)
+    return _dropout(scores.softmax(-1).to(products.dtype), dropout_p) @ value
 
 
 def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
