@@ -14,18 +14,24 @@ from transformers.utils import ModelOutput
 from hf_ner.kernels.cpu_layers import has_native_bf16
 from hf_ner.kernels.gpu_encoder import HalfEncoder
 from hf_ner.kernels.memory import prepare_memory
-from hf_ner.kernels.packed import FAMILIES, NARROWEST, PackedEncoder, PackedProducts, is_plain
+from hf_ner.kernels.packed import FAMILIES, NARROWEST, Output, PackedEncoder, PackedProducts, is_plain
 from hf_ner.kernels.snapshot import Snapshot
 from hf_ner.kernels.threads import map_apart
 
-Forward = Callable[..., ModelOutput]  # of the network, `_subwords_read`, and the network's own inputs
+Forward = Callable[..., ModelOutput | Output]  # of the network, `_subwords_read`, and the network's own inputs
 
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 
 
+class _Settings(NamedTuple):
+    allows_bf16: bool
+    in_fp16: list[str]  # the device types that are under fp16 autocast
+    has_onednn: bool
+
+
 class _Prepared(NamedTuple):
     snapshot: Snapshot
-    allows_bf16: bool
+    settings: _Settings
     forward: Forward | None
 
 
@@ -61,19 +67,17 @@ def encode_fast(
 
 def fast_forward(network: PreTrainedModel, allows_bf16: bool) -> Forward | None:
     """Ask again before each use: the copies are kept while the network lives, and made anew once it has changed."""
-    device = network.device
-    kind = "cuda" if device.type == "cuda" else "cpu"
-    in_fp16 = torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind) == torch.half
-    on_gpu = device.type == "cuda" and in_fp16
-    on_cpu = device.type == "cpu" and not in_fp16 and _HAS_ONEDNN and torch.backends.mkldnn.enabled
-    if not (on_cpu or on_gpu) or getattr(network.config, "hidden_size", 0) < NARROWEST:
+    if getattr(network.config, "hidden_size", 0) < NARROWEST:
         return None
+    autocast = filter(torch.is_autocast_enabled, ("cpu", "cuda"))
+    in_fp16 = [kind for kind in autocast if torch.get_autocast_dtype(kind) == torch.half]
+    settings = _Settings(allows_bf16, in_fp16, _HAS_ONEDNN and torch.backends.mkldnn.enabled)
     known = _prepared.pop(network, None)
-    if not (known and known.allows_bf16 == allows_bf16 and known.snapshot.is_current()):
+    if not (known and known.settings == settings and known.snapshot.is_current()):
         del known  # so that there are never two copies
-        if not all(weight.device == device for weight in network.parameters()):
+        if [device.type for device in {weight.device for weight in network.parameters()}] not in (["cpu"], ["cuda"]):
             return None
-        known = _Prepared(Snapshot(network), allows_bf16, _prepare(network, allows_bf16))
+        known = _Prepared(Snapshot(network), settings, _prepare(network, settings))
     _prepared[network] = known
     return known.forward
 
@@ -92,12 +96,16 @@ def _subwords_read(attention_mask: Tensor, word_positions: Tensor, pooling: str)
     return read
 
 
-def _prepare(network: PreTrainedModel, allows_bf16: bool) -> Forward | None:
+def _prepare(network: PreTrainedModel, settings: _Settings) -> Forward | None:
     if network.device.type == "cuda":
-        return HalfEncoder(network.base_model, FAMILIES[network.config.model_type]) if is_plain(network) else None
+        gains = "cuda" in settings.in_fp16 and is_plain(network)
+        return HalfEncoder(network.base_model, FAMILIES[network.config.model_type]) if gains else None
+    if "cpu" in settings.in_fp16 or not settings.has_onednn:
+        return None
     prepare_memory()
     dtype = network.dtype
-    if has_native_bf16(network.device) and (dtype == torch.bfloat16 or (dtype == torch.float32 and allows_bf16)):
+    in_bf16 = dtype == torch.bfloat16 or (dtype == torch.float32 and settings.allows_bf16)
+    if in_bf16 and has_native_bf16(network.device):
         dtype = torch.bfloat16
     elif dtype != torch.float32:
         return None

@@ -5,7 +5,6 @@ encoder, or one with adapters or hooks, keeps its own forward pass, with its lar
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +15,6 @@ from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_h
 from torch.overrides import TorchFunctionMode
 from transformers import PreTrainedModel
 from transformers.activations import GELUActivation
-from transformers.modeling_outputs import BaseModelOutput, TokenClassifierOutput
 from transformers.utils import ModelOutput
 
 NARROWEST = 128  # A narrower layer gains too little to pay for a copy, or for rounding to bf16.
@@ -55,6 +53,8 @@ def is_plain(network: PreTrainedModel) -> bool:
     if config.model_type not in FAMILIES or _global_forward_hooks or _global_forward_pre_hooks:
         return False
     names = FAMILIES[config.model_type]
+    kinds: dict[str, type] = dict.fromkeys((*names.qkv, names.merge, names.widen, names.narrow), nn.Linear)
+    kinds |= {names.first_norm: nn.LayerNorm, names.last_norm: nn.LayerNorm, names.activation: GELUActivation}
     return (
         all(map(_is_untouched, network.modules()))
         and all(type(weight) is nn.Parameter for weight in network.parameters())
@@ -62,7 +62,9 @@ def is_plain(network: PreTrainedModel) -> bool:
         and getattr(config, "is_causal", False) is not True
         and config.hidden_size // config.num_attention_heads % 16 == 0
         and len(layers := encoder.get_submodule(names.layers)) > 0
-        and all(type(layer.get_submodule(names.activation)) is GELUActivation for layer in layers)
+        and all(type(layer.get_submodule(name)) is kind for layer in layers for name, kind in kinds.items())
+        and type(encoder.embeddings.LayerNorm) is nn.LayerNorm
+        and len(encoder.embeddings.LayerNorm.weight) % 16 == 0
     )
 
 
@@ -98,20 +100,31 @@ class _Layer:
         part: Callable[[str], Any] = layer.get_submodule
         self.qkv, self.merge = _Product(dtype, *map(part, names.qkv)), _Product(dtype, part(names.merge))
         self.widen, self.narrow = _Product(dtype, part(names.widen)), _Product(dtype, part(names.narrow))
-        self.first_norm, self.last_norm = (
-            (*(values.detach().float().clone().numpy() for values in (norm.weight, norm.bias)), norm.eps)
-            for norm in map(part, (names.first_norm, names.last_norm))
-        )
+        self.first_norm, self.last_norm = _norm(part(names.first_norm)), _norm(part(names.last_norm))
+
+
+class Output(NamedTuple):
+    """What `encode` reads. transformers' own outputs take a twentieth of a sentence's time to build."""
+
+    last_hidden_state: Tensor
+    hidden_states: list[Tensor]
+    logits: Tensor | None
 
 
 class PackedEncoder:
     def __init__(self, encoder: PreTrainedModel, dtype: torch.dtype) -> None:
-        from hf_ner.kernels.packed_kernels import add_and_norm, attend  # Numba takes a moment to import.
+        from hf_ner.kernels import packed_kernels  # Numba takes a moment to import.
 
-        config, names = encoder.config, FAMILIES[encoder.config.model_type]
-        self.dtype, self.attend = dtype, partial(attend, head_size=config.hidden_size // config.num_attention_heads)
-        self.add_and_norm = add_and_norm
+        config, embeddings = encoder.config, encoder.embeddings
+        self.kernels, self.dtype, self.heads = packed_kernels, dtype, config.num_attention_heads
+        names = FAMILIES[config.model_type]
         self.layers = [_Layer(layer, names, dtype) for layer in encoder.get_submodule(names.layers)]
+        self.words, self.norm = embeddings.word_embeddings, _norm(embeddings.LayerNorm)
+        self.project = getattr(encoder, "embeddings_project", None)
+        # RoBERTa's positions start after its padding's.
+        positions = _copy(embeddings.position_embeddings.weight[getattr(embeddings, "padding_idx", -1) + 1 :])
+        types = getattr(embeddings, "token_type_embeddings", None)
+        self.positions = positions if types is None else positions + _copy(types.weight[0])
 
     def __call__(
         self,
@@ -122,11 +135,9 @@ class PackedEncoder:
         inputs_embeds: Tensor | None = None,
         output_hidden_states: bool = False,
         return_dict: bool = True,
-    ) -> ModelOutput:
-        encoder, mask = network.base_model, attention_mask.numpy()
-        embedded = encoder.embeddings(input_ids=input_ids, inputs_embeds=inputs_embeds)
-        embedded = encoder.embeddings_project(embedded) if "embeddings_project" in encoder._modules else embedded
-        places, bounds = np.flatnonzero(mask), np.concatenate([[0], mask.sum(1).cumsum()])
+    ) -> Output:
+        mask, add_and_norm = attention_mask.numpy(), self.kernels.add_and_norm
+        places, bounds = np.flatnonzero(mask), np.append(0, mask.sum(1).cumsum())
         everything = np.arange(len(places))
         wanted = np.flatnonzero(read.ravel()[places]) if len(places) >= _FEWEST_TO_SKIP else everything
 
@@ -137,20 +148,36 @@ class PackedEncoder:
             return torch.from_numpy(states.take(sources.reshape(mask.shape), axis=0))
 
         # The products read `rounded`. What runs from layer to layer stays in fp32, so that errors do not pile up.
-        states, hidden_states = _take(embedded.flatten(0, 1).float().numpy(), places), []  # (subwords, hidden)
-        rounded = torch.from_numpy(states).to(self.dtype)
+        states, rounded = self._embed(self.words(input_ids) if inputs_embeds is None else inputs_embeds, places)
+        attend, hidden_states = self.kernels.Attention(bounds, everything, rounded, self.heads), []
         for layer in self.layers:
             hidden_states += [unpack(states, everything)] if output_hidden_states else []
-            qkv, queries = layer.qkv(rounded), everything
+            qkv = layer.qkv(rounded)
             if layer is self.layers[-1] and wanted is not everything:
-                states, queries = _take(states, wanted), wanted
-            gathered = self.attend(qkv, bounds, queries, len(states))
-            rounded = self.add_and_norm(layer.merge(gathered), states, *layer.first_norm)
-            rounded = self.add_and_norm(layer.narrow(layer.widen(rounded, "gelu")), states, *layer.last_norm)
-        last = unpack(states, wanted)
-        if encoder is not network:
-            return TokenClassifierOutput(logits=network.classifier(last.to(network.classifier.weight.dtype)))
-        return BaseModelOutput(last, (*hidden_states, last) if output_hidden_states else None)
+                states = _take(states, wanted)
+                attend = self.kernels.Attention(bounds, wanted, rounded[: len(states)], self.heads)
+            rounded = add_and_norm(layer.merge(attend(qkv)), states, *layer.first_norm)
+            rounded = add_and_norm(layer.narrow(layer.widen(rounded, "gelu")), states, *layer.last_norm)
+        last, classifier = unpack(states, wanted), network._modules.get("classifier")
+        return Output(last, [*hidden_states, last], classifier and classifier(last.to(self.words.weight.dtype)))
+
+    def _embed(self, words: Tensor, places: np.ndarray) -> tuple[np.ndarray, Tensor]:
+        """The first layer's input (subwords, hidden), exact and rounded, from `words` (rows, length, size)."""
+        _, length, size = words.shape
+        states = _take((words.float().numpy() + self.positions[:length]).reshape(-1, size), places)
+        rounded = self.kernels.add_and_norm(words.new_zeros(states.shape, dtype=self.dtype), states, *self.norm)
+        if self.project is None:
+            return states, rounded
+        projected = self.project(torch.from_numpy(states).to(words.dtype))
+        return projected.float().numpy(), projected.to(self.dtype)
+
+
+def _copy(weight: Tensor) -> np.ndarray:
+    return weight.detach().float().numpy().copy()
+
+
+def _norm(norm: nn.LayerNorm) -> tuple[np.ndarray, np.ndarray, float]:
+    return _copy(norm.weight), _copy(norm.bias), norm.eps
 
 
 def _take(states: np.ndarray, indices: np.ndarray) -> np.ndarray:

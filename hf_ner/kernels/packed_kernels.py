@@ -29,26 +29,30 @@ from hf_ner.kernels.numba_simd import (
 from hf_ner.kernels.numba_team import claim, run_team, team
 
 # With fewer outputs, sharing the work among threads costs more than it saves.
-_SMALLEST_SHARED_ATTENTION, _SMALLEST_SHARED_NORM = 4_000, 50_000
+_SMALLEST_SHARED_ATTENTION, _SMALLEST_SHARED_NORM = 8_000, 50_000
 _NORM_ROWS = 32  # claimed at a time
 
 
-def attend(qkv: Tensor, bounds: np.ndarray, queries: np.ndarray, rows: int, head_size: int) -> Tensor:
-    """(rows, width): what each of `queries` gathers from its own window, and then zeros.
+class Attention:
+    """Called on `qkv` (subwords, 3 * width), gives what each query gathers from its window, in one reused tensor.
 
     Args:
-        qkv: (subwords, 3 * width) in fp32 or bf16: queries, keys and values.
         bounds: (windows + 1,): where each window starts, and the last ends.
         queries: The subwords to compute, in order.
-        rows: At least as many as `queries`.
-        head_size: A multiple of 16.
+        like: Has the result's shape (rows, width), and its type: fp32 or bf16. Rows after the queries' are zero.
+        heads: Their size must be a multiple of 16.
     """
-    output = qkv.new_empty(rows, qkv.shape[1] // 3)
-    target = _bits(output)
-    target[len(queries) :] = 0
-    arguments = (_bits(qkv), bounds, queries, queries.searchsorted(bounds), head_size, target)
-    run_team(_start_attention, target.size >= _SMALLEST_SHARED_ATTENTION, *arguments)
-    return output
+
+    def __init__(self, bounds: np.ndarray, queries: np.ndarray, like: Tensor, heads: int) -> None:
+        self.result = torch.empty_like(like)
+        target = _bits(self.result)
+        target[len(queries) :] = 0
+        self.arguments = (bounds, queries, queries.searchsorted(bounds), like.shape[1] // heads, target)
+        self.is_shared = target.size >= _SMALLEST_SHARED_ATTENTION
+
+    def __call__(self, qkv: Tensor) -> Tensor:
+        run_team(_start_attention, self.is_shared, _bits(qkv), *self.arguments)
+        return self.result
 
 
 def add_and_norm(change: Tensor, states: np.ndarray, weight: np.ndarray, bias: np.ndarray, eps: float) -> Tensor:

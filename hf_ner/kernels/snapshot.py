@@ -31,7 +31,7 @@ class Snapshot:
         self._samples = [
             (ctypes.c_char * min(_SAMPLE_BYTES, weight.nbytes)).from_address(weight.data_ptr())
             for weight in self._weights
-            if weight.is_cpu and weight.is_contiguous()
+            if weight.is_cpu and weight.is_contiguous() and weight.untyped_storage().nbytes()  # FSDP frees them
         ]
         self._values = b"".join(self._samples)
 

@@ -134,8 +134,12 @@ def compared(contenders: Iterator[Contender], texts: Sequence[str]) -> list[Cont
     return others
 
 
-def race(contenders: Sequence[Contender], workloads: dict[str, list[str]], singles: Sequence[str]) -> None:
-    """All take turns in every round, so that a slow spell of the machine falls on them alike."""
+def race(contenders: Sequence[Contender], workloads: dict[str, list[str]], singles: dict[str, int]) -> None:
+    """All take turns in every round, so that a slow spell of the machine falls on them alike.
+
+    `singles` has the sentences to tag one at a time, with their lengths in subwords.
+    """
+    one_of_each_length = list({length: text for text, length in singles.items()}.values())
     for turn, finalists in enumerate(FINALISTS):
         for contender in contenders:
             time.sleep(0.1)  # until the threads of the one before have stopped spinning
@@ -149,7 +153,8 @@ def race(contenders: Sequence[Contender], workloads: dict[str, list[str]], singl
                     times[size] = min(spent, times.get(size, spent))
             if contender.has_latency:
                 one = partial(contender.tag, batch_size=1) if contender.is_peer else contender.tag
-                spent = [seconds(partial(one, [text])) for text in singles[turn :: len(FINALISTS)]]
+                share = list(singles)[turn - 1 :: len(FINALISTS) - 1] if turn else one_of_each_length
+                spent = [seconds(partial(one, [text])) for text in share]
                 contender.latencies += spent if turn else []  # The first round warms up.
 
 
@@ -207,7 +212,7 @@ def benchmark(
     chosen = {"sentences": leading(shuffled, words), "documents": leading(examples, words * 2 // 3)}
     workloads = {workload: [example.text for example in part] for workload, part in chosen.items()}
     workloads["documents"] = [space.join(workloads["documents"])]
-    singles = [example.text for example in shuffled[: args.singles]]
+    singles = {each.text: len(ner.model.tokenizer.tokenize(each.text)) for each in shuffled[: args.singles]}
 
     with tempfile.TemporaryDirectory() as work:
         contenders = compared(peers(ner, network, calibration, args.cache), workloads["sentences"])
@@ -217,7 +222,7 @@ def benchmark(
             workloads,
             singles,
         )
-    start = [sys.executable, "-m", "hf_ner", "predict", name, "--text", singles[0]]
+    start = [sys.executable, "-m", "hf_ner", "predict", name, "--text", shuffled[0].text]
     starting = seconds(partial(subprocess.run, start, check=True, capture_output=True))
 
     counts = {workload: sum(len(example.words) for example in part) for workload, part in chosen.items()}

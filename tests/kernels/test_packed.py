@@ -16,7 +16,7 @@ from hf_ner import BertCrfForTokenClassification, NerPipeline
 from hf_ner.kernels.cpu_layers import has_native_bf16
 from hf_ner.kernels.gpu_encoder import HalfEncoder
 from hf_ner.kernels.packed import FAMILIES
-from hf_ner.kernels.packed_kernels import attend
+from hf_ner.kernels.packed_kernels import Attention
 
 pytestmark = pytest.mark.skipif(torch.backends.cpu.get_cpu_capability()[:3] != "AVX", reason="needs an x86 processor")
 
@@ -100,7 +100,8 @@ def test_attention_keeps_to_each_window(two_threads, dtype, head_size):
     windows = (window.float().view(-1, 3, 3, head_size).permute(1, 2, 0, 3) for window in qkv.split(lengths))
     expected = torch.cat([scaled_dot_product_attention(*parts).transpose(0, 1).flatten(1) for parts in windows])
     queries = np.setdiff1d(np.arange(len(qkv)), [1, 2, 3, 4, 5, 30, 100])  # none in the second window
-    found = attend(qkv, np.cumsum([0, *lengths]), queries, len(queries) + 2, head_size).float()
+    like = qkv[: len(queries) + 2, : 3 * head_size]
+    found = Attention(np.cumsum([0, *lengths]), queries, like, heads=3)(qkv).float()
     torch.testing.assert_close(found[:-2], expected[queries], rtol=0, atol=1e-5 if dtype == torch.float32 else 0.02)
     assert not found[-2:].any()
 
@@ -159,8 +160,8 @@ CHANGES = {
     "through data": lambda model: last_layer(model).output.dense.weight.data.mul_(-1),
     "new data": lambda model: setattr(last_layer(model).output.dense.weight, "data", torch.zeros(128, 192)),
     "new weight": lambda model: setattr(last_layer(model).output.dense, "bias", torch.nn.Parameter(torch.randn(128))),
-    "new module": lambda model: setattr(last_layer(model).output, "dense", torch.nn.Linear(192, 128)),
-    "other module": lambda model: setattr(last_layer(model).output, "LayerNorm", torch.nn.Identity()),
+    "new module": lambda model: setattr(last_layer(model).output, "dense", torch.nn.Linear(192, 128).eval()),
+    "other module": lambda model: setattr(last_layer(model).output, "LayerNorm", torch.nn.Identity().eval()),
     "fewer layers": lambda model: model.encoder.encoder.layer.pop(0),
     "hook": lambda model: last_layer(model).intermediate.register_forward_hook(lambda *call: -call[-1]),
     "forward": lambda model: setattr(last_layer(model).output, "forward", lambda change, states: states),
