@@ -120,20 +120,22 @@ class FragmentDecoder(SpanDecoder):
     """A discontinuous entity is a path of fragments and gaps through an extent, and scores the product of them all."""
 
     def candidates(self, network: Network, features: Features, lengths: np.ndarray, floor: float) -> list[list[Span]]:
-        starts, ends, channels, _ = cells = self.cells(network, features, lengths, floor)
-        types, is_extent = np.divmod(channels - FIRST_TYPE_CHANNEL, 2)
+        starts, ends, channels, scores = self.cells(network, features, lengths, floor)
+        types, has_gap = np.divmod(channels - FIRST_TYPE_CHANNEL, 2)
         is_part = channels < FIRST_TYPE_CHANNEL
-        is_whole, is_extent = ~is_part & (is_extent == 0), ~is_part & (is_extent == 1)
+        is_whole, is_extent = ~is_part & (has_gap == 0), ~is_part & (has_gap == 1)
         reach = np.zeros(lengths.sum(), int)
         np.maximum.at(reach, starts[is_extent], ends[is_extent])
         is_part &= ends <= np.maximum.accumulate(reach)[starts]  # Outside the extents, their scores mean nothing.
 
         def chosen(where: np.ndarray, kinds: np.ndarray, names: Sequence[Any]) -> list[list[Span]]:
-            return spans_by_text(starts[where], ends[where], kinds[where], cells[3][where], names, lengths)
+            return spans_by_text(starts[where], ends[where], kinds[where], scores[where], names, lengths)
 
         found = chosen(is_whole, types, self.labels)
         extents, parts = chosen(is_extent, types, self.labels), chosen(is_part, channels, ("fragment", "gap"))
-        return [[*spans, *_fill_extents(*own, floor)] for spans, *own in zip(found, extents, parts, strict=True)]
+        for spans, own_extents, own_parts in zip(found, extents, parts, strict=True):
+            spans += _fill_extents(own_extents, own_parts, floor)
+        return found
 
 
 def _fill_extents(extents: list[Span], parts: list[Span], floor: float) -> Iterator[Span]:

@@ -89,21 +89,19 @@ class Schema(NamedTuple):
     def resolve(self, spans: Iterable[Span]) -> list[Span]:
         """The spans that are left when, best first, each rules out its repeats and those that may not overlap it.
 
-        A discontinuous entity shares words with others as a rule, so it only must not lie within one, or one within
-        it, where entities are flat.
+        A discontinuous entity shares words with others as a rule, so `flat` asks only that it neither holds another
+        nor lies within one.
         """
         best: dict[tuple[Any, ...], Span] = {}
         for span in sorted(spans, key=lambda span: -span.score):
-            best.setdefault((*span[:3], span.fragments), span)
-        ranked = [span for span in best.values() if "fragments" not in span.details]
-        kept = [ranked[index] for index in keep_compatible(ranked, self.overlap, repeats=self.shared_spans)]
-        if len(ranked) == len(best):
+            best.setdefault((span.parts, self.shared_spans and span.label), span)
+        whole = [span for (parts, _), span in best.items() if len(parts) == 1]
+        kept = [whole[index] for index in keep_compatible(whole, self.overlap, repeats=self.shared_spans)]
+        kept += [span for (parts, _), span in best.items() if len(parts) > 1]
+        if self.overlap != "flat" or len(whole) == len(best):
             return kept
-        ranked = sorted(kept + [span for span in best.values() if "fragments" in span.details], key=lambda s: -s.score)
-        parts = [span.parts for span in ranked]
-        if self.overlap == "flat":
-            return [ranked[index] for index in keep_uncontained(parts)]
-        return ranked if self.shared_spans else list(dict(zip(parts[::-1], ranked[::-1], strict=True)).values())
+        kept.sort(key=lambda span: -span.score)
+        return [kept[index] for index in keep_uncontained(span.parts for span in kept)]
 
 
 def outer_first(span: Sequence[Any]) -> tuple[int, int, Any]:

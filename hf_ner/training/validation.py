@@ -222,7 +222,9 @@ class Validator:
         for example, found in self._predictions(dataset):
             spans = [Span(e.start, e.end, e.label, e.score or 0).over(e.parts) for e in found]
             for threshold, total in zip(thresholds, own, strict=True):
-                kept = [Entity(*span[:4], span.fragments) for span in config.sure_spans(spans, threshold)]
+                kept = [
+                    Entity(s.start, s.end, s.label, s.score, s.fragments) for s in config.sure_spans(spans, threshold)
+                ]
                 total.add(_where_complete(example, example.entities), _where_complete(example, kept))
         totals = [reduce(add, tallies) for tallies in zip(*gather_object([own]), strict=True)]
         config.tuned_threshold = (
