@@ -1,10 +1,12 @@
-"""More examples from few: other mentions of the same type, and other letter case."""
+"""More examples from few: other mentions of the same type, and text as people type it."""
 
 import hashlib
+import re
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice, pairwise, starmap
 
 import numpy as np
 from datasets import Dataset
@@ -12,9 +14,13 @@ from datasets import Dataset
 from hf_ner.data.dataset import as_ner_dataset, examples_of
 from hf_ner.data.example import Entity, Example, in_order
 from hf_ner.modeling.errors import NerError
+from hf_ner.modeling.spans import Range
 from hf_ner.modeling.text import split_words
 
 _CASES: tuple[Callable[[str], str], ...] = (str.lower, str.upper, str.title)
+_SIGNS = ("@", "#", "@ ", "# ")
+# A sign that starts a word in this share of the texts has a meaning there, which the labels already teach.
+_COMMON_SIGN = 0.01
 
 
 class Augmenter:
@@ -29,6 +35,7 @@ class Augmenter:
         replace_mentions: The chance that a mention gives way to another of its type.
         vary_case: The chance that a whole text is put in lower, upper or title case.
         names: Further mentions, as pairs of name and type.
+        add_signs: The chance that a text gets `@` or `#` before some of its mentions and other words.
     """
 
     def __init__(
@@ -37,12 +44,14 @@ class Augmenter:
         replace_mentions: float = 0.0,
         vary_case: float = 0.0,
         names: Iterable[tuple[str, str]] = (),
+        add_signs: float = 0.0,
     ) -> None:
-        check_chances(replace_mentions=replace_mentions, vary_case=vary_case)
-        self.replace_mentions = replace_mentions
-        self.vary_case = vary_case
+        check_chances(replace_mentions=replace_mentions, vary_case=vary_case, add_signs=add_signs)
+        self.replace_mentions, self.vary_case, self.add_signs = replace_mentions, vary_case, add_signs
+        dataset = as_ner_dataset(dataset).with_format(None)
+        self.signs = _unused_signs(dataset["text"]) if add_signs else []
         mentions: dict[str, dict[str, Example]] = defaultdict(dict)
-        for example in examples_of(as_ner_dataset(dataset).with_format(None)) if replace_mentions else ():
+        for example in examples_of(dataset) if replace_mentions else ():
             for entity in _replaceable(example):
                 mention = example.slice(entity.start, entity.end)
                 mentions[entity.label].setdefault(mention.text, mention)
@@ -57,7 +66,8 @@ class Augmenter:
 
     def __repr__(self) -> str:
         digest = hashlib.sha256(ascii(sorted(self.names.items())).encode()).hexdigest()
-        return f"Augmenter({self.replace_mentions}, {self.vary_case}, names {digest})"
+        signs = f", signs {self.add_signs}" if self.add_signs else ""
+        return f"Augmenter({self.replace_mentions}, {self.vary_case}, names {digest}{signs})"
 
     def __call__(self, example: Example, random: np.random.Generator) -> Example:
         # From the right, so that the offsets of those still to come stay true. A new mention is not changed again.
@@ -69,13 +79,16 @@ class Augmenter:
             changed = _CASES[random.integers(len(_CASES))](example.text)
             # A letter such as ß becomes two, which would move every offset.
             example = replace(example, text=changed) if len(changed) == len(example.text) else example
+        if self.add_signs and random.random() < self.add_signs:
+            example = _with_signs(example, self.signs[random.integers(len(self.signs))], random)
         return example
 
     def variants(self, dataset: Dataset) -> Iterator[Example]:
         """Examples that between them have every word that changing `dataset` can bring in."""
         names = (Example(name) for names in self.names.values() for name in names)
         mentions = (mention for mentions in self.mentions.values() for mention in mentions)
-        for example in chain(names, mentions, examples_of(dataset) if self.vary_case else ()):
+        signs = (Example(f"{sign}a") for sign in self.signs)
+        for example in chain(names, signs, mentions, examples_of(dataset) if self.vary_case else ()):
             texts = {example.text, *(change(example.text) for change in _CASES if self.vary_case)}
             # A letter such as ß becomes two, and the entities' offsets then no longer hold.
             yield from (
@@ -94,6 +107,43 @@ def check_chances(**chances: float) -> None:
     for name, chance in chances.items():
         if not 0 <= chance <= 1:
             raise NerError(f"{name} is a probability, so it must be between 0 and 1, not {chance}.")
+
+
+def _unused_signs(texts: Iterable[str]) -> list[str]:
+    texts = list(islice(texts, 10_000))
+    patterns = {sign: re.compile(rf"(?<!\w){sign}\w") for sign in _SIGNS}
+    counts = {sign: sum(bool(pattern.search(text)) for text in texts) for sign, pattern in patterns.items()}
+    return [sign for sign in _SIGNS if counts[sign] <= _COMMON_SIGN * len(texts)] or [""]
+
+
+def _with_signs(example: Example, sign: str, random: np.random.Generator) -> Example:
+    """`sign` before most mentions, and before as many words outside them, so that it says nothing of a label."""
+    starts = [start for start, _ in example.words or split_words(example.text)]
+    inside = {place for entity in example.entities for place in range(entity.start + 1, entity.end)}
+    mentions = {entity.start for entity in example.entities}.intersection(starts) - inside
+    others = [start for start in starts if example.text[start].isalpha() and start not in inside | mentions]
+    chosen = [*sorted(mentions), *random.permutation(others)[: max(len(mentions), 1)].tolist()]
+    places = sorted(place for place in chosen if random.random() < 0.7)
+
+    def moved(start: int, end: int) -> Range:
+        return start + len(sign) * bisect_right(places, start), end + len(sign) * bisect_left(places, end)
+
+    words = []
+    for start, end in example.words:
+        first, last = moved(start, end)
+        own = first - len(sign) * (start in places)
+        words += [(own, own + 1), (first, last)] if own < first - 1 else [(own, last)]
+    return replace(
+        example,
+        text=sign.join(example.text[start:end] for start, end in pairwise([0, *places, len(example.text)])),
+        entities=tuple(_moved(entity, moved) for entity in example.entities),
+        words=tuple(words),
+        unknown=tuple(starmap(moved, example.unknown)),
+    )
+
+
+def _moved(entity: Entity, moved: Callable[[int, int], Range]) -> Entity:
+    return Entity(*moved(entity.start, entity.end), entity.label, fragments=tuple(starmap(moved, entity.fragments)))
 
 
 def _replaceable(example: Example) -> list[Entity]:
