@@ -15,6 +15,8 @@ HEADS = list(MODELS)
 NESTED_HEADS = [name for name, model in MODELS.items() if model.config_class.nested]
 FLAT_HEADS = [name for name in HEADS if name not in NESTED_HEADS]
 WINDOW_SIZE = 32
+# The arguments under which a model trains on the sentences just as they are.
+BY_HEART = {"few_labels": False, "vary_case": 0, "add_signs": 0}
 
 _WORDS = "we met in oslo and lima ada lovelace left acme for new york nothing here x it rained from to post"
 _FLAT = [
@@ -106,7 +108,7 @@ def trainer(head, encoder, output_dir, data=None, validation=None, options=None,
     small = {"head_size": 32} if "head_size" in MODELS[head].config_class.options() else {}
     model = MODELS[head].from_encoder_pretrained(encoder, labels=entity_labels(data), **small | (options or {}))
     defaults = {"learning_rate": 2e-3, "head_lr_multiplier": 5, "transition_lr_multiplier": 10, "disable_tqdm": True}
-    args = NerTrainingArguments(str(output_dir), **defaults | arguments)
+    args = NerTrainingArguments(str(output_dir), **defaults | BY_HEART | arguments)
     return NerTrainer(model, args, train_dataset=data, eval_dataset=validation)
 
 

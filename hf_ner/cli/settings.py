@@ -87,7 +87,6 @@ def _sections(first: Iterable[type]) -> dict[str, Iterable[Field[Any]]]:
         "Reading data": [each for each in fields(ReadOptions) if each.name in READ_FLAGS],
         "Neural models": [each for name in MODELS for each in models.pop(name)],
         "The BiLSTM encoder": fields(groups.BiLstmSettings),
-        "Augmentation": fields(groups.AugmentationSettings),
         "Self-training": fields(groups.SelfTrainingSettings),
         "LoRA": fields(groups.LoraSettings),
         "Training neural models": fields(NerTrainingArguments),

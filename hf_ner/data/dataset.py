@@ -44,6 +44,7 @@ FEATURES = Features(
 FEATURES_WITH_FRAGMENTS = Features(
     FEATURES | {"entities": List(FEATURES["entities"].feature | {"fragments": List(List(Value("int32")))})}
 )
+_ENOUGH_HELD_OUT = 1000
 # With fewer examples, none is held out. With fewer documents, examples are held out in runs.
 MIN_TO_HOLD_OUT = 10
 _HELD_OUT_RUNS = 20
@@ -56,7 +57,7 @@ def load_ner_dataset(
     train: Sources | None = None,
     validation: Sources | None = None,
     test: Sources | None = None,
-    validation_share: float = 0.1,
+    validation_share: float | None = None,
     seed: int = 42,
     **read_options: Any,
 ) -> DatasetDict:
@@ -72,7 +73,8 @@ def load_ner_dataset(
         train: Like `path`. Where both are given, it only replaces the training split.
         validation: One or more sources that replace the split of that name.
         test: One or more sources that replace the split of that name.
-        validation_share: How much of `train` is held out when there is no validation split. 0 holds out nothing.
+        validation_share: How much of `train` is held out when there is no validation split. 0 holds out nothing. By
+            default a tenth, but at most 1,000 examples.
         seed: Decides what is held out.
         read_options: The fields of `ReadOptions`, such as `encoding` or `tag_column`. `partial` and
             `complete_for` mark the training data only.
@@ -90,7 +92,7 @@ def load_ner_dataset(
         >>> data["train"][0]["entities"]
         [{'start': 10, 'end': 14, 'label': 'LOC'}]
     """
-    if not 0 <= validation_share < 1:
+    if not 0 <= (validation_share or 0) < 1:
         raise NerError(f"validation_share must be at least 0 and below 1, not {validation_share}.")
     options = ReadOptions(**read_options)
     splits = named_splits(path, train, validation, test, options)
@@ -105,7 +107,7 @@ def load_ner_dataset(
             if name != "test" or test is not None:
                 raise
             logger.warning("The test split has no labels, and is left out. %s", error)
-    if "train" in data and "validation" not in data and validation_share:
+    if "train" in data and "validation" not in data and validation_share != 0:
         data = _hold_out(data.pop("train"), validation_share, seed) | data
     return DatasetDict(data)
 
@@ -222,10 +224,11 @@ def _digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _hold_out(dataset: Dataset, share: float, seed: int) -> dict[str, Dataset]:
+def _hold_out(dataset: Dataset, share: float | None, seed: int) -> dict[str, Dataset]:
     if len(dataset) < MIN_TO_HOLD_OUT:
         logger.warning("No validation set, and %d examples are too few to hold any out.", len(dataset))
         return {"train": dataset}
+    share = share or min(0.1, _ENOUGH_HELD_OUT / len(dataset))
     wanted = min(max(1, round(share * len(dataset))), len(dataset) - 1)
     generator = np.random.default_rng(seed)
     # Sentences of one document share their names, so splitting it would flatter the validation score.

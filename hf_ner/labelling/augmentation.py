@@ -24,10 +24,10 @@ _COMMON_SIGN = 0.01
 
 
 class Augmenter:
-    """Changes a training example anew in each epoch.
+    """Changes a training example at random. `NerTrainer` has one by default, and calls it anew in each epoch.
 
     ```python
-    NerTrainer(model, args, train_dataset=data["train"], augment=Augmenter(data["train"], replace_mentions=0.5))
+    Augmenter(data["train"], replace_mentions=0.5)(example, np.random.default_rng(0))
     ```
 
     Args:
@@ -118,32 +118,29 @@ def _unused_signs(texts: Iterable[str]) -> list[str]:
 
 def _with_signs(example: Example, sign: str, random: np.random.Generator) -> Example:
     """`sign` before most mentions, and before as many words outside them, so that it says nothing of a label."""
-    starts = [start for start, _ in example.words or split_words(example.text)]
+    words = example.words or split_words(example.text)
+    starts = [start for start, _ in words if not example.text[max(start - 1, 0) : start].strip()]  # after a space
     inside = {place for entity in example.entities for place in range(entity.start + 1, entity.end)}
     mentions = {entity.start for entity in example.entities}.intersection(starts) - inside
-    others = [start for start in starts if example.text[start].isalpha() and start not in inside | mentions]
+    others = sorted({start for start in starts if example.text[start : start + 1].isalpha()} - inside - mentions)
     chosen = [*sorted(mentions), *random.permutation(others)[: max(len(mentions), 1)].tolist()]
     places = sorted(place for place in chosen if random.random() < 0.7)
 
     def moved(start: int, end: int) -> Range:
         return start + len(sign) * bisect_right(places, start), end + len(sign) * bisect_left(places, end)
 
-    words = []
+    given = []
     for start, end in example.words:
         first, last = moved(start, end)
         own = first - len(sign) * (start in places)
-        words += [(own, own + 1), (first, last)] if own < first - 1 else [(own, last)]
+        given += [(own, own + 1), (first, last)] if own < first - 1 else [(own, last)]
     return replace(
         example,
         text=sign.join(example.text[start:end] for start, end in pairwise([0, *places, len(example.text)])),
-        entities=tuple(_moved(entity, moved) for entity in example.entities),
-        words=tuple(words),
+        entities=tuple(entity.over(list(starmap(moved, entity.parts))) for entity in example.entities),
+        words=tuple(given),
         unknown=tuple(starmap(moved, example.unknown)),
     )
-
-
-def _moved(entity: Entity, moved: Callable[[int, int], Range]) -> Entity:
-    return Entity(*moved(entity.start, entity.end), entity.label, fragments=tuple(starmap(moved, entity.fragments)))
 
 
 def _replaceable(example: Example) -> list[Entity]:

@@ -51,7 +51,7 @@ class NerConfig(PretrainedConfig):
     real_spacing: bool = False  # whether `boundary_ids` show a text's spaces, in place of its given words
 
     pooling: Literal["first", "mean", "last"] | None = option(None, "Which subwords make a word's vector.")
-    mixed_layers: int = option(1, "Learn a mix of this many of the encoder's last layers.", within=(1, 1000))
+    mixed_layers: int = option(1, "Mix so many of the last layers: 3 for tags, else 1.", within=(1, 1000))
     case_embedding: bool | None = option(None, "Tell the encoder letter case. By default, if its tokenizer loses it.")
     boundary_embedding: bool | None = option(None, "Tell it which words touch. By default, as the data needs.")
     character_embedding: bool | None = option(None, "Let characters share a subword. By default, as the data needs.")

@@ -108,6 +108,7 @@ class PretrainedNerModel(NerModel):
         tags = list(tags)
         scheme = "BIOES" if any(tag[:2] in ("E-", "L-") for tag in tags) else "BIO"
         options = {"tag_scheme": scheme, "case_embedding": False, "word_rule": "words", **options}
+        options = {"pooling": "first", "mixed_layers": 1, **options}
         model = cls.from_encoder_pretrained(encoder, labels=split_labels(tags)[0], **options)
         model.load_state_dict(rename_bert_crf_weights(state_dict, tags, model))
         return model.eval()

@@ -28,6 +28,8 @@ _RENAMED_OPTIONS = {"torch_dtype": "dtype", "classifier_dropout": "dropout"}
 _OUTPUT_OPTIONS = ("output_attentions", "output_hidden_states", "return_dict")
 # What a config records, beside its options, of how the model reads text.
 _READING = ("prefix_space", "reads_runs", "real_spacing")
+# Tags are learned best from all of a word's subwords, and from more than the layer that pretraining specialised.
+_NEW_TAGS: dict[str, Any] = {"pooling": "mean", "mixed_layers": 3}
 _CRF_WEIGHTS = ("start_transitions", "end_transitions", "transitions")
 
 
@@ -78,6 +80,7 @@ def load_starting_point(
         source = source._replace(weights=_input_weights(source.weights), settings=_input_settings(source.settings))
 
     source.encoder.config.name_or_path = ""
+    is_deep = getattr(source.encoder.config, "num_hidden_layers", 0) >= 2 * _NEW_TAGS["mixed_layers"]
     config = config_class(
         encoder_config=source.encoder.config,
         id2label=dict(enumerate(tags)) if is_flat else None,
@@ -86,6 +89,7 @@ def load_starting_point(
         base_model=saved.get("base_model") if Path(name).exists() else str(name),
         attn_implementation=source.encoder.config._attn_implementation,
         **{"case_embedding": source.tokenizer.tokenize("A") == source.tokenizer.tokenize("a"), "reads_runs": True}
+        | (_NEW_TAGS if is_flat and adds_types and is_deep and not source.types else {})
         | source.settings
         | settings,
     )

@@ -12,6 +12,7 @@ from transformers import TrainingArguments
 from transformers.integrations import get_reporting_integration_callbacks
 
 from hf_ner.kernels.cpu_layers import has_native_bf16
+from hf_ner.labelling.augmentation import check_chances
 from hf_ner.modeling.errors import NerError
 from hf_ner.models.base import PretrainedNerModel
 from hf_ner.options import option
@@ -27,10 +28,19 @@ _UNSUPPORTED = (
     "include_for_metrics",
     "save_only_model",
 )
-_CHOICES = {"flatten": ("outer", "inner"), "train_sampling_strategy": ("group_by_length", "random", "sequential")}
+_CHOICES = {
+    "flatten": ("outer", "inner"),
+    "preset": ("accurate",),
+    "train_sampling_strategy": ("group_by_length", "random", "sequential"),
+}
+_CHANCES = ("replace_mentions", "vary_case", "add_signs")
 _WIDTH_OF_BASE, _HIGHEST_RATE = 768, 1e-3
 # An encoder of up to this many layers has too few to spare the lower ones.
 _SHALLOW = 6
+# The fewest epochs where an epoch is cheap, or accuracy comes first.
+_THOROUGH_EPOCHS = 5
+# Up to so many rows are few labels. They get so many steps, within so many epochs, and are scored so many times.
+_FEW_ROWS, _FEW_STEPS, _FEW_EPOCHS, _FEW_EVALUATIONS = 500, 300, 50, 10
 
 
 class _Recipe(NamedTuple):
@@ -65,11 +75,11 @@ class NerTrainingArguments(TrainingArguments):
         "gradient_accumulation_steps", "world_size", "lr_scheduler_type", "warmup_steps", "optim", "weight_decay",
         "adam_beta1", "adam_beta2", "adam_epsilon", "max_grad_norm", "train_sampling_strategy", "layerwise_lr_decay",
         "head_lr_multiplier", "transition_lr_multiplier", "flatten", "lr_scheduler_kwargs", "metric_for_best_model",
-        "labelled_share",
+        "labelled_share", "few_labels", "preset",
     )  # fmt: skip
 
     learning_rate: float | None = option(None, "For the encoder's top layer. By default 5e-5 × (768 / its width)².")
-    num_train_epochs: float | None = option(None, "By default 3 to 20: enough for about 2,000 steps.")
+    num_train_epochs: float | None = option(None, "By default, enough for 2,000 steps, or 300 with few labels.")
     per_device_train_batch_size: int | None = option(
         None, "Texts or windows per step and device: 16, or 32 for a BiLSTM."
     )
@@ -92,6 +102,14 @@ class NerTrainingArguments(TrainingArguments):
     ddp_broadcast_buffers: bool = option(False, "No buffer changes in training, so there is no need.")
     logging_steps: float = option(50, "Steps between logs of the loss.")
 
+    preset: Literal["accurate"] | None = option(None, "Train adversarially and longer, in 2 to 3 times the time.")
+    few_labels: bool | None = option(None, "Train as suits a few examples of each type. By default, up to 500 texts.")
+    replace_mentions: float | None = option(
+        None, "The chance that a training mention gives way to another of its type: 0.5 with few labels, else 0."
+    )
+    mention_dictionary: list[str] | None = option(None, "Further mentions, in files as for `annotate --dictionary`.")
+    vary_case: float | None = option(None, "The chance that a text is put in lower, upper or title case: 0.15.")
+    add_signs: float | None = option(None, "The chance that it gets @ or # before some words: 0.1.")
     layerwise_lr_decay: float | None = option(None, "Each layer's rate against the next: 0.9, or 1 up to six layers.")
     head_lr_multiplier: float | None = option(None, "The head's multiple of learning_rate: 10, or 1 for a BiLSTM.")
     transition_lr_multiplier: float | None = option(None, "The same for CRF transitions: 100, or 5 for a BiLSTM.")
@@ -131,11 +149,16 @@ class NerTrainingArguments(TrainingArguments):
         # Found out here, a misspelt or missing logger costs no time.
         get_reporting_integration_callbacks(self.report_to)
 
-    def fill_in_defaults(self, model: PretrainedNerModel, rows: int, has_adapter: bool, pace: float) -> None:
+    def fill_in_defaults(
+        self, model: PretrainedNerModel, rows: int, has_adapter: bool, pace: float, earlier: Mapping[str, Any] = {}
+    ) -> None:
         """Chooses the settings that were left open, for `model` and a training set of so many rows.
 
-        `pace` scales the encoder's default rate, and leaves the head's as it is.
+        `pace` scales the encoder's default rate, and leaves the head's as it is. A run that an `earlier` release
+        began goes on with the settings that it recorded.
         """
+        is_augmented = not (model.config.is_bilstm or pace < 1 or earlier)
+        few_labels = is_augmented and rows <= _FEW_ROWS if self.few_labels is None else self.few_labels
         encoder = model.config.encoder_config
         recipe = _BILSTM if model.config.is_bilstm else _ADAPTER if has_adapter else _PRETRAINED
         # Narrow encoders need higher rates: 2e-4 for MiniLM, 5e-5 for a base model, 2.8e-5 for a large one.
@@ -144,7 +167,15 @@ class NerTrainingArguments(TrainingArguments):
         batch_size = self.per_device_train_batch_size or recipe.batch_size
         steps_per_epoch = max(rows / (batch_size * self.gradient_accumulation_steps * self.world_size), 1)
         fewest, most = recipe.epochs
-        defaults = {
+        if self.preset or encoder.num_hidden_layers <= _SHALLOW:
+            fewest = max(fewest, _THOROUGH_EPOCHS)
+        if few_labels:
+            most = min(max(most, math.ceil(_FEW_STEPS / steps_per_epoch)), _FEW_EPOCHS)
+        defaults: dict[str, Any] = {
+            "few_labels": few_labels,
+            "replace_mentions": 0.5 if few_labels or self.mention_dictionary else 0.0,
+            "vary_case": 0.15 * is_augmented,
+            "add_signs": 0.1 * is_augmented,
             "learning_rate": (recipe.base_rate if model.config.is_bilstm else rate) * pace,
             "layerwise_lr_decay": 0.9 if encoder.num_hidden_layers > _SHALLOW else 1.0,
             "head_lr_multiplier": recipe.head_lr_multiplier / pace,
@@ -156,8 +187,28 @@ class NerTrainingArguments(TrainingArguments):
             # Batches of mixed lengths learn more steadily, and packing takes away the padding that they would cost.
             "train_sampling_strategy": "random" if can_pack(model.encoder) else "group_by_length",
         }
-        chosen = {name: value for name, value in defaults.items() if getattr(self, name) is None}
+        chosen = {name: earlier.get(name, value) for name, value in defaults.items() if getattr(self, name) is None}
         self.__dict__.update(chosen, _filled_in=self._filled_in | chosen)
+
+    @property
+    def chances(self) -> dict[str, Any]:
+        """The keywords for an `Augmenter`."""
+        return {name: getattr(self, name) or 0.0 for name in _CHANCES}
+
+    @property
+    def asks_for_augmentation(self) -> bool:
+        """Whether the user did, and not the defaults."""
+        return any(chance and name not in self._filled_in for name, chance in self.chances.items())
+
+    def skips_epoch(self, epoch: int) -> bool:
+        """Whether to go on without scoring or saving. The many epochs of few labels are shorter than either.
+
+        Their first half is skipped too, since a small validation set would now and then choose such a model.
+        """
+        if not self.few_labels or self.max_steps > 0 or "num_train_epochs" not in self._filled_in:
+            return False
+        epochs = int(self._filled_in["num_train_epochs"])
+        return 2 * epoch < epochs or (epochs - epoch) % math.ceil(epochs / _FEW_EVALUATIONS) > 0
 
     @property
     def leaves_precision_open(self) -> bool:
@@ -209,6 +260,7 @@ class NerTrainingArguments(TrainingArguments):
     def _check(self) -> None:
         if self.greater_is_better is False and self.metric_for_best_model.removeprefix("eval_") in ENTITY_METRICS:
             raise NerError(f"{self.metric_for_best_model} is better when greater, so leave greater_is_better out.")
+        check_chances(**self.chances)
         for name in _UNSUPPORTED:
             if getattr(self, name):
                 raise NerError(f"{name} does not apply to hf-ner's models.")

@@ -126,7 +126,8 @@ def train_loader(
         drop_last=args.dataloader_drop_last,
         num_workers=args.dataloader_num_workers,
         pin_memory=args.dataloader_pin_memory,
-        persistent_workers=args.dataloader_persistent_workers,
+        # Workers that outlive an epoch would go on augmenting as in the first.
+        persistent_workers=args.dataloader_persistent_workers and not getattr(dataset, "augment", None),
         prefetch_factor=args.dataloader_prefetch_factor,
         multiprocessing_context=args.dataloader_multiprocessing_context,
         worker_init_fn=partial(seed_worker, num_workers=args.dataloader_num_workers, rank=args.process_index),

@@ -73,6 +73,9 @@ class Schedule(TrainerCallback):
     def on_epoch_end(
         self, args: NerTrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:
+        if args.skips_epoch(round(state.epoch or 0)) and not control.should_training_stop:
+            control.should_evaluate &= args.eval_strategy != "epoch"
+            control.should_save &= args.save_strategy != "epoch"
         control.should_save, self.save_is_due = control.should_save or self.save_is_due, False
 
 

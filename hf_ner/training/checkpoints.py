@@ -211,6 +211,12 @@ def state_of(checkpoint: Path) -> TrainerState:
     return TrainerState.load_from_json(checkpoint / TRAINER_STATE_NAME)
 
 
+def earlier_settings(folder: Path) -> dict[str, Any]:
+    """Those of a run in `folder` that a release with other defaults began. Only later runs record `few_labels`."""
+    manifest = _manifest(found[-1]) if (found := checkpoints_in(folder)) else None
+    return manifest["run"] if manifest and "few_labels" not in manifest["run"] else {}
+
+
 def read_text_as_before(model: PretrainedNerModel, checkpoint: Path) -> bool:
     """Has a run that an earlier release began go on reading text as it did. Returns whether that changed `model`."""
     config, earlier = model.config, _config(checkpoint)

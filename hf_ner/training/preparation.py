@@ -22,6 +22,7 @@ from transformers import DataCollator
 from hf_ner.data.dataset import as_ner_dataset, examples_of, join_datasets
 from hf_ner.data.example import Entity
 from hf_ner.data.flattening import report_fragments, report_overlaps
+from hf_ner.data.splits import listed
 from hf_ner.data.survey import (
     DatasetStats,
     choose_word_rule,
@@ -30,6 +31,7 @@ from hf_ner.data.survey import (
     has_real_spacing,
     sample_of,
 )
+from hf_ner.labelling.augmentation import Augmenter
 from hf_ner.modeling.chain import IGNORE
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.head_crf import read_spans, tag_table
@@ -41,6 +43,7 @@ from hf_ner.models.base import PretrainedNerModel
 from hf_ner.models.collator import DataCollatorForNer
 from hf_ner.models.configuration import CheckedConfig
 from hf_ner.models.loading import longest_window
+from hf_ner.taggers.dictionary import read_dictionary
 from hf_ner.training.arguments import NerTrainingArguments
 from hf_ner.training.batching import RowCollator
 from hf_ner.training.partial import EarlierTypes, LabelledShares
@@ -127,6 +130,16 @@ class PreparedData:
     def encoder_pace(self) -> float:
         """Under 1 where the model has types to keep, and the data is too small to stand for them."""
         return self._earlier.pace(len(self.train or ())) if self._earlier else 1.0
+
+    def augment_as_set(self) -> None:
+        """Once the arguments are filled in, augments the training rows as they say, unless `augment` was given."""
+        args = self.args
+        if not isinstance(self.train, Rows) or self.train.augment:
+            if self.train is not None and args.asks_for_augmentation:
+                raise NerError(f"{', '.join(args.chances)} apply only to labelled text, and not beside `augment`.")
+        elif any(args.chances.values()) or args.mention_dictionary:
+            names = read_dictionary(listed(args.mention_dictionary)) if args.mention_dictionary else ()
+            self.train.augment = Augmenter(self.splits["train"], names=names, **args.chances)
 
     def keeping_types(self) -> AbstractContextManager[None]:
         """The block to train in."""

@@ -23,7 +23,6 @@ from hf_ner.data.reading import read_examples
 from hf_ner.data.splits import listed
 from hf_ner.data.texts import read_texts
 from hf_ner.data.yaml_files import read_tree
-from hf_ner.labelling.augmentation import Augmenter
 from hf_ner.labelling.distillation import Teacher, TeacherSource, choose_quota, mix, new_texts
 from hf_ner.modeling.errors import NerError
 from hf_ner.models.base import DEFAULT_ENCODER, PretrainedNerModel
@@ -31,14 +30,12 @@ from hf_ner.models.bilstm import bilstm_model
 from hf_ner.models.classes import MODELS
 from hf_ner.models.loading import MODEL_TYPE_PREFIX, read_config
 from hf_ner.shipping.hub import advising_retry, check_push
-from hf_ner.taggers.dictionary import read_dictionary
 from hf_ner.training.arguments import NerTrainingArguments
 from hf_ner.training.checkpoints import LABELS_FOLDER, check_output_dir, remove_used_labels
 from hf_ner.training.self_training import SelfTraining
 from hf_ner.training.settings import (
     BILSTM,
     BILSTM_CRF,
-    AugmentationSettings,
     BiLstmSettings,
     DistillSettings,
     LoraSettings,
@@ -160,7 +157,6 @@ class NeuralRun:
         self.options = take(settings, model_settings()[run.model])
         if run.encoder == BILSTM:
             self.options |= take(settings, BiLstmSettings)
-        self.augmentation = AugmentationSettings(**take(settings, AugmentationSettings))
         self.peft_config = LoraSettings(**take(settings, LoraSettings)).peft_config()
         arguments = take(settings, NerTrainingArguments)
         if run.public:
@@ -219,7 +215,6 @@ class NeuralRun:
             eval_dataset=data.get("validation"),
             test_dataset=data.get("test"),
             peft_config=None if trained else self.peft_config,
-            augment=self._augmenter(data["train"]),
         )
 
     def _new_model(self, dataset: Dataset) -> Any:
@@ -230,13 +225,6 @@ class NeuralRun:
         if self.run.encoder == BILSTM:
             return bilstm_model(dataset, model_class, **options)
         return model_class.from_encoder_pretrained(self.run.encoder or DEFAULT_ENCODER, labels=labels, **options)
-
-    def _augmenter(self, dataset: Dataset) -> Augmenter | None:
-        settings = self.augmentation
-        if settings == AugmentationSettings():
-            return None
-        names = read_dictionary(listed(settings.mention_dictionary)) if settings.mention_dictionary else ()
-        return Augmenter(dataset, settings.replace_mentions, settings.vary_case, names)
 
 
 def _train_classic(run: RunSettings, settings: dict[str, Any]) -> RunResult:

@@ -6,7 +6,6 @@ from dataclasses import Field, dataclass, fields
 from typing import TYPE_CHECKING, Any
 
 from hf_ner.classic.options import OPTIONS as CLASSIC_OPTIONS
-from hf_ner.labelling.augmentation import check_chances
 from hf_ner.labelling.pseudo_labels import DEFAULT_CONFIDENCE
 from hf_ner.modeling.errors import NerError
 from hf_ner.models.base import DEFAULT_ENCODER
@@ -27,7 +26,7 @@ class RunSettings:
     train: list[str] | None = option(None, "Files, folders or Hub datasets.")
     validation: list[str] | None = option(None, "By default, validation_share of the training data is held out.")
     test: list[str] | None = option(None, "Scored once, at the end.")
-    validation_share: float = option(0.1, "The share to hold out where there is no validation data.")
+    validation_share: float | None = option(None, "The share to hold out: a tenth, but at most 1,000 examples.")
     model: str = option("crf", f"One of {', '.join(MODEL_NAMES)}.")
     encoder: str | None = option(
         None, f"A pretrained encoder, a trained model to go on from, or `{BILSTM}`. By default {DEFAULT_ENCODER}."
@@ -56,16 +55,6 @@ class BiLstmSettings:
     embedding_size: int | None = option(None, "By default that of the vectors, or 100.")
     hidden_size: int | None = option(None, "Of both directions together: 256.")
     num_layers: int | None = option(None, "By default 1.")
-
-
-@dataclass
-class AugmentationSettings:
-    replace_mentions: float = option(0.0, "The chance that a training mention gives way to another of its type.")
-    vary_case: float = option(0.0, "The chance that a training text is put in lower, upper or title case.")
-    mention_dictionary: list[str] | None = option(None, "Further mentions, in files as for `annotate --dictionary`.")
-
-    def __post_init__(self) -> None:
-        check_chances(replace_mentions=self.replace_mentions, vary_case=self.vary_case)
 
 
 @dataclass
@@ -162,7 +151,6 @@ def refuse_leftovers(settings: Iterable[str]) -> None:
         DistillSettings: "distill",
         SelfTrainingSettings: "train, with a neural model",
         NerTrainingArguments: "the neural models",
-        AugmentationSettings: "the neural models",
         LoraSettings: "the neural models",
         BiLstmSettings: f"--model {BILSTM_CRF} or --encoder {BILSTM}",
     }

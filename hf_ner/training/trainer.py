@@ -6,6 +6,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, nullcontext
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -35,10 +36,12 @@ from hf_ner.modeling.errors import NerError
 from hf_ner.models.base import PretrainedNerModel
 from hf_ner.training import adapters, checkpoints
 from hf_ner.training.adapters import AnyModel
+from hf_ner.training.adversarial import adversarial_step
 from hf_ner.training.arguments import NerTrainingArguments
 from hf_ner.training.batching import count_words, train_loader
 from hf_ner.training.callbacks import LossWatch, Progress, Schedule, has_stalled, keep_best_or_stop
 from hf_ner.training.checkpoints import Checkpoints
+from hf_ner.training.few_labels import help_new_tags
 from hf_ner.training.optimizer import accept_fewer_rows, clip_within_step, parameter_groups, training_only_rows
 from hf_ner.training.preparation import PreparedData
 from hf_ner.training.publishing import push_run, run_card
@@ -75,7 +78,7 @@ class NerTrainer(Trainer):
         model_init: Builds a new model for each call of `train`, in place of `model`, as `hyperparameter_search` needs.
         compute_metrics: Adds to the metrics. It gets a flat head's logits and tags, or a nested head's spans.
         peft_config: Such as a `LoraConfig`, to train only an adapter and the head.
-        augment: Changes each training example anew in each epoch: an `Augmenter`, or a function like it.
+        augment: Changes each training example anew in each epoch, in place of the `Augmenter` that `args` describe.
     """
 
     args: NerTrainingArguments
@@ -118,8 +121,6 @@ class NerTrainer(Trainer):
         if args.n_gpu > 1:
             logger.warning("Training on one GPU. To use them all, start with `accelerate launch`.")
             args._n_gpu = 1
-        # Workers that outlive an epoch would go on augmenting as in the first.
-        args.dataloader_persistent_workers &= augment is None
 
         set_seed(args.seed)
         before = list(model.parameters()) if model is not None and any(kwargs.get("optimizers", ())) else None
@@ -224,6 +225,8 @@ class NerTrainer(Trainer):
                 table = self._after_loop.enter_context(training_only_rows(self.ner_model.encoder, ids))
         optimizer_class, options = self.optimizer_cls_and_kwargs or self.get_optimizer_cls_and_kwargs(self.args, model)
         self.optimizer = optimizer_class(parameter_groups(model, self.args), **options)
+        if self.args.few_labels and self.is_in_train and not (self._is_sharded or adapters.has_adapter(self.model)):
+            help_new_tags(self.ner_model, self.optimizer)
         if table is not None and self._resumed_state:
             stored = rows.stored_ids()
             accept_fewer_rows(self.optimizer, table, stored if ids is None else ids.searchsorted(stored))
@@ -249,7 +252,8 @@ class NerTrainer(Trainer):
         return super().compute_loss(model, {**inputs, **own}, return_outputs, **kwargs)
 
     def training_step(self, *args: Any, **kwargs: Any) -> Tensor:
-        loss = super().training_step(*args, **kwargs)
+        step = partial(super().training_step, *args, **kwargs)
+        loss = adversarial_step(step, self.ner_model.get_input_embeddings()) if self.args.preset else step()
         # Summed over the processes, so that they all stop together.
         self._losses.add(self.accelerator.reduce(loss), self.state)
         return loss
@@ -333,7 +337,8 @@ class NerTrainer(Trainer):
 
     def create_model_card(self, **unused: Any) -> None:
         """Gives the model a card for this run, which is then saved and pushed with it."""
-        settings = self._hyperparameters() | self.card_settings
+        is_augmented = self.augment is None and not self.data.is_tokenized
+        settings = self._hyperparameters() | (self.args.chances if is_augmented else {}) | self.card_settings
         self.ner_model.card = run_card(self.ner_model, self.args, self.data, self.scores, settings)
 
     def init_hf_repo(self, token: str | None = None) -> None:
@@ -361,7 +366,10 @@ class NerTrainer(Trainer):
             model = adapters.add_adapter(model, self.peft_config)
         if adapters.has_adapter(model):
             adapters.check_adapter(model)
-        args.fill_in_defaults(base, len(self.train_dataset or ()), adapters.has_adapter(model), self.data.encoder_pace)
+        earlier = {} if args.overwrite_output_dir else checkpoints.earlier_settings(Path(args.output_dir))
+        rows, pace = len(self.train_dataset or ()), self.data.encoder_pace
+        args.fill_in_defaults(base, rows, adapters.has_adapter(model), pace, earlier)
+        self.data.augment_as_set()
         self._autocasts = args.leaves_precision_open and args.gains_from_bf16(base)
         self._weight_count = base.num_parameters(exclude_embeddings=True)
         validation = self.data.stats.get("validation")
@@ -401,13 +409,15 @@ class NerTrainer(Trainer):
             self._resumed_state = checkpoints.state_of(checkpoint)
             if checkpoints.read_text_as_before(self.data.model, checkpoint):
                 self._prepare_data(self.data.model)
+                self.data.augment_as_set()
         return checkpoint
 
     def _describe_run(self) -> dict[str, Any]:
         """Everything that must be the same for a checkpoint to belong to this run."""
         data = {f"{name} data": digest for name, digest in self.data.digests.items() if name != "test"}
+        augment = getattr(self.train_dataset, "augment", None)
         # A function's `repr` has its address in it, which differs from run to run.
-        augmentation = self.augment and (getattr(self.augment, "__qualname__", None) or repr(self.augment))
+        augmentation = augment and (getattr(augment, "__qualname__", None) or repr(augment))
         own = {"augmentation": augmentation, "metric_for_best_model": self._asked_metric}
         return data | self._model_description | self._hyperparameters() | own
 

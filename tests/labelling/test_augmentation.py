@@ -86,6 +86,24 @@ def test_each_epoch_is_fresh_and_resuming_is_exact(encoder, tmp_path):
     assert (tmp_path / "cut/model.safetensors").read_bytes() == (tmp_path / "whole/model.safetensors").read_bytes()
 
 
+@pytest.mark.parametrize("as_words", [False, True])
+def test_signs_go_before_mentions_and_other_words_and_change_no_label(as_words):
+    words = {"tokens": ["met", "Ada", "Lovelace", "here"], "ner_tags": ["O", "B-PER", "I-PER", "O"]}
+    data = Dataset.from_list([words]) if as_words else tiny.dataset("met [Ada Lovelace|PER] here")
+    found = variants(data, examples(data)[0], add_signs=1)
+    assert {"met @Ada Lovelace here", "# met # Ada Lovelace here", "met Ada Lovelace @here"} <= {e.text for e in found}
+    for example in found:
+        assert [entity.text_in(example.text) for entity in example.entities] == ["Ada Lovelace"]
+        assert [example.text[start:end] for start, end in example.words] == example.text.split() * as_words
+
+
+def test_a_sign_that_the_data_uses_is_left_to_the_data():
+    data = tiny.dataset("@kim met [Ada|PER]")
+    texts = {example.text for example in variants(data, examples(data)[0], add_signs=1)}
+    assert "@kim met @ Ada" in texts
+    assert not any("@Ada" in text for text in texts)
+
+
 @pytest.mark.parametrize("head", tiny.NESTED_HEADS)
 def test_a_mention_that_the_head_cannot_hold_is_not_used(head, encoder, tmp_path):
     run = augmented_run(encoder, tmp_path, head, names=[("x " * 20 + "x", "LOC")])
@@ -99,6 +117,6 @@ def test_the_command_takes_a_dictionary(cli, encoder, tmp_path):
     (tmp_path / "names.txt").write_text("Bergen\n")
     flags = ["--encoder", encoder, "--train", tmp_path / "data.jsonl", "--output_dir", tmp_path / "out"]
     flags += ["--max_steps", 2, "--mention_dictionary"]
-    assert "replace_mentions" in cli("train", *flags, f"LOC={tmp_path}/names.txt")[2]
+    assert "replace_mentions" in cli("train", *flags, f"LOC={tmp_path}/names.txt", "--replace_mentions", 0)[2]
     assert "none of the" in cli("train", *flags, f"CITY={tmp_path}/names.txt", "--replace_mentions", 0.5)[2]
-    assert cli("train", *flags, f"LOC={tmp_path}/names.txt", "--replace_mentions", 0.5)[0] == 0
+    assert cli("train", *flags, f"LOC={tmp_path}/names.txt")[0] == 0

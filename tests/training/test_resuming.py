@@ -266,11 +266,11 @@ def test_a_full_disk_stops_and_keeps_the_best_checkpoint(encoder, tmp_path, unin
     assert finish(encoder, tmp_path) == (uninterrupted, 6)
 
 
-def test_a_released_checkpoint_resumes_with_the_settings_that_it_names(cli, tmp_path, monkeypatch):
+def test_a_released_checkpoint_resumes_with_the_defaults_of_its_release(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(FIXTURES / "checkpoint-1", tmp_path / "run"))
-    status, _, errors = cli("train", "run.yaml")
+    status, _, errors = cli("train", "run.yaml", "--layerwise_lr_decay", 1)
     assert (status, "with --layerwise_lr_decay 0.9." in errors) == (2, True)
-    status, _, errors = cli("train", "run.yaml", "--layerwise_lr_decay", 0.9)
+    status, _, errors = cli("train", "run.yaml")
     assert (status, "Resuming from out/checkpoint-3" in errors) == (0, True)
     assert_ends_as_released(atol=2e-3)
 

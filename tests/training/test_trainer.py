@@ -95,7 +95,9 @@ def test_every_embedding_that_a_batch_can_have_is_trained(encoder, tmp_path, cas
             extras["data_collator"] = lambda rows: (
                 (batch := ours(rows)) | {"input_ids": batch["input_ids"].index_fill(1, torch.tensor(0), mark)}
             )
-        args = NerTrainingArguments(tmp_path / str(whole), max_steps=4, weight_decay=0, save_strategy="no")
+        args = NerTrainingArguments(
+            tmp_path / str(whole), max_steps=4, weight_decay=0, save_strategy="no", few_labels=False
+        )
         run, before = NerTrainer(model, args, train_dataset=data, **extras), model.get_input_embeddings().weight.clone()
         if whole:
             run.create_optimizer()
@@ -267,7 +269,7 @@ def test_open_settings_are_filled_in_on_a_copy(encoder, tmp_path, caplog):
     model = BertCrfForTokenClassification.from_encoder_pretrained(encoder, labels=["LOC"])
     args = NerTrainingArguments(tmp_path)
     run = NerTrainer(model, args, train_dataset=tiny.dataset("in [Oslo|LOC]"))
-    assert (run.args.learning_rate, run.args.num_train_epochs) == (1e-3, 20)
+    assert (run.args.learning_rate, run.args.num_train_epochs) == (1e-3, 50)
     assert (args.learning_rate, args.num_train_epochs) == (None, None)
 
 
