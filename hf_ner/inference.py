@@ -53,6 +53,7 @@ class ModelOptions:
 
     Args:
         device: Such as `cpu` or `cuda:1`. The default is a GPU if there is one. A pipeline stays where it is.
+        dtype: What a saved model's encoder runs in. The default is the fastest that the device has.
         batch_size: At most this many windows per encoder pass.
         min_score: Leave out entities that score less, or back off to a coarser type.
         prefer: Whose entity stays where the rules and the model conflict. By default, that of the rules.
@@ -60,6 +61,7 @@ class ModelOptions:
     """
 
     device: str | None = None
+    dtype: Literal["float32", "bfloat16", "float16"] | None = None
     batch_size: int | None = None
     min_score: float | None = None
     prefer: Preference | None = None
@@ -80,7 +82,7 @@ class ModelOptions:
     def _load(self, model: "Model", only_tags: bool) -> Recognizer:
         given = {"batch_size": self.batch_size, "min_score": self.min_score}
         options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-        if self.device in (None, "cpu") and (tagger := _without_torch(model, only_tags)):
+        if self.device in (None, "cpu") and not self.dtype and (tagger := _without_torch(model, only_tags)):
             return Recognizer(tagger, **options)
         import torch
 
@@ -93,11 +95,11 @@ class ModelOptions:
             except (RuntimeError, AssertionError) as error:
                 raise NerError(f"--device {self.device} is not available: {error}") from error
         if isinstance(model, str | os.PathLike):
-            return load(model, device=self.device, **options)
+            return load(model, device=self.device, dtype=self.dtype, **options)
         if isinstance(model, NerPipeline):
             own = {name: value for name, value in model.options.items() if name in (*given, "ignore_labels")}
             return NerPipeline(model.tagger, **own | options)
-        return NerPipeline(model, device=self.device, **options)
+        return NerPipeline(model, device=self.device, dtype=self.dtype, **options)
 
 
 def predict(

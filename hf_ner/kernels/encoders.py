@@ -14,11 +14,12 @@ from transformers.utils import ModelOutput
 from hf_ner.kernels.cpu_layers import has_native_bf16
 from hf_ner.kernels.gpu_encoder import HalfEncoder
 from hf_ner.kernels.memory import prepare_memory
-from hf_ner.kernels.packed import FAMILIES, NARROWEST, Output, PackedEncoder, PackedProducts, is_plain
+from hf_ner.kernels.packed import FAMILIES, NARROWEST, Output, PackedEncoder, PackedProducts, Read, is_plain
 from hf_ner.kernels.snapshot import Snapshot
 from hf_ner.kernels.threads import map_apart
+from hf_ner.modeling.model import NerConfig
 
-Forward = Callable[..., ModelOutput | Output]  # of the network, `_subwords_read`, and the network's own inputs
+Forward = Callable[..., ModelOutput | Output]  # of the network, `_read`, and the network's own inputs
 
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 
@@ -41,7 +42,7 @@ _prepared: WeakKeyDictionary[nn.Module, _Prepared] = WeakKeyDictionary()
 def encode_fast(
     network: PreTrainedModel,
     encode: Callable[..., tuple[Tensor, Any]],
-    pooling: str,
+    config: NerConfig,
     batches: Iterable[Mapping[str, Tensor]],
     allows_bf16: bool,
 ) -> list[Tensor] | None:
@@ -50,15 +51,17 @@ def encode_fast(
     Args:
         network: An encoder or a stock token classifier, in eval mode.
         encode: Like `NerModel.encode`. Its argument `encoder` is what it must call in place of `network`.
-        pooling: Which of a word's subwords `encode` reads.
+        config: Says which subwords and layers `encode` reads.
         batches: The other arguments of `encode`, padded on the right.
         allows_bf16: Whether fp32 weights may be rounded, on a CPU that multiplies bf16.
     """
     if not (forward := fast_forward(network, allows_bf16)):
         return None
 
+    pooling, layers = config.pooling, config.mixed_layers
+
     def run(batch: Mapping[str, Tensor]) -> Tensor:
-        read = _subwords_read(batch["attention_mask"], batch["word_positions"], pooling)
+        read = _read(batch["attention_mask"], batch["word_positions"], pooling, layers)
         with torch.no_grad():  # Each thread has its own mode.
             return encode(**batch, encoder=partial(forward, network, read))[0]
 
@@ -82,8 +85,8 @@ def fast_forward(network: PreTrainedModel, allows_bf16: bool) -> Forward | None:
     return known.forward
 
 
-def _subwords_read(attention_mask: Tensor, word_positions: Tensor, pooling: str) -> np.ndarray | None:
-    """(rows, length): true wherever `pool_words` reads the encoder's output. Only a CPU gains by knowing."""
+def _read(attention_mask: Tensor, word_positions: Tensor, pooling: str | None, layers: int) -> Read | None:
+    """Where `pool_words` reads the encoder's output. Only a CPU gains by knowing."""
     if not word_positions.is_cpu:
         return None
     rows, starts, ends = word_positions.numpy().T[:3]
@@ -93,7 +96,7 @@ def _subwords_read(attention_mask: Tensor, word_positions: Tensor, pooling: str)
         read[rows.repeat(sizes), np.arange(sizes.sum()) + (ends - sizes.cumsum()).repeat(sizes)] = True
     else:
         read[rows, starts if pooling == "first" else ends - 1] = True
-    return read
+    return Read(read, layers)
 
 
 def _prepare(network: PreTrainedModel, settings: _Settings) -> Forward | None:

@@ -73,9 +73,13 @@ def _is_untouched(module: nn.Module) -> bool:
     return (
         type(module).__module__.startswith(("torch.nn.modules.", "transformers.models.", "transformers.activations"))
         and not (module.training or "forward" in vars(module))
-        # transformers leaves idle hooks behind once hidden states have been asked for.
-        and all(getattr(hook, "__module__", None) == "transformers.utils.output_capturing" for hook in hooks)
+        and all(map(is_recording_hook, hooks))
     )
+
+
+def is_recording_hook(hook: object) -> bool:
+    """transformers leaves these behind, idle, once hidden states have been asked for."""
+    return getattr(hook, "__module__", None) == "transformers.utils.output_capturing"
 
 
 def _rounded(rows: int) -> int:
@@ -101,6 +105,13 @@ class _Layer:
         self.qkv, self.merge = _Product(dtype, *map(part, names.qkv)), _Product(dtype, part(names.merge))
         self.widen, self.narrow = _Product(dtype, part(names.widen)), _Product(dtype, part(names.narrow))
         self.first_norm, self.last_norm = _norm(part(names.first_norm)), _norm(part(names.last_norm))
+
+
+class Read(NamedTuple):
+    """What the caller will read of the encoder's output. Nothing else is sure to be there."""
+
+    subwords: np.ndarray  # (rows, length), a mask
+    layers: int  # so many of the last
 
 
 class Output(NamedTuple):
@@ -129,7 +140,7 @@ class PackedEncoder:
     def __call__(
         self,
         network: PreTrainedModel,
-        read: np.ndarray,
+        read: Read,
         input_ids: Tensor | None,
         attention_mask: Tensor,
         inputs_embeds: Tensor | None = None,
@@ -139,7 +150,7 @@ class PackedEncoder:
         mask, add_and_norm = attention_mask.numpy(), self.kernels.add_and_norm
         places, bounds = np.flatnonzero(mask), np.append(0, mask.sum(1).cumsum())
         everything = np.arange(len(places))
-        wanted = np.flatnonzero(read.ravel()[places]) if len(places) >= _FEWEST_TO_SKIP else everything
+        wanted = np.flatnonzero(read.subwords.ravel()[places]) if len(places) >= _FEWEST_TO_SKIP else everything
 
         def unpack(states: np.ndarray, subwords: np.ndarray) -> Tensor:
             """(rows, length, hidden), where an output that is not among `subwords` is arbitrary."""
@@ -150,10 +161,10 @@ class PackedEncoder:
         # The products read `rounded`. What runs from layer to layer stays in fp32, so that errors do not pile up.
         states, rounded = self._embed(self.words(input_ids) if inputs_embeds is None else inputs_embeds, places)
         attend, hidden_states = self.kernels.Attention(bounds, everything, rounded, self.heads), []
-        for layer in self.layers:
-            hidden_states += [unpack(states, everything)] if output_hidden_states else []
+        for place, layer in enumerate(self.layers, -len(self.layers)):
+            hidden_states += [unpack(states, everything)] if place > -read.layers else []
             qkv = layer.qkv(rounded)
-            if layer is self.layers[-1] and wanted is not everything:
+            if place == -1 and wanted is not everything:
                 states = _take(states, wanted)
                 attend = self.kernels.Attention(bounds, wanted, rounded[: len(states)], self.heads)
             rounded = add_and_norm(layer.merge(attend(qkv)), states, *layer.first_norm)
@@ -197,7 +208,7 @@ class PackedProducts(TorchFunctionMode):
             if min(module.weight.shape) >= NARROWEST
         }
 
-    def __call__(self, network: PreTrainedModel, read: np.ndarray, **inputs: Any) -> ModelOutput:
+    def __call__(self, network: PreTrainedModel, read: Read, **inputs: Any) -> ModelOutput:
         with self:
             return network(**inputs)
 

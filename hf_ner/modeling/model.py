@@ -267,8 +267,13 @@ class NerModel(PreTrainedModel):
         output = encoder(input_ids=input_ids, attention_mask=attention_mask, return_dict=True, **inputs)
         states = output.last_hidden_state.float()  # (rows, length, hidden)
         if head.layer_mix is not None:
-            layers = layer_norm(torch.stack(output.hidden_states[-config.mixed_layers :]).float(), states.shape[-1:])
-            states = (layers * head.layer_mix.softmax(0)[:, None, None, None]).sum(0)
+            layers = [
+                layer_norm(layer.float(), states.shape[-1:]) for layer in output.hidden_states[-config.mixed_layers :]
+            ]
+            shares = head.layer_mix.softmax(0).unbind()
+            states = layers[0] * shares[0]
+            for layer, share in zip(layers[1:], shares[1:], strict=True):
+                states = states.addcmul(layer, share)
         with torch.autocast(states.device.type, enabled=False):
             words = head.spell(pool_words(states, word_positions, config.pooling), word_positions)
             return head(self.dropout(words)), output

@@ -17,6 +17,7 @@ from transformers.dynamic_module_utils import get_relative_import_files, get_rel
 
 from hf_ner.kernels.cpu_layers import fast_cpu_layers
 from hf_ner.kernels.encoders import encode_fast
+from hf_ner.kernels.packed import is_recording_hook
 from hf_ner.modeling import bilstm
 from hf_ner.modeling.chain import CRF
 from hf_ner.modeling.errors import NerError
@@ -208,8 +209,8 @@ class PretrainedNerModel(NerModel):
             return super().encode(input_ids, attention_mask, word_positions, case_ids, boundary_ids, **inputs)
 
     def encode_batches(self, batches: Iterable[Mapping[str, Tensor]], allows_bf16: bool) -> list[Tensor]:
-        config, encode = self.config, super().encode
-        fast = None if config.is_bilstm else encode_fast(self.encoder, encode, config.pooling, batches, allows_bf16)
+        config = self.config
+        fast = None if config.is_bilstm else encode_fast(self.encoder, super().encode, config, batches, allows_bf16)
         return fast or super().encode_batches(batches, allows_bf16)
 
     def text_encoder(self, window_size: int | None = None) -> TextEncoder:
@@ -258,6 +259,14 @@ class PretrainedNerModel(NerModel):
 
     def resize_token_embeddings(self, *args: Any, **kwargs: Any) -> nn.Embedding:
         return self.encoder.resize_token_embeddings(*args, **kwargs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """transformers' hooks for hidden states do not pickle. It puts them back when it next needs them."""
+        for module in self.modules():
+            vars(module).pop("_output_capturing_hooks_installed", None)
+            for key in [key for key, hook in module._forward_hooks.items() if is_recording_hook(hook)]:
+                del module._forward_hooks[key]
+        return super().__getstate__()
 
     @classmethod
     def _start(cls, name: Any, labels: Iterable[str], options: Mapping[str, Any], seed: int, adds_types: bool) -> Self:

@@ -167,7 +167,7 @@ class StockModel(PredictOnlyModel):
         return pool_words(output.logits.float(), word_positions, "first"), None
 
     def encode_batches(self, batches: Iterable[Mapping[str, Tensor]], allows_bf16: bool) -> list[Tensor]:
-        fast = encode_fast(self.network, self.encode, "first", batches, allows_bf16)
+        fast = encode_fast(self.network, self.encode, self.config, batches, allows_bf16)
         return fast or [self.encode(**batch)[0] for batch in batches]
 
     def save_pretrained(self, *args: object, **kwargs: object) -> NoReturn:

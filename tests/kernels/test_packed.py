@@ -1,6 +1,8 @@
 """Tagging on a CPU, against the encoder's own forward pass."""
 
 import gc
+import json
+import pickle
 import weakref
 from functools import partial
 
@@ -114,9 +116,9 @@ def test_the_bert_family_is_packed(save, model_type):
         assert error(ner) < 1e-5 and error(ner, batch_size=1) < 1e-5
 
 
-@pytest.mark.parametrize("options", [{"pooling": "mean"}, {"pooling": "last"}, {"mixed_layers": 2}])
+@pytest.mark.parametrize("options", [{"pooling": "mean"}, {"pooling": "last"}, {"mixed_layers": 3}])
 def test_every_subword_that_a_head_reads_is_computed(save, options):
-    ner = NerPipeline(build(save(), **options), half_precision=False)
+    ner = NerPipeline(build(save(num_hidden_layers=4), **options), half_precision=False)
     assert error(ner) < 1e-5 and is_packed(ner)
 
 
@@ -142,6 +144,21 @@ def test_threads_take_whole_batches_or_share_one(save, two_threads, batch_size):
 def test_weights_in_bf16(save):
     stock = save("bert", AutoModelForTokenClassification)
     assert np.abs(scores(hf_ner.load(stock, dtype="bfloat16")) - plain_scores(hf_ner.load(stock))).mean() < 0.02
+
+
+def test_the_command_takes_a_dtype(save, cli):
+    stock = save("bert", AutoModelForTokenClassification)
+    status, output, _ = cli("predict", stock, "--text", TEXTS[-1], "--dtype", "float32")
+    expected = [entity["score"] for entity in hf_ner.load(stock, dtype="float32")(TEXTS[-1])]
+    assert status == 0 and expected
+    assert [entity["score"] for entity in json.loads(output)["entities"]] == pytest.approx(expected, abs=1e-6)
+
+
+def test_a_model_that_mixes_layers_pickles_after_it_has_run(save):
+    model = build(save(), mixed_layers=2)
+    expected = plain_scores(NerPipeline(model))
+    for ner in pickle.loads(pickle.dumps(NerPipeline(model))), NerPipeline(model):
+        assert np.array_equal(plain_scores(ner), expected)
 
 
 def step(model):
