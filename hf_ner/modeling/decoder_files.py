@@ -7,7 +7,8 @@ import numpy as np
 
 from .decoding import FlatDecoder, StockDecoder
 from .lattice import Lattice
-from .span_decoding import FragmentDecoder, HierarchicalDecoder, LayeredDecoder, PointerDecoder, SpanDecoder
+from .pointer_decoding import PointerDecoder
+from .span_decoding import FragmentDecoder, HierarchicalDecoder, LayeredDecoder, SpanDecoder
 
 _SAVED_CLASSES = (
     Lattice,

@@ -15,7 +15,7 @@ from torch.nn.functional import embedding, gelu, logsigmoid
 from .decoding import Network
 from .heads import NestedHead, NestedModel, SpanVectors, WidthLimitedConfig, log_unlabelled, pooled_missing
 from .model import Targets
-from .span_decoding import PointerDecoder
+from .pointer_decoding import PointerDecoder
 
 # Where a word lies against the previous entity: out of its reach, at its start, inside it, right after it, near it.
 _PLACES = 5
@@ -99,7 +99,8 @@ class PointerHead(NestedHead):
     def steps(self) -> dict[str, tuple[Tensor, ...]]:
         features, starts = self(torch.zeros(5, self.hidden_size)), torch.arange(2)
         walks = starts, starts + 3, torch.zeros(2, self.size), torch.tensor([[-1, 0, 0]] * 2)
-        return {"free_stops": (features,), "next_entities": (features, *walks)}
+        run = torch.tensor([[0, 1, 0], [1, 3, 0]]), torch.zeros(1, self.size)
+        return {"free_stops": (features,), "next_entities": (features, *walks), "remember": (features, *run)}
 
     def free_stops(self, features: Tensor) -> Tensor:
         return self.logits(features).sigmoid()
@@ -124,6 +125,12 @@ class PointerHead(NestedHead):
         stops = self._stop_logits(ahead, words, states[:, None], entities[:, None]).sigmoid()
         is_open = (words >= (starts + self._exhausts_start(entities))[:, None]) & (words < limits[:, None])
         return entities, probability, states, stops * is_open
+
+    def remember(self, features: Tensor, entities: Tensor, state: Tensor) -> Tensor:
+        """The states (count, size) after each of one walk's `entities` (count, 3), from `state` (1, size)."""
+        starts, ends, _ = entities.unbind(1)
+        table = self.spans.from_starts(features[:, self.size :], starts, self._width(ends - starts))
+        return self.memory(self._entity_vectors(table, entities)[None], state[None])[0][0]
 
     def _width(self, room: Tensor) -> int:
         """The most words of an entity that has so much room. A graph has one width for texts of any length."""

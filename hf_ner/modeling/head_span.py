@@ -67,7 +67,7 @@ class SpanHead(NestedHead):
         bands, logits = [offsets[first : first + step] for first in offsets[::step]], []
         for band, vectors in zip(bands, self.spans.bands(parts, bands), strict=True):
             # A low-rank biaffine term, which lets the two boundaries be judged as a pair.
-            vectors = vectors.addcmul(of_start[:, : vectors.shape[1], None], ahead(of_end, band))
+            vectors.addcmul_(of_start[:, : vectors.shape[1], None], ahead(of_end, band))
             logits.append(nn.functional.pad(self.types(nn.functional.gelu(vectors)), (0, 0, 0, 0, 0, band.start)))
         return torch.cat(logits, dim=2)
 

@@ -159,8 +159,10 @@ class SpanVectors(nn.Module):
         for band in bands:
             widths = torch.arange(band.start + 1, band.stop + 1, device=features.device)
             starts = slice(features.shape[1] - band.start)
-            edges = as_start[:, starts, None] + ahead(as_end, band) + self._width_vectors(widths)
-            yield edges.addcmul(ahead(through, band) - before[:, starts, None], 1 / widths[:, None])
+            shares = 1 / widths[:, None]
+            # In place: a new table for each term would cost more than the sums.
+            vectors = (as_start[:, starts, None] + ahead(as_end, band)).add_(self._width_vectors(widths))
+            yield vectors.addcmul_(ahead(through, band), shares).addcmul_(before[:, starts, None], -shares)
 
     def from_starts(self, features: Tensor, starts: Tensor, width: int) -> Tensor:
         """Vectors (count, width, size) for every width from some starts in `features` (words, 3 × size).

@@ -18,17 +18,13 @@ from .windows import batches_by_length
 
 # Under this, every span of a text would be a candidate.
 _LOWEST_THRESHOLD = 0.01
-_MARGIN_WORDS = 256
+_MARGIN_WORDS = 128
 # A CPU scores at once what stays in its cache, and a GPU what keeps it busy. A longer text is read in stretches.
 _CPU_WORDS, _GPU_CELLS = 256, 2**18
 FIRST_TYPE_CHANNEL = 2  # in a table that opens with fragments and gaps
 _TURNS = ("fragment", "gap"), ("gap", "fragment")
 # A dense table spells exponentially many entities. From one start, so many paths go on at each word, and so many end.
 _PATHS_PER_WORD, _ENTITIES_PER_WORD = 4, 32
-# The pointer sets out from at most so many places in a text, at least so many words apart.
-_MAX_WALKS, _WALK_WORDS = 64, 64
-# Two walks are one from the entity at which their states differ by less than this.
-_SAME_STATE = 1e-4
 
 
 @dataclass(eq=False)
@@ -228,82 +224,3 @@ class HierarchicalDecoder(SpanScoringDecoder):
 
     def _path(self, features: Features, lengths: np.ndarray) -> Path:
         return self.lattice.search(on_host(features[:, : len(self.lattice.start)]), lengths)
-
-
-@dataclass(eq=False, slots=True)
-class _Stop:
-    """An entity that a walk has generated, the pointer's state after it, and the stop that comes next."""
-
-    entity: tuple[int, ...]
-    score: float
-    state: np.ndarray
-    following: "_Stop | None" = None
-
-
-@dataclass(eq=False)
-class PointerDecoder(SpanScoringDecoder):
-    """Walks through each text, and generates an entity wherever it stops.
-
-    Each entity depends on the one before, so to work in batches, a long text gets many walks that set out along it.
-    All but the first guess their state, which soon stops mattering. When a walk generates an entity that another has,
-    and in the same state, the rest is already known: it joins that one and ends.
-    """
-
-    widest: int
-    state_size: int
-
-    @property
-    def margin(self) -> int:
-        return max(2 * _MARGIN_WORDS, self.widest)
-
-    def search(self, network: Network, features: Features, lengths: np.ndarray, least: float) -> list[list[Span]]:
-        features = on_host(features)  # Each step is too small for a GPU.
-        (free,) = network("free_stops", features)  # (words,): out of the reach of any entity
-        stops = np.append(np.flatnonzero(free > 0.5), len(free))
-        starts, limits = _outsets(stops, lengths)
-        chances, previous = free[starts], np.tile([-1, 0, 0], (len(starts), 1))
-        states = np.zeros((len(starts), self.state_size), np.float32)
-        tails = [_Stop((), 0, state) for state in states]
-        heads = dict(zip(limits[::-1].tolist(), tails[::-1], strict=True))  # each text's first walk
-        latest: dict[tuple[int, ...], _Stop] = {}
-        while tails:
-            previous, scores, states, near = network("next_entities", features, starts, limits, states, previous)
-            going = np.array(_extend(tails, latest, previous, chances * scores, states))
-            offsets, is_near = (near > 0.5).argmax(1), (near > 0.5).any(1)
-            far = stops[np.searchsorted(stops[:-1], starts + near.shape[1])]
-            starts = np.where(is_near, starts + offsets, far)
-            chances = np.where(is_near, near[np.arange(len(near)), offsets], free.take(far, mode="clip"))
-            (kept,) = (going & (starts < limits)).nonzero()
-            tails = [tails[index] for index in kept.tolist()]
-            starts, limits, chances, states, previous = (x[kept] for x in (starts, limits, chances, states, previous))
-        found = [stop for head in heads.values() for stop in _stops_after(head)]
-        entities, scores = np.array([stop.entity for stop in found], int), np.array([stop.score for stop in found])
-        return list(map(self.schema.resolve, spans_by_text(*entities.reshape(-1, 3).T, scores, self.labels, lengths)))
-
-
-def _outsets(stops: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each walk in order, the first of `stops` that it comes to, and the end of its text."""
-    ends, gaps = lengths.cumsum(), np.maximum(_WALK_WORDS, lengths // _MAX_WALKS)
-    outsets = np.concatenate([np.arange(*bounds) for bounds in zip(ends - lengths, ends, gaps, strict=True)])
-    starts = np.unique(stops[np.searchsorted(stops, outsets)])
-    starts = starts[starts < ends[-1]]
-    return starts, ends[np.searchsorted(ends, starts, side="right")]
-
-
-def _extend(tails: list[_Stop], latest: dict[Any, _Stop], *columns: np.ndarray) -> list[bool]:
-    """Adds its new entity, score and state to each walk. Returns whether each goes on, not having joined another."""
-    (entities, scores, states), going = columns, []
-    for walk, (entity, score) in enumerate(zip(map(tuple, entities.tolist()), scores.tolist(), strict=True)):
-        stop, known = _Stop(entity, score, states[walk]), latest.get(entity)
-        if known and np.abs(known.state - stop.state).max() < _SAME_STATE:
-            tails[walk].following = known
-            going.append(False)
-        else:
-            tails[walk].following = latest[entity] = tails[walk] = stop
-            going.append(True)
-    return going
-
-
-def _stops_after(stop: _Stop) -> Iterator[_Stop]:
-    while stop.following:
-        yield (stop := stop.following)

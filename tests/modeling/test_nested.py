@@ -6,7 +6,7 @@ import torch
 
 import hf_ner
 from hf_ner import BertPointerForNestedNER, BertSpanForNestedNER
-from hf_ner.modeling import head_span, span_decoding, windows
+from hf_ner.modeling import head_span, pointer_decoding, span_decoding, windows
 from hf_ner.modeling.nesting import depths, overlap_of
 from hf_ner.models.classes import MODELS
 from tests import tiny
@@ -64,7 +64,7 @@ def test_entities_on_the_seams_of_a_very_long_text_come_once(trained, monkeypatc
     ner, text = hf_ner.load(trained(head)), tiny.example(" ".join(tiny.long_texts(head)))["text"]
     whole = triples(ner(text))
     monkeypatch.setattr(windows, "BUFFER_WORDS", 1)
-    monkeypatch.setattr(windows, "_MARGINS_PER_PIECE", 4)
+    monkeypatch.setattr(windows, "_PIECE_WORDS", 1)
     monkeypatch.setattr(span_decoding, "_MARGIN_WORDS", 8)
     assert triples(ner(text)) == whole
     assert len(whole) > 40
@@ -125,14 +125,14 @@ def test_the_pointer_does_not_carry_an_entity_far(trained):
     assert [entity["word"] for entity in model.predict(" ".join(["x x x x Oslo"] * 9))] == ["Oslo"] * 9
 
 
-def test_many_walks_through_a_text_find_what_one_does(encoder, monkeypatch):
+def test_speculation_finds_what_a_plain_walk_does(encoder, monkeypatch):
     model = scrambled(BertPointerForNestedNER, encoder, overlap="crossing", max_span_width=3)
     text = " ".join(random.Random(0).choices(["we", "met", "in", "oslo", "and", "lima"], k=300))
     free = model.eval()(**model.tokenizer(text[:60], return_tensors="pt")).logits  # a third of the words start one
     model.classifier.stop.bias.data -= free.quantile(2 / 3).item()
-    monkeypatch.setattr(span_decoding, "_WALK_WORDS", 10)
+    monkeypatch.setattr(pointer_decoding, "_DRAFT_WORDS", 10)
     many = model.predict(text)
-    monkeypatch.setattr(span_decoding, "_WALK_WORDS", 1000)
+    monkeypatch.setattr(pointer_decoding, "_FEW_WALKS", 0)
     one = model.predict(text)
     assert triples(many) == triples(one)
     assert [entity["score"] for entity in many] == pytest.approx([entity["score"] for entity in one], abs=1e-3)
