@@ -120,7 +120,8 @@ class PointerHead(NestedHead):
         entities = torch.stack([starts, starts + choice // types + 1, choice % types], dim=1)
         states = self.memory(self._entity_vectors(table, entities)[:, None], states[None])[1][0]
 
-        words = starts[:, None] + torch.arange(table.shape[1] + _REACH, device=starts.device)  # (count, near)
+        near = self._width(entities[:, 1] - starts) + _REACH
+        words = starts[:, None] + torch.arange(near, device=starts.device)  # (count, near)
         ahead = embedding(words.clamp(max=features.shape[0] - 1), keys)
         stops = self._stop_logits(ahead, words, states[:, None], entities[:, None]).sigmoid()
         is_open = (words >= (starts + self._exhausts_start(entities))[:, None]) & (words < limits[:, None])
@@ -149,8 +150,8 @@ class PointerHead(NestedHead):
 
     def _stop_logits(self, keys: Tensor, words: Tensor, states: Tensor, previous: Tensor) -> Tensor:
         place = _place(words, previous)
-        query = self.queries(states)[..., : self.size] * (place > 0)[..., None]
-        return self.stop(gelu(keys + query + self.start_places(place)))[..., 0]
+        query, in_reach = self.queries(states)[..., : self.size], (place > 0).to(keys)[..., None]
+        return self.stop(gelu((keys + self.start_places(place)).addcmul_(query, in_reach)))[..., 0]
 
     def _entity_logits(self, table: Tensor, starts: Tensor, limits: Tensor, states: Tensor, previous: Tensor) -> Tensor:
         """(count, width, types) for entities from `starts`; -inf for those that may not come next."""
@@ -159,7 +160,7 @@ class PointerHead(NestedHead):
         place = _place(starts, previous)[:, None]
         places = 3 * place + (ends - last_end).sign() + 1
         query = (self.queries(states)[:, self.size :] * (place > 0))[:, None]
-        logits = self.entity(gelu(table + query + self.end_places(places)))
+        logits = self.entity(gelu((table + query).add_(self.end_places(places))))
 
         same_start = starts[:, None] == last_start
         closed = (ends > limits[:, None]) | (same_start & (ends > last_end))

@@ -26,7 +26,7 @@ from .spans import Span
 # Nearly every span is no entity. Starting from that belief spares the first steps a flood of gradient.
 _INITIAL_LOGIT = -6.0
 # A CPU takes a few widths at a time: that stays in its cache, and skips most spans that run past the end.
-_CPU_BAND_CELLS = 2048
+_CPU_BAND_CELLS = 3072
 
 
 class BertSpanConfig(ImbalanceOptions, ThresholdedConfig, WidthLimitedConfig):

@@ -172,8 +172,9 @@ class SpanVectors(nn.Module):
         widths = torch.arange(1, width + 1, device=features.device)
         lasts = (starts[:, None] + widths - 1).clamp(max=features.shape[0] - 1)
         as_start, as_end, content = features.chunk(3, dim=-1)
-        edges = embedding(starts, as_start)[:, None] + embedding(lasts, as_end) + self._width_vectors(widths)
-        return edges.addcmul(embedding(lasts, content).cumsum(1), 1 / widths[:, None])
+        edges = (embedding(starts, as_start)[:, None] + self._width_vectors(widths)).add_(embedding(lasts, as_end))
+        averages = (widths <= widths[:, None]) / widths[:, None]  # (width, width): a product is faster than `cumsum`
+        return edges.baddbmm(averages.to(edges).expand(starts.shape[0], -1, -1), embedding(lasts, content))
 
     def _width_vectors(self, widths: Tensor) -> Tensor:
         return self.widths(torch.bucketize(widths, widths.new_tensor(_WIDTH_BUCKETS)))

@@ -164,7 +164,7 @@ class Head(nn.Module):
 
         def run(step: str, *inputs: Any) -> list[Any]:
             device = torch.as_tensor(inputs[0]).device
-            with torch.no_grad():
+            with torch.inference_mode():
                 outputs = attrgetter(step)(self)(*(torch.as_tensor(part, device=device) for part in inputs))
             return [part.numpy(force=True) for part in (outputs if isinstance(outputs, tuple) else [outputs])]
 

@@ -74,6 +74,7 @@ class NeuralTagger(WindowTagger[Tensor]):
         self.model = model
         # Padded subwords per encoder pass. On a CPU, larger batches fall out of the cache and get slower.
         self.budget = self.text_encoder.batch_scale * (1024 if model.device.type == "cpu" else 32_768)
+        self.piece_words = max(self.piece_words, self.budget)
         has_tensor_cores = model.device.type == "cuda" and torch.cuda.get_device_capability(model.device) >= (7, 0)
         self.half_precision = has_tensor_cores if half_precision is None else half_precision
         self.allows_bf16 = half_precision is None

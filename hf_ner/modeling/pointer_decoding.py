@@ -1,9 +1,9 @@
 """The decoder of the pointer head, which walks through each text and generates an entity wherever it stops.
 
-Each entity depends on all those before it, through the pointer's state, and a step costs nearly as much for one walk as
-for dozens. So texts are walked side by side. A few long ones are decoded speculatively instead: many short walks, each
-from a blank state, make a draft. The true states along the draft are cheap, and with them one step checks a whole run
-of it. What passes is just what a single walk would have generated.
+Each entity depends on all those before it, through the pointer's state, and a step costs nearly as much for one walk
+as for dozens. So texts are walked side by side. A few long ones are decoded speculatively instead: many short walks,
+each from the present state, make a draft. The true states along the draft are cheap, and with them one step checks a
+whole run of it. What passes is just what a single walk would have generated.
 """
 
 from bisect import bisect_right
@@ -19,9 +19,9 @@ from .spans import Span, outer_first
 
 # A draft pays for fewer walks than this, if they have more words than this to go.
 _FEW_WALKS, _MANY_WORDS = 8, 256
-# A drafting walk covers so many words, and sets out so many before them.
-_DRAFT_WORDS, _RUN_UP_WORDS = 96, 8
-_LONGEST_RUN = 128
+_DRAFT_WORDS = 32  # for each drafting walk
+_LONGEST_RUN = 256
+_PLAIN_STEPS = 3  # come first, as a draft from a blank state is often wrong
 
 Generated = tuple[np.ndarray, np.ndarray]  # entities (count, 3) of start, end and type, and their scores (count,)
 
@@ -46,13 +46,14 @@ class PointerDecoder(SpanScoringDecoder):
 
     @property
     def margin(self) -> int:
-        return max(2 * super().margin, self.widest)
+        return max(super().margin, self.widest)
 
     def search(self, network: Network, features: Features, lengths: np.ndarray, least: float) -> list[list[Span]]:
         walker, ends = Walker(network, on_host(features), self.state_size), lengths.cumsum()  # A step is small.
         walks, found = walker.set_out(ends - lengths, ends), [(np.empty((0, 3), int), np.empty(0))]
         while len(walks.starts):
-            if len(walks.starts) < _FEW_WALKS and (walks.limits - walks.starts).max() > _MANY_WORDS:
+            are_few_and_long = len(walks.starts) < _FEW_WALKS and (walks.limits - walks.starts).max() > _MANY_WORDS
+            if are_few_and_long and len(found) > _PLAIN_STEPS:
                 found += [run for row in range(len(walks.starts)) for run in walker.speculate(walks.only([row]))]
                 break
             generated, walks = walker.step(walks)
@@ -71,9 +72,8 @@ class Walker:
 
     def set_out(self, firsts: np.ndarray, limits: np.ndarray) -> Walks:
         """New walks from some words. Those that never stop are left out."""
-        starts, count = self._free_stop(firsts), len(firsts)
-        states, previous = np.zeros((count, self.state_size), np.float32), np.tile([-1, 0, 0], (count, 1))
-        return Walks(starts, limits, states, previous, self.free_chances[starts]).only(starts < limits)
+        starts, states = self._free_stop(firsts), np.zeros((len(firsts), self.state_size), np.float32)
+        return self._at(starts, limits, states).only(starts < limits)
 
     def step(self, walks: Walks) -> tuple[Generated, Walks]:
         """An entity from each, and the walks at their next stops, which may lie past their limits."""
@@ -86,7 +86,7 @@ class Walker:
 
     def speculate(self, walk: Walks) -> Iterator[Generated]:
         """All that one walk has yet to generate, in runs."""
-        draft, size = self._draft(walk.starts[0], walk.limits[0]), _LONGEST_RUN
+        draft, size = self._draft(walk), _LONGEST_RUN
         order = list(map(outer_first, draft.tolist()))
         while walk.starts[0] < walk.limits[0]:
             first = max(bisect_right(order, outer_first(walk.previous[0])), bisect_right(order, (walk.starts[0],)))
@@ -98,17 +98,19 @@ class Walker:
             yield entities[:count], scores[:count] * np.append(1, after.chances[: count - 1])
             walk, size = after.only([count - 1]), min(2 * count if count == size else (size + count) // 2, _LONGEST_RUN)
 
-    def _draft(self, start: int, limit: int) -> np.ndarray:
-        """Entities (count, 3) in order, of which most are those that a walk from `start` would generate."""
-        bounds = np.arange(start, limit, _DRAFT_WORDS)
-        firsts = np.maximum(bounds - _RUN_UP_WORDS, start)
-        bounds = bounds[self._free_stop(firsts) < limit]
-        walks, found = self.set_out(firsts, np.full_like(firsts, limit)), [np.empty((0, 3), int)]
+    def _draft(self, walk: Walks) -> np.ndarray:
+        """Entities (count, 3) in order, of which most are those that `walk` will generate."""
+        (start,), (limit,) = walk.starts, walk.limits
+        stops = np.append(start, self.free_stops[(start < self.free_stops) & (self.free_stops < limit)])
+        # In each block of words, a walk sets out from the stop that the entity before it is least likely to reach.
+        by_quiet = stops[np.argsort(-np.diff(stops, prepend=-limit), kind="stable")]
+        firsts = by_quiet[np.unique(by_quiet // _DRAFT_WORDS, return_index=True)[1]]
+        walks = self._at(firsts, walk.limits.repeat(len(firsts)), walk.states.repeat(len(firsts), axis=0))
+        walks.previous[0], bounds, found = walk.previous, np.append(firsts[1:], limit), []
         while len(bounds):
             (entities, _), walks = self.step(walks)
-            found.append(entities[(bounds <= entities[:, 0]) & (entities[:, 0] < bounds + _DRAFT_WORDS)])
-            going = walks.starts < np.minimum(bounds + _DRAFT_WORDS, limit)
-            walks, bounds = walks.only(going), bounds[going]
+            found.append(entities)
+            walks, bounds = walks.only(walks.starts < bounds), bounds[walks.starts < bounds]
         draft = np.concatenate(found)
         return draft[draft[:, 0].argsort(kind="stable")]
 
@@ -120,6 +122,9 @@ class Walker:
         chances = np.append(walk.chances, np.ones(len(states)))  # The later ones are not known yet.
         starts, previous = np.append(walk.starts, run[1:, 0]), np.vstack([walk.previous, run[:-1]])
         return Walks(starts, walk.limits.repeat(len(run)), np.vstack([walk.states, states]), previous, chances)
+
+    def _at(self, stops: np.ndarray, limits: np.ndarray, states: np.ndarray) -> Walks:
+        return Walks(stops, limits, states, np.tile([-1, 0, 0], (len(stops), 1)), self.free_chances[stops])
 
     def _free_stop(self, words: np.ndarray) -> np.ndarray:
         """The first at or after each of `words`, or else the end of the last text."""

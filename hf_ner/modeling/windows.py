@@ -17,11 +17,12 @@ Decode = Callable[[Any, list[Text]], list[list[Span]]]
 
 BUFFER_WORDS = 20_000  # read ahead and sorted by length, which bounds the memory that a stream takes
 PASSAGE_WORDS = 10_000  # read together under `document_context`
-_PIECE_WORDS = 4000  # of a text that is longer than a buffer, if the decoder has a `margin`
 
 
 class WindowTagger(Generic[Array]):
     """Cuts texts into windows, and places in characters what is found. A subclass has the first three methods."""
+
+    piece_words = 3000  # of a text that is longer than a buffer, if the decoder has a `margin`
 
     def __init__(self, config: Any, schema: Schema, text_encoder: TextEncoder) -> None:
         self.config, self.schema, self.text_encoder = config, schema, text_encoder
@@ -61,7 +62,7 @@ class WindowTagger(Generic[Array]):
         (document, words), encoder = text, self.text_encoder
         windows, carried = encoder.cut(encoder.encode(document, words)), []
         start = end = 0  # the first word whose entities are still to come, and the first that has no features yet
-        for piece in buffers(windows, lambda window: window.end - window.start, max(_PIECE_WORDS, 4 * margin)):
+        for piece in buffers(windows, lambda window: window.end - window.start, max(self.piece_words, 4 * margin)):
             features: Any = self.join([*carried, self.features(piece, options.batch_size)])
             end += sum(window.end - window.start for window in piece)
             stop = end if end == len(words) else end - margin

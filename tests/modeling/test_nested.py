@@ -64,7 +64,7 @@ def test_entities_on_the_seams_of_a_very_long_text_come_once(trained, monkeypatc
     ner, text = hf_ner.load(trained(head)), tiny.example(" ".join(tiny.long_texts(head)))["text"]
     whole = triples(ner(text))
     monkeypatch.setattr(windows, "BUFFER_WORDS", 1)
-    monkeypatch.setattr(windows, "_PIECE_WORDS", 1)
+    monkeypatch.setattr(ner.tagger, "piece_words", 1)
     monkeypatch.setattr(span_decoding, "_MARGIN_WORDS", 8)
     assert triples(ner(text)) == whole
     assert len(whole) > 40
