@@ -70,6 +70,7 @@ def encode_fast(
 
 def fast_forward(network: PreTrainedModel, allows_bf16: bool) -> Forward | None:
     """Ask again before each use: the copies are kept while the network lives, and made anew once it has changed."""
+    prepare_memory()  # Behind any encoder, a head may have large features.
     if getattr(network.config, "hidden_size", 0) < NARROWEST:
         return None
     autocast = filter(torch.is_autocast_enabled, ("cpu", "cuda"))
@@ -105,7 +106,6 @@ def _prepare(network: PreTrainedModel, settings: _Settings) -> Forward | None:
         return HalfEncoder(network.base_model, FAMILIES[network.config.model_type]) if gains else None
     if "cpu" in settings.in_fp16 or not settings.has_onednn:
         return None
-    prepare_memory()
     dtype = network.dtype
     in_bf16 = dtype == torch.bfloat16 or (dtype == torch.float32 and settings.allows_bf16)
     if in_bf16 and has_native_bf16(network.device):
