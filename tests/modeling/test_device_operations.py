@@ -30,6 +30,7 @@ def count(work, *arguments):
 
 @pytest.mark.parametrize("head", tiny.HEADS)
 def test_decoding(trained, head):
+    torch.manual_seed(0)
     model, counts = hf_ner.load(trained(head)).model, []
     if head == "fragments":  # It finds spans that cross their own copies, and rounding would choose among those.
         model.config.overlap = "crossing"
@@ -38,6 +39,7 @@ def test_decoding(trained, head):
         sentence, _ = model.encode(**tiny.inputs(encoder, "We met in Oslo"))
     for texts, copies in [(1, 5), (1, 240), (200, 5)]:
         features, lengths = sentence.repeat(texts * copies, 1), [copies * len(sentence)] * texts
+        features += 0.01 * torch.randn_like(features)  # or else rival spans would tie
         found, operations = count(decoder.decode, network, features.as_subclass(OnDevice), lengths, TagOptions())
         expected = decoder.decode(network, features, lengths, TagOptions())
         assert [{span[:3] for span in row} for row in found] == [{span[:3] for span in row} for row in expected]
