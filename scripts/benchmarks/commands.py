@@ -12,9 +12,12 @@ import sys
 import tempfile
 from pathlib import Path
 
+MISTAKES = ["train --lerning_rate 1", "distill teacher --confidense 1"]
 # `{small}` is the bundled sample's test file, and `{corpora}` the folder of corpora. A line may read an earlier output.
-ALONE = ["--help", "train --help", "train --lerning_rate 1", "distill teacher --confidense 1"]
 ONCE = [
+    "--help",
+    "train --help",
+    *MISTAKES,
     "train --model template-crf --train {small} -o crf",
     "features crf",
     "import-crfpp {corpora}/crfpp/seg/model.txt --output_dir imported",
@@ -43,7 +46,7 @@ def seconds(command: str, folder: str, **paths: object) -> str:
     words = [word.format(**paths) for word in command.split()]
     before, env = os.times(), os.environ | {"OMP_NUM_THREADS": "1"}
     run = subprocess.run([sys.executable, "-m", "hf_ner", *words], cwd=folder, env=env, capture_output=True, text=True)
-    if run.returncode and command not in ALONE:
+    if run.returncode != (2 if command in MISTAKES else 0):
         sys.exit(run.stderr)
     after = os.times()
     return f"{after.children_user + after.children_system - before.children_user - before.children_system:.2f}"
@@ -64,7 +67,7 @@ def main() -> None:
     print("| command | small, s | large, s |\n|---|--:|--:|")
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "places.txt").write_text("Oslo\nNew York\nUnited States\n")
-        for command in ALONE + ONCE:
+        for command in ONCE:
             show(command, seconds(command, folder, small=small, corpora=corpora))
         for command in ON_DATA:
             show(command, *(seconds(command, folder, data=data, size=size) for size, data in inputs.items()))
