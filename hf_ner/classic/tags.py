@@ -74,7 +74,7 @@ class Tags:
             yield from spans(words, words + 1, [self.names[tag] for tag in path.tags.tolist()], path.marginals)
             return
         # An entity that opens with I, as in IO and IOB1, opens there only because of the tag before it.
-        needs_previous = self.joins.any(0)[path.tags] & (places > 0)
+        needs_previous = np.asarray(self.joins.any(0))[path.tags] & (places > 0)
         openings = np.where(needs_previous, np.roll(path.marginals, 1) * path.arrivals, path.marginals)
         starts, ends, types, sure = lattice.entities(path._replace(marginals=openings), lengths)
         yield from spans(starts, ends, [self.labels[label] for label in types.tolist()], sure)

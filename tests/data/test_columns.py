@@ -3,6 +3,7 @@ import gzip
 import pytest
 from openpyxl import Workbook
 
+from hf_ner.data.options import ReadOptions
 from hf_ner.data.reading import read_examples
 from hf_ner.modeling.errors import NerError
 
@@ -211,3 +212,15 @@ def test_tag_column_chooses_between_rivals(column, last, write, read):
 def test_mistakes_name_their_cause(content, options, message, write, read):
     with pytest.raises(NerError, match=message):
         read(write(content), **options)
+
+
+@pytest.mark.parametrize("odd", [b"Oslo B-LOC\r", b"\xef\xbb\xbfOslo B-LOC\n", b"Oslo  B-LOC \r\n", b"Oslo\tB-LOC\n"])
+def test_an_odd_row_far_into_a_file_keeps_its_place(tmp_path, odd):
+    plain = b"We O\nmet O\nAda B-PER\n\n" * 1000
+    (path := tmp_path / "long.conll").write_bytes(plain + b"in O\n" + odd + b"\n" + plain)
+    examples = list(read_examples(path))
+    assert [example.text for example in examples] == ["We met Ada"] * 1000 + ["in Oslo"] + ["We met Ada"] * 1000
+    assert [example.origin for example in examples[1000:1002]] == [f"{path}:4001", f"{path}:4004"]
+    path.write_bytes(plain + odd + b"Troms\xf8 B-LOC\n")
+    with pytest.raises(NerError, match=r"long\.conll:4002: the bytes here are not valid utf-8"):
+        list(read_examples(path, ReadOptions(encoding="utf-8")))
