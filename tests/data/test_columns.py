@@ -214,7 +214,9 @@ def test_mistakes_name_their_cause(content, options, message, write, read):
         read(write(content), **options)
 
 
-@pytest.mark.parametrize("odd", [b"Oslo B-LOC\r", b"\xef\xbb\xbfOslo B-LOC\n", b"Oslo  B-LOC \r\n", b"Oslo\tB-LOC\n"])
+@pytest.mark.parametrize(
+    "odd", [b"Oslo B-LOC\r\r\n", b"\xef\xbb\xbfOslo B-LOC\n", b"Oslo  B-LOC \r\n", b"Oslo\tB-LOC\n"]
+)
 def test_an_odd_row_far_into_a_file_keeps_its_place(tmp_path, odd):
     plain = b"We O\nmet O\nAda B-PER\n\n" * 1000
     (path := tmp_path / "long.conll").write_bytes(plain + b"in O\n" + odd + b"\n" + plain)
