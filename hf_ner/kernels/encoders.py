@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
@@ -14,12 +13,11 @@ from transformers.utils import ModelOutput
 from hf_ner.kernels.cpu_layers import has_native_bf16
 from hf_ner.kernels.gpu_encoder import HalfEncoder
 from hf_ner.kernels.memory import prepare_memory
-from hf_ner.kernels.packed import FAMILIES, NARROWEST, Output, PackedEncoder, PackedProducts, Read, is_plain
+from hf_ner.kernels.packed import FAMILIES, NARROWEST, PackedEncoder, PackedProducts, Words, is_plain
 from hf_ner.kernels.snapshot import Snapshot
 from hf_ner.kernels.threads import map_apart
-from hf_ner.modeling.model import NerConfig
 
-Forward = Callable[..., ModelOutput | Output]  # of the network, `_read`, and the network's own inputs
+Forward = Callable[..., ModelOutput | Tensor]  # of the network, `Words`, and the network's own inputs
 
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 
@@ -42,7 +40,8 @@ _prepared: WeakKeyDictionary[nn.Module, _Prepared] = WeakKeyDictionary()
 def encode_fast(
     network: PreTrainedModel,
     encode: Callable[..., tuple[Tensor, Any]],
-    config: NerConfig,
+    pooling: str | None,
+    layer_mix: Tensor | None,
     batches: Iterable[Mapping[str, Tensor]],
     allows_bf16: bool,
 ) -> list[Tensor] | None:
@@ -51,19 +50,17 @@ def encode_fast(
     Args:
         network: An encoder or a stock token classifier, in eval mode.
         encode: Like `NerModel.encode`. Its argument `encoder` is what it must call in place of `network`.
-        config: Says which subwords and layers `encode` reads.
+        pooling, layer_mix: How `encode` makes word vectors. On a CPU, `encoder` may return those, or their logits.
         batches: The other arguments of `encode`, padded on the right.
         allows_bf16: Whether fp32 weights may be rounded, on a CPU that multiplies bf16.
     """
     if not (forward := fast_forward(network, allows_bf16)):
         return None
 
-    pooling, layers = config.pooling, config.mixed_layers
-
     def run(batch: Mapping[str, Tensor]) -> Tensor:
-        read = _read(batch["attention_mask"], batch["word_positions"], pooling, layers)
+        words = Words(batch["word_positions"], pooling, layer_mix)
         with torch.no_grad():  # Each thread has its own mode.
-            return encode(**batch, encoder=partial(forward, network, read))[0]
+            return encode(**batch, encoder=partial(forward, network, words))[0]
 
     return map_apart(run, list(batches)) if isinstance(forward, PackedEncoder) else list(map(run, batches))
 
@@ -84,20 +81,6 @@ def fast_forward(network: PreTrainedModel, allows_bf16: bool) -> Forward | None:
         known = _Prepared(Snapshot(network), settings, _prepare(network, settings))
     _prepared[network] = known
     return known.forward
-
-
-def _read(attention_mask: Tensor, word_positions: Tensor, pooling: str | None, layers: int) -> Read | None:
-    """Where `pool_words` reads the encoder's output. Only a CPU gains by knowing."""
-    if not word_positions.is_cpu:
-        return None
-    rows, starts, ends = word_positions.numpy().T[:3]
-    read = np.zeros(attention_mask.shape, bool)
-    if pooling == "mean":
-        sizes = ends - starts
-        read[rows.repeat(sizes), np.arange(sizes.sum()) + (ends - sizes.cumsum()).repeat(sizes)] = True
-    else:
-        read[rows, starts if pooling == "first" else ends - 1] = True
-    return Read(read, layers)
 
 
 def _prepare(network: PreTrainedModel, settings: _Settings) -> Forward | None:

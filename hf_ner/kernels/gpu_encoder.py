@@ -10,7 +10,7 @@ from transformers import PreTrainedModel
 from transformers.modeling_outputs import BaseModelOutput, TokenClassifierOutput
 from transformers.utils import ModelOutput
 
-from hf_ner.kernels.packed import Names
+from hf_ner.kernels.packed import Names, Words
 
 # Not cuDNN's, which compiles anew for each shape of input.
 _ATTENTION = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -49,7 +49,7 @@ class HalfEncoder:
     def __call__(
         self,
         network: PreTrainedModel,
-        read: None,
+        words: Words,
         input_ids: Tensor | None,
         attention_mask: Tensor,
         inputs_embeds: Tensor | None = None,

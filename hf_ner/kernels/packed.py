@@ -107,19 +107,12 @@ class _Layer:
         self.first_norm, self.last_norm = _norm(part(names.first_norm)), _norm(part(names.last_norm))
 
 
-class Read(NamedTuple):
-    """What the caller will read of the encoder's output. Nothing else is sure to be there."""
+class Words(NamedTuple):
+    """How subwords become word vectors, as in `NerModel.encode`."""
 
-    subwords: np.ndarray  # (rows, length), a mask
-    layers: int  # so many of the last
-
-
-class Output(NamedTuple):
-    """What `encode` reads. transformers' own outputs take a twentieth of a sentence's time to build."""
-
-    last_hidden_state: Tensor
-    hidden_states: list[Tensor]
-    logits: Tensor | None
+    positions: Tensor
+    pooling: str | None
+    layer_mix: Tensor | None
 
 
 class PackedEncoder:
@@ -130,7 +123,7 @@ class PackedEncoder:
         self.kernels, self.dtype, self.heads = packed_kernels, dtype, config.num_attention_heads
         names = FAMILIES[config.model_type]
         self.layers = [_Layer(layer, names, dtype) for layer in encoder.get_submodule(names.layers)]
-        self.words, self.norm = embeddings.word_embeddings, _norm(embeddings.LayerNorm)
+        self.table, self.norm = embeddings.word_embeddings, _norm(embeddings.LayerNorm)
         self.project = getattr(encoder, "embeddings_project", None)
         # RoBERTa's positions start after its padding's.
         positions = _copy(embeddings.position_embeddings.weight[getattr(embeddings, "padding_idx", -1) + 1 :])
@@ -140,47 +133,62 @@ class PackedEncoder:
     def __call__(
         self,
         network: PreTrainedModel,
-        read: Read,
+        words: Words,
         input_ids: Tensor | None,
         attention_mask: Tensor,
         inputs_embeds: Tensor | None = None,
         output_hidden_states: bool = False,
         return_dict: bool = True,
-    ) -> Output:
-        mask, add_and_norm = attention_mask.numpy(), self.kernels.add_and_norm
+    ) -> Tensor:
+        """The vectors (words, hidden), or from a token classifier their logits."""
+        mask, kernels = attention_mask.numpy(), self.kernels
         places, bounds = np.flatnonzero(mask), np.append(0, mask.sum(1).cumsum())
-        everything = np.arange(len(places))
-        wanted = np.flatnonzero(read.subwords.ravel()[places]) if len(places) >= _FEWEST_TO_SKIP else everything
-
-        def unpack(states: np.ndarray, subwords: np.ndarray) -> Tensor:
-            """(rows, length, hidden), where an output that is not among `subwords` is arbitrary."""
-            sources = np.zeros(mask.size, np.int64)
-            sources[places[subwords]] = np.arange(len(subwords))
-            return torch.from_numpy(states.take(sources.reshape(mask.shape), axis=0))
-
+        starts, ends = _ranges(words, bounds)
         # The products read `rounded`. What runs from layer to layer stays in fp32, so that errors do not pile up.
-        states, rounded = self._embed(self.words(input_ids) if inputs_embeds is None else inputs_embeds, places)
-        attend, hidden_states = self.kernels.Attention(bounds, everything, rounded, self.heads), []
-        for place, layer in enumerate(self.layers, -len(self.layers)):
-            hidden_states += [unpack(states, everything)] if place > -read.layers else []
-            qkv = layer.qkv(rounded)
-            if place == -1 and wanted is not everything:
-                states = _take(states, wanted)
-                attend = self.kernels.Attention(bounds, wanted, rounded[: len(states)], self.heads)
-            rounded = add_and_norm(layer.merge(attend(qkv)), states, *layer.first_norm)
-            rounded = add_and_norm(layer.narrow(layer.widen(rounded, "gelu")), states, *layer.last_norm)
-        last, classifier = unpack(states, wanted), network._modules.get("classifier")
-        return Output(last, [*hidden_states, last], classifier and classifier(last.to(self.words.weight.dtype)))
+        states, rounded = self._embed(self.table(input_ids) if inputs_embeds is None else inputs_embeds, places)
+        attend = kernels.Attention(bounds, np.arange(len(places)), rounded, self.heads)
+        vectors = np.zeros((len(starts), states.shape[1]), np.float32)
+        is_mixed = words.layer_mix is not None
+        shares = [1.0] if words.layer_mix is None else words.layer_mix.softmax(0).tolist()
 
-    def _embed(self, words: Tensor, places: np.ndarray) -> tuple[np.ndarray, Tensor]:
-        """The first layer's input (subwords, hidden), exact and rounded, from `words` (rows, length, size)."""
-        _, length, size = words.shape
-        states = _take((words.float().numpy() + self.positions[:length]).reshape(-1, size), places)
-        rounded = self.kernels.add_and_norm(words.new_zeros(states.shape, dtype=self.dtype), states, *self.norm)
+        for place, layer in enumerate(self.layers, -len(self.layers)):
+            if place > -len(shares):
+                kernels.add_means(vectors, states, starts, ends, shares[place - 1], is_mixed)
+            qkv = layer.qkv(rounded)
+            if place == -1 and len(places) >= _FEWEST_TO_SKIP:
+                read, starts, ends = _covered(starts, ends, len(places))
+                states = _take(states, read)
+                attend = kernels.Attention(bounds, read, rounded[: len(states)], self.heads)
+            rounded = kernels.add_and_norm(layer.merge(attend(qkv)), states, *layer.first_norm)
+            rounded = kernels.add_and_norm(layer.narrow(layer.widen(rounded, "gelu")), states, *layer.last_norm)
+        kernels.add_means(vectors, states, starts, ends, shares[-1], is_mixed)
+        result, classifier = torch.from_numpy(vectors), network._modules.get("classifier")
+        return result if classifier is None else classifier(result.to(self.table.weight.dtype)).float()
+
+    def _embed(self, embedded: Tensor, places: np.ndarray) -> tuple[np.ndarray, Tensor]:
+        """The first layer's input (subwords, hidden), exact and rounded, from `embedded` (rows, length, size)."""
+        _, length, size = embedded.shape
+        states = _take((embedded.float().numpy() + self.positions[:length]).reshape(-1, size), places)
+        rounded = self.kernels.add_and_norm(embedded.new_zeros(states.shape, dtype=self.dtype), states, *self.norm)
         if self.project is None:
             return states, rounded
-        projected = self.project(torch.from_numpy(states).to(words.dtype))
+        projected = self.project(torch.from_numpy(states).to(embedded.dtype))
         return projected.float().numpy(), projected.to(self.dtype)
+
+
+def _ranges(words: Words, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The subwords that each word's vector is the mean of, where row `i` starts at `bounds[i]`."""
+    rows, starts, ends = words.positions.numpy().T[:3]
+    starts, ends = bounds[rows] + starts, bounds[rows] + ends
+    return ends - 1 if words.pooling == "last" else starts, starts + 1 if words.pooling == "first" else ends
+
+
+def _covered(starts: np.ndarray, ends: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Which of `count` subwords are in some range, and the ranges among those alone."""
+    covered = np.flatnonzero(
+        (np.bincount(starts, minlength=count + 1) - np.bincount(ends, minlength=count + 1)).cumsum()
+    )
+    return covered, covered.searchsorted(starts), covered.searchsorted(ends)
 
 
 def _copy(weight: Tensor) -> np.ndarray:
@@ -208,7 +216,7 @@ class PackedProducts(TorchFunctionMode):
             if min(module.weight.shape) >= NARROWEST
         }
 
-    def __call__(self, network: PreTrainedModel, read: Read, **inputs: Any) -> ModelOutput:
+    def __call__(self, network: PreTrainedModel, words: Words, **inputs: Any) -> ModelOutput:
         with self:
             return network(**inputs)
 

@@ -1,4 +1,4 @@
-"""What lies between an encoder's products, for windows that lie end to end: attention, and the sum and norm.
+"""What lies between an encoder's products, for windows that lie end to end: attention, norms and pooling.
 
 torch's attention wants windows of one length, and is slow where MKL does its products. Here each window and head is
 taken in turn, with its keys and values in cache. Arrays hold float32, or the bits of bf16 as uint16.
@@ -31,6 +31,7 @@ from hf_ner.kernels.numba_team import claim, run_team, team
 # With fewer outputs, sharing the work among threads costs more than it saves.
 _SMALLEST_SHARED_ATTENTION, _SMALLEST_SHARED_NORM = 8_000, 50_000
 _NORM_ROWS = 32  # claimed at a time
+_PLAIN_EPS = 1e-5  # torch's default
 
 
 class Attention:
@@ -66,6 +67,35 @@ def _bits(tensor: Tensor) -> np.ndarray:
 
 
 @kernel
+def add_means(
+    vectors: np.ndarray, states: np.ndarray, starts: np.ndarray, ends: np.ndarray, share: float, norms: bool
+) -> None:
+    """Adds to each of `vectors` a `share` of the mean of its range of `states`, or of their plain layer norms."""
+    width = states.shape[1]
+    for word in range(len(vectors)):
+        for row in range(starts[word], ends[word]):
+            mean, scale = _moments(states, row * width, _PLAIN_EPS) if norms else (0.0, 1.0)
+            scale *= share / (ends[word] - starts[word])
+            for column in range(0, width, LANES):
+                value, place = load_widened(states, row * width + column) - mean, word * width + column
+                store_rounded(vectors, place, fma(value, scale, load_widened(vectors, place)))
+
+
+@kernel
+def _moments(states: np.ndarray, start: int, eps: float) -> tuple[float, float]:
+    """The mean of the row at `start`, and the reciprocal of its deviation."""
+    total = squares = splat(0)
+    width = states.shape[1]
+    for place in range(start, start + width, LANES):
+        total += load_widened(states, place)
+    mean = add_lanes(total) / width
+    for place in range(start, start + width, LANES):
+        value = load_widened(states, place) - mean
+        squares = fma(value, value, squares)
+    return mean, 1 / math.sqrt(add_lanes(squares) / width + eps)
+
+
+@kernel
 def _add_and_norm(
     counter: np.ndarray, change: np.ndarray, states: np.ndarray, weight: np.ndarray, bias: np.ndarray, eps: float
 ) -> None:
@@ -75,16 +105,9 @@ def _add_and_norm(
         if first >= rows:
             return
         for start in range(first * width, min(first + _NORM_ROWS, rows) * width, width):
-            total = squares = splat(0)
             for place in range(start, start + width, LANES):
-                value = load_widened(states, place) + load_widened(change, place)
-                store_rounded(states, place, value)
-                total += value
-            mean = add_lanes(total) / width
-            for place in range(start, start + width, LANES):
-                value = load_widened(states, place) - mean
-                squares = fma(value, value, squares)
-            scale = 1 / math.sqrt(add_lanes(squares) / width + eps)
+                store_rounded(states, place, load_widened(states, place) + load_widened(change, place))
+            mean, scale = _moments(states, start, eps)
             for column in range(0, width, LANES):
                 value = (load_widened(states, start + column) - mean) * scale
                 value = fma(value, load_widened(weight, column), load_widened(bias, column))

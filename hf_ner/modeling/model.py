@@ -265,18 +265,19 @@ class NerModel(PreTrainedModel):
         inputs |= {} if head.layer_mix is None else {"output_hidden_states": True}
         encoder = inputs.pop("encoder", self.encoder)
         output = encoder(input_ids=input_ids, attention_mask=attention_mask, return_dict=True, **inputs)
-        states = output.last_hidden_state.float()  # (rows, length, hidden)
-        if head.layer_mix is not None:
-            layers = [
-                layer_norm(layer.float(), states.shape[-1:]) for layer in output.hidden_states[-config.mixed_layers :]
-            ]
-            shares = head.layer_mix.softmax(0).unbind()
-            states = layers[0] * shares[0]
-            for layer, share in zip(layers[1:], shares[1:], strict=True):
-                states = states.addcmul(layer, share)
-        with torch.autocast(states.device.type, enabled=False):
-            words = head.spell(pool_words(states, word_positions, config.pooling), word_positions)
-            return head(self.dropout(words)), output
+        with torch.autocast(attention_mask.device.type, enabled=False):
+            # What stands in for the encoder may have pooled the words already.
+            words = (
+                output if isinstance(output, Tensor) else pool_words(self.mix(output), word_positions, config.pooling)
+            )
+            return head(self.dropout(head.spell(words, word_positions))), output
+
+    def mix(self, output: Any) -> Tensor:
+        """(rows, length, hidden): the encoder's last layer, or the learned mix of its last few."""
+        if (mix := self.classifier.layer_mix) is None:
+            return output.last_hidden_state.float()
+        layers = torch.stack(output.hidden_states[-len(mix) :]).float()
+        return (layer_norm(layers, layers.shape[-1:]) * mix.softmax(0)[:, None, None, None]).sum(0)
 
     def encode_batches(self, batches: Iterable[Mapping[str, Tensor]], allows_bf16: bool) -> list[Tensor]:
         """Each batch's features, for tagging. Where hf-ner is installed, it is faster than `encode`."""

@@ -209,8 +209,8 @@ class PretrainedNerModel(NerModel):
             return super().encode(input_ids, attention_mask, word_positions, case_ids, boundary_ids, **inputs)
 
     def encode_batches(self, batches: Iterable[Mapping[str, Tensor]], allows_bf16: bool) -> list[Tensor]:
-        config = self.config
-        fast = None if config.is_bilstm else encode_fast(self.encoder, super().encode, config, batches, allows_bf16)
+        arguments = (super().encode, self.config.pooling, self.classifier.layer_mix, batches, allows_bf16)
+        fast = None if self.config.is_bilstm else encode_fast(self.encoder, *arguments)
         return fast or super().encode_batches(batches, allows_bf16)
 
     def text_encoder(self, window_size: int | None = None) -> TextEncoder:

@@ -164,10 +164,11 @@ class StockModel(PredictOnlyModel):
         """As `NerModel.encode`, with each word's logits as its features."""
         with nullcontext() if encoder else fast_cpu_layers():
             output = (encoder or self.network)(input_ids=input_ids, attention_mask=attention_mask, return_dict=True)
-        return pool_words(output.logits.float(), word_positions, "first"), None
+        is_pooled = isinstance(output, Tensor)
+        return output if is_pooled else pool_words(output.logits.float(), word_positions, "first"), None
 
     def encode_batches(self, batches: Iterable[Mapping[str, Tensor]], allows_bf16: bool) -> list[Tensor]:
-        fast = encode_fast(self.network, self.encode, self.config, batches, allows_bf16)
+        fast = encode_fast(self.network, self.encode, "first", None, batches, allows_bf16)
         return fast or [self.encode(**batch)[0] for batch in batches]
 
     def save_pretrained(self, *args: object, **kwargs: object) -> NoReturn:

@@ -116,10 +116,18 @@ def test_the_bert_family_is_packed(save, model_type):
         assert error(ner) < 1e-5 and error(ner, batch_size=1) < 1e-5
 
 
-@pytest.mark.parametrize("options", [{"pooling": "mean"}, {"pooling": "last"}, {"mixed_layers": 3}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"pooling": "first", "mixed_layers": 1},
+        {"pooling": "last", "mixed_layers": 4},
+        {"pooling": "mean", "mixed_layers": 3},
+        {"pooling": "mean", "word_rule": "characters", "character_embedding": True},  # words share subwords
+    ],
+)
 def test_every_subword_that_a_head_reads_is_computed(save, options):
     ner = NerPipeline(build(save(num_hidden_layers=4), **options), half_precision=False)
-    assert error(ner) < 1e-5 and is_packed(ner)
+    assert error(ner) < 1e-5 and error(ner, batch_size=1) < 1e-5 and is_packed(ner)
 
 
 @pytest.mark.parametrize(
