@@ -16,6 +16,7 @@ def register_with_transformers() -> None:
         register_post_import_hook(_register_when_ready, name)
     register_post_import_hook(_register_chain_backends, "hf_ner.modeling.chain")
     register_post_import_hook(_register_lattice_search, "hf_ner.modeling.lattice")
+    register_post_import_hook(_register_span_logits, "hf_ner.modeling.head_span")
     register_post_import_hook("hf_ner.training.adapters:register_default_targets", "peft.utils.constants")
 
 
@@ -35,4 +36,8 @@ def _register_chain_backends(_: ModuleType) -> None:
 
 
 def _register_lattice_search(module: ModuleType) -> None:
-    module.Lattice.search = import_module("hf_ner.kernels.lattice_search").compiled_when_it_pays(module.Lattice.search)
+    module.Lattice.search = import_module("hf_ner.kernels.decoders").faster_search(module.Lattice.search)
+
+
+def _register_span_logits(module: ModuleType) -> None:
+    module.SpanHead.logits_at = import_module("hf_ner.kernels.decoders").faster_span_logits(module.SpanHead.logits_at)

@@ -26,7 +26,7 @@ from .spans import Span
 # Nearly every span is no entity. Starting from that belief spares the first steps a flood of gradient.
 _INITIAL_LOGIT = -6.0
 # A CPU takes a few widths at a time: that stays in its cache, and skips most spans that run past the end.
-_CPU_BAND_CELLS = 3072
+_CPU_BAND_CELLS = 2048
 
 
 class BertSpanConfig(ImbalanceOptions, ThresholdedConfig, WidthLimitedConfig):
@@ -111,9 +111,13 @@ class SpanHead(NestedHead):
         mask = firsts[:, None] + steps < stops[:, None]
         words = (firsts[:, None] + steps) * mask
         inside = ahead(mask, range(self._width(mask)))[..., None]
-        probabilities = self.logits(nn.functional.embedding(words, features), mask).sigmoid() * inside
+        probabilities = self.logits_at(features, words, mask).sigmoid() * inside
         places = (probabilities >= floor).nonzero()
         return places, probabilities[places.unbind(1)]
+
+    def logits_at(self, features: Tensor, words: Tensor, mask: Tensor) -> Tensor:
+        """`logits` for rows of consecutive `words`. Installed hf-ner has a compiled form of this for the CPU."""
+        return self.logits(nn.functional.embedding(words, features), mask)
 
     def _width(self, mask: Tensor) -> int:
         """A graph has one width for texts of any length."""

@@ -149,7 +149,7 @@ class SpanVectors(nn.Module):
         as_start, as_end, content = features.flatten(0, 1).chunk(3, dim=-1)
         firsts, stops = rows * features.shape[1] + starts, rows * features.shape[1] + ends
         total = as_start[firsts] + as_end[stops - 1] + range_means(content, firsts, stops)
-        return total + self._width_vectors(ends - starts)
+        return total + self.width_vectors(ends - starts)
 
     def bands(self, features: Tensor, bands: Iterable[range]) -> Iterator[Tensor]:
         """For each band of offsets from a span's first word to its last, the vectors that `ahead` lays out."""
@@ -161,7 +161,7 @@ class SpanVectors(nn.Module):
             starts = slice(features.shape[1] - band.start)
             shares = 1 / widths[:, None]
             # In place: a new table for each term would cost more than the sums.
-            vectors = (as_start[:, starts, None] + ahead(as_end, band)).add_(self._width_vectors(widths))
+            vectors = (as_start[:, starts, None] + ahead(as_end, band)).add_(self.width_vectors(widths))
             yield vectors.addcmul_(ahead(through, band), shares).addcmul_(before[:, starts, None], -shares)
 
     def from_starts(self, features: Tensor, starts: Tensor, width: int) -> Tensor:
@@ -172,11 +172,11 @@ class SpanVectors(nn.Module):
         widths = torch.arange(1, width + 1, device=features.device)
         lasts = (starts[:, None] + widths - 1).clamp(max=features.shape[0] - 1)
         as_start, as_end, content = features.chunk(3, dim=-1)
-        edges = (embedding(starts, as_start)[:, None] + self._width_vectors(widths)).add_(embedding(lasts, as_end))
+        edges = (embedding(starts, as_start)[:, None] + self.width_vectors(widths)).add_(embedding(lasts, as_end))
         averages = (widths <= widths[:, None]) / widths[:, None]  # (width, width): a product is faster than `cumsum`
         return edges.baddbmm(averages.to(edges).expand(starts.shape[0], -1, -1), embedding(lasts, content))
 
-    def _width_vectors(self, widths: Tensor) -> Tensor:
+    def width_vectors(self, widths: Tensor) -> Tensor:
         return self.widths(torch.bucketize(widths, widths.new_tensor(_WIDTH_BUCKETS)))
 
 

@@ -20,7 +20,7 @@ from .windows import batches_by_length
 _LOWEST_THRESHOLD = 0.01
 _MARGIN_WORDS = 100
 # A CPU scores at once what stays in its cache, and a GPU what keeps it busy. A longer text is read in stretches.
-_CPU_WORDS, _GPU_CELLS = 384, 2**18
+_CPU_WORDS, _GPU_CELLS = 512, 2**18
 FIRST_TYPE_CHANNEL = 2  # in a table that opens with fragments and gaps
 _TURNS = ("fragment", "gap"), ("gap", "fragment")
 # A dense table spells exponentially many entities. From one start, so many paths go on at each word, and so many end.

@@ -7,6 +7,7 @@ import torch
 import hf_ner
 from hf_ner import BertPointerForNestedNER, BertSpanForNestedNER
 from hf_ner.modeling import head_span, pointer_decoding, span_decoding, windows
+from hf_ner.modeling.heads import ahead
 from hf_ner.modeling.nesting import depths, overlap_of
 from hf_ner.models.classes import MODELS
 from tests import tiny
@@ -57,6 +58,22 @@ def test_decoding_a_long_text_in_stretches_changes_nothing(encoder, monkeypatch)
     whole = triples(model.predict(text))
     monkeypatch.setattr(span_decoding, "_CPU_WORDS", 1)
     assert triples(model.predict(text)) == whole != []
+
+
+@torch.no_grad()
+def test_the_compiled_table_of_spans_is_the_one_that_trains(encoder):
+    head = BertSpanForNestedNER.from_encoder_pretrained(encoder, labels=["A", "B", "C"], head_size=128).classifier
+    torch.manual_seed(0)
+    head.spans.widths.weight.normal_()
+    features, mask = 2 * torch.randn(90, 5 * 128), torch.arange(70) < torch.tensor([[70], [1], [9]])
+    words = (torch.tensor([[20], [0], [3]]) + torch.arange(70)) * mask
+    actual, expected, inside = (
+        head.logits_at(features, words, mask),
+        head.logits(features[words], mask),
+        ahead(mask, range(32)),
+    )
+    torch.testing.assert_close(actual[inside], expected[inside])
+    assert not actual[~inside].any()  # as only the kernel leaves them
 
 
 @pytest.mark.parametrize("head", ["span", "layered", "hierarchical", "generative"])
