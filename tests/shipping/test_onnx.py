@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from transformers import pipeline
@@ -15,8 +16,9 @@ import hf_ner
 from hf_ner import NerError
 from hf_ner.modeling.entities import Recognizer
 from hf_ner.models.classes import MODELS
-from hf_ner.shipping import onnx_graph, onnx_int8
-from hf_ner.shipping.export import export_onnx
+from hf_ner.shipping import onnx_graph, onnx_int8, onnx_layers
+from hf_ner.shipping.export import export_onnx, write_export
+from hf_ner.taggers.runner import Graph
 from tests import tiny
 from tests.shipping.test_stock import save_stock
 
@@ -122,9 +124,9 @@ def test_an_export_is_its_original_at_any_length_and_batch_size(head, tmp_path):
     assert not [file.name for file in (tmp_path / "onnx").iterdir() if os.fsencode(tmp_path) in file.read_bytes()]
 
 
-@pytest.mark.parametrize("name", ["crf", "span", "stock"])
+@pytest.mark.parametrize("name", ["onnx-1/crf", "onnx-1/span", "onnx-1/stock", "onnx-2/span"])
 def test_an_export_of_an_earlier_release_predicts_what_it_did(name):
-    folder = Path(__file__).parents[1] / "fixtures/onnx-1" / name
+    folder = Path(__file__).parents[1] / "fixtures" / name
     rows = [json.loads(line) for line in (folder / "predictions.jsonl").read_text(encoding="utf-8").splitlines()]
     ner, texts = hf_ner.load(folder), [row["text"] for row in rows]
     for row, key in itertools.product(rows, ("entities", "as_words_of_one_document")):
@@ -146,6 +148,30 @@ def test_int8_is_smaller_and_finds_the_same(trained, exported, traced_once, tmp_
     assert_same_entities(hf_ner.load(exported)(texts), hf_ner.load(trained())(texts), tolerance=0.02)
     export_onnx(trained(), tmp_path)
     assert (exported / "model.onnx").stat().st_size < 0.6 * (tmp_path / "model.onnx").stat().st_size
+
+
+@pytest.mark.parametrize("model_type", ["roberta", "distilbert"])
+def test_int8_layers_bear_outlying_channels_and_fit_avx2(model_type, encoder, tmp_path):
+    settings = {"num_hidden_layers": 2, "max_position_embeddings": 64, "initializer_range": 0.1}
+    model = hf_ner.load(save_stock(tmp_path / "model", encoder, model_type=model_type, **settings)).model
+    with torch.no_grad():
+        for module in model.modules():
+            if isinstance(module, torch.nn.Linear | torch.nn.LayerNorm):
+                module.bias.normal_(std=0.2)
+        for layer in onnx_layers.plain_layers(model.network.base_model):  # as real encoders have
+            layer.first_norm.bias[3], layer.widen.weight[:, 3] = 60, layer.widen.weight[:, 3] / 60
+            layer.narrow.bias[3] = -60
+    (folder := tmp_path / "onnx").mkdir()
+    write_export(model, folder, int8=True)
+    inputs = onnx_graph._random_batch(model, [30, 7, 12])
+    (found,) = Graph(folder / "model.onnx")({name: tensor.numpy() for name, tensor in inputs.items()})
+    expected = model.encode(**inputs)[0].detach().numpy()
+    assert 0 < np.abs(found - expected).mean() < 0.05 * expected.std(0).mean()
+
+    # Without VNNI, two products of bytes are added in 16 bits.
+    products = [node for node in onnx_graph.ir.load(folder / "model.onnx").graph if "Integer" in node.op_type]
+    assert len(products) == 8
+    assert 2 * 255 * max(np.abs(node.inputs[1].const_value.numpy().astype(int)).max() for node in products) < 2**15
 
 
 def test_int8_does_not_depend_on_the_batch_or_the_threads(exported, monkeypatch):
