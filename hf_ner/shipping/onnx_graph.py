@@ -14,6 +14,7 @@ import numpy as np
 import onnx_ir as ir
 import torch
 from torch import Tensor, nn
+from transformers import PreTrainedModel
 
 from hf_ner.modeling.decoding import Network
 from hf_ner.modeling.errors import NerError
@@ -109,7 +110,7 @@ def complete(traced: ir.Model, model: Exportable, int8: bool = False, texts: Seq
     return graph
 
 
-def _encoder(model: Exportable) -> nn.Module:
+def _encoder(model: Exportable) -> PreTrainedModel:
     return model.network.base_model if isinstance(model, StockModel) else model.encoder
 
 

@@ -6,13 +6,13 @@ attention, only the subwords that a head reads go on. In int8, most scales are f
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 import torch
 from torch import Tensor, nn
+from transformers import PreTrainedModel
 from transformers.modeling_outputs import BaseModelOutputWithPastAndCrossAttentions
 
 from hf_ner.kernels.packed import FAMILIES
@@ -45,26 +45,27 @@ class Scaling(NamedTuple):
     step: np.ndarray
 
 
-def plain_layers(encoder: nn.Module) -> list[Layer]:
+def plain_layers(encoder: PreTrainedModel) -> list[Layer]:
     """The encoder's layers, if they are of the kind that this module writes."""
     config = encoder.config
     activation = getattr(config, "hidden_act", None) or getattr(config, "activation", None)
-    if config.model_type not in FAMILIES or activation != "gelu" or getattr(config, "is_decoder", False):
+    is_causal = getattr(config, "is_decoder", False) or getattr(config, "is_causal", False)
+    if config.model_type not in FAMILIES or activation != "gelu" or is_causal:
         return []
     names = FAMILIES[config.model_type]
     parts = *names.qkv, names.merge, names.first_norm, names.widen, names.narrow, names.last_norm
-    return [Layer(*map(layer.get_submodule, parts)) for layer in encoder.get_submodule(names.layers).children()]
+    return [Layer._make(map(layer.get_submodule, parts)) for layer in encoder.get_submodule(names.layers).children()]
 
 
 class _Placeholder(nn.Module):
     def forward(self, hidden_states: Tensor, **unused: object) -> BaseModelOutputWithPastAndCrossAttentions:
-        like = {"dtype": hidden_states.dtype, "shape": hidden_states.shape}
-        states = torch.onnx.ops.symbolic(f"{_DOMAIN}::Layers", [hidden_states], **like)
+        dtype, shape = hidden_states.dtype, hidden_states.shape
+        states: Any = torch.onnx.ops.symbolic(f"{_DOMAIN}::Layers", [hidden_states], dtype=dtype, shape=shape)
         return BaseModelOutputWithPastAndCrossAttentions(last_hidden_state=states)
 
 
 @contextmanager
-def without_layers(encoder: nn.Module) -> Iterator[None]:
+def without_layers(encoder: PreTrainedModel) -> Iterator[None]:
     """A trace then has one node for all the layers, which `write_layers` fills in."""
     name = FAMILIES[encoder.config.model_type].layers.partition(".")[0]
     stack = getattr(encoder, name)
@@ -99,7 +100,7 @@ def fit_scalings(layers: Sequence[Layer], run: Callable[[], object]) -> dict[nn.
 
 
 def write_layers(
-    model: ir.Model, layers: Sequence[Layer], heads: int, pooling: str, scalings: Mapping[nn.Linear, Scaling]
+    model: ir.Model, layers: Sequence[Layer], heads: int, pooling: str | None, scalings: Mapping[nn.Linear, Scaling]
 ) -> None:
     """Fills in a graph that was traced `without_layers`: in int8 with `scalings`, and in fp32 if that is empty."""
     (node,) = (node for node in model.graph if node.domain == _DOMAIN)
@@ -115,10 +116,9 @@ class _LayerWriter(Rewriter):
         self.heads, self.scalings = heads, scalings
         self.inputs = {value.name: value for value in model.graph.inputs}
 
-    def stack(self, padded: ir.Value | None, layers: Sequence[Layer], pooling: str) -> ir.Value:
+    def stack(self, padded: ir.Value | None, layers: Sequence[Layer], pooling: str | None) -> ir.Value:
         """From (rows, length, size) to the same, of which only the subwords that `pooling` reads are filled in."""
         add, mask, size = self.add, self.inputs["attention_mask"], layers[0].query.in_features
-        as_rows = partial(self._rows, size=size)
         flat_mask, shape = add("Reshape", mask, [-1]), add("Shape", mask)
         real = add("Reshape", add("NonZero", flat_mask), [-1])  # (subwords,): places in the padded batch
         slots = add("Sub", add("CumSum", flat_mask, 0), 1)  # (rows × length,): places among the real subwords
@@ -129,30 +129,36 @@ class _LayerWriter(Rewriter):
         hidden_keys = add("Expand", hidden_keys, add("Concat", [1, 1], length, length, axis=0))
 
         centre, step = self._scaling(layers[0].query)
-        flat = as_rows(padded)
+        flat = add("Reshape", padded, [-1, size])
         states = add("Gather", flat, real)
         states = add("Div", add("Sub", states, centre), step) if self.scalings else states
         kept = real
         for layer, following in zip(layers, [*layers[1:], None], strict=True):
-            fused = as_rows(self._queries_keys_values(states, layer))
+            fused = add("Reshape", self._queries_keys_values(states, layer), [-1, size])
             inputs = [add("Gather", fused, part) for part in parts]
             context = add("Attention", *inputs, hidden_keys, q_num_heads=self.heads, kv_num_heads=self.heads)
-            if following is None and pooling != "mean":
-                kept = self._read_places(length, pooling)
+            if following is None:
+                kept = self._read_places(flat_mask, length, pooling)
                 states = add("Gather", states, add("Gather", slots, kept))
-            states = self._merge(states, add("Gather", as_rows(context), kept), layer)
+            states = self._merge(states, add("Gather", add("Reshape", context, [-1, size]), kept), layer)
             states = self._norm(self._feed_forward(states, layer), layer.last_norm, following and following.query)
         filled = add("ScatterND", flat, add("Unsqueeze", kept, LAST_AXIS), states)
         return add("Reshape", filled, add("Shape", padded))
 
-    def _rows(self, values: ir.Value | None, size: int) -> ir.Value:
-        return self.add("Reshape", values, [-1, size])
-
-    def _read_places(self, length: ir.Value, pooling: str) -> ir.Value:
-        """(words,): the place in the padded batch of each word's first or last subword."""
-        column = partial(self.add, "Gather", self.inputs["word_positions"], axis=1)
-        within = column(1) if pooling == "first" else self.add("Sub", column(2), 1)
-        return self.add("Add", self.add("Mul", column(0), length), within)
+    def _read_places(self, flat_mask: ir.Value, length: ir.Value, pooling: str | None) -> ir.Value:
+        """The places in the padded batch of the subwords that `pooling` reads."""
+        add = self.add
+        rows, starts, ends = (add("Gather", self.inputs["word_positions"], column, axis=1) for column in range(3))
+        offsets = add("Mul", rows, length)
+        starts, ends = add("Add", offsets, starts), add("Add", offsets, ends)
+        if pooling != "mean":
+            return starts if pooling == "first" else add("Sub", ends, 1)
+        changes = add("Pad", add("Mul", flat_mask, 0), [0, 1])
+        for places, change in (starts, 1), (ends, -1):
+            changes = add(
+                "ScatterElements", changes, places, add("Expand", change, add("Shape", places)), reduction="add"
+            )
+        return add("Reshape", add("NonZero", add("CumSum", changes, 0)), [-1])
 
     def _queries_keys_values(self, states: ir.Value, layer: Layer) -> ir.Value:
         (*others, value), (*other_biases, value_bias) = zip(*map(_weights, layer[:3]), strict=True)
@@ -196,7 +202,9 @@ class _LayerWriter(Rewriter):
         return self.add("Mul", scaled, self.scalings[reader].step) if self.scalings else scaled
 
     def _scaling(self, reader: nn.Linear | None) -> Scaling:
-        return self.scalings.get(reader, Scaling(np.zeros(1, np.float32), np.ones(1, np.float32)))
+        if reader in self.scalings:
+            return self.scalings[reader]
+        return Scaling(np.zeros(1, np.float32), np.ones(1, np.float32))
 
 
 def _weights(module: nn.Linear | nn.LayerNorm) -> tuple[np.ndarray, np.ndarray]:

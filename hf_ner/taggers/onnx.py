@@ -138,8 +138,8 @@ def _format_1_weights(weights: Mapping[str, Tensor], head: Head) -> dict[str, Te
 class _Format1Encoder(TextEncoder):
     """It had case and boundaries in the ids' high bits, and each word's first and last subword as flat indices."""
 
-    def stack(self, windows: Sequence[Window], places: Sequence[Range] = ()) -> dict[str, np.ndarray]:
-        inputs = super().stack(windows, places)
+    def stack(self, windows: Sequence[Window], places: Sequence[Range] = (), width: int = 0) -> dict[str, np.ndarray]:
+        inputs = super().stack(windows, places, width)
         case = inputs["case_ids"] * bool(self.config.case_embedding)
         ids, (rows, starts, ends) = inputs["input_ids"], inputs["word_positions"].T
         pieces = np.stack([starts, ends - 1], axis=1) + rows[:, None] * ids.shape[1]

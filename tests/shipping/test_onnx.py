@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from transformers import pipeline
+from transformers import BertJapaneseTokenizer, pipeline
 
 import hf_ner
 from hf_ner import NerError
@@ -224,6 +224,16 @@ def test_the_runner_is_the_code_that_load_runs(exported):
     for part in (Recognizer, *type(tagger).__mro__[:2], type(tagger.text_encoder), type(tagger.decoder)):
         assert inspect.getsource(part) in source
     assert "PointerDecoder" not in source
+
+
+def test_a_tokenizer_in_python_exports_without_a_runner(trained, traced_once, tmp_path, caplog):
+    model = hf_ner.load(trained(), dtype="float32").model
+    (tmp_path / "vocab.txt").write_text("\n".join(sorted(vocabulary := model.tokenizer.vocab, key=vocabulary.get)))
+    model.tokenizer = BertJapaneseTokenizer(tmp_path / "vocab.txt", do_lower_case=True)
+    model.save_pretrained(tmp_path / "model")
+    export_onnx(tmp_path / "model", tmp_path / "onnx")
+    assert "needs hf_ner.load" in caplog.text and not (tmp_path / "onnx/runner.py").exists()
+    assert_same_entities(hf_ner.load(tmp_path / "onnx")(TEXTS), hf_ner.load(tmp_path / "model")(TEXTS))
 
 
 def test_a_ruined_export_is_refused_and_the_earlier_one_stays(trained, exported, traced_once, tmp_path, monkeypatch):
