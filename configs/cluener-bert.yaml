@@ -5,8 +5,8 @@ encoder: google-bert/bert-base-chinese
 train: ${HF_NER_CORPORA}/cluener2020/train.json.gz
 test: ${HF_NER_CORPORA}/cluener2020/dev.json
 validation_share: 0.05
-num_train_epochs: 3
-bf16: true
+preset: accurate
+per_device_train_batch_size: 32
 language: zh
 dataset_name: cluener2020
 output_dir: outputs/cluener-bert

@@ -8,8 +8,7 @@ document_context: true
 window_size: 256
 per_device_train_batch_size: 4
 train_sampling_strategy: group_by_length  # rows this long leave no room to pack
-num_train_epochs: 3
-bf16: true
+preset: accurate
 language: en
 dataset_name: conll2003
 output_dir: outputs/conll2003-bert

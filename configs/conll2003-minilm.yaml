@@ -4,8 +4,6 @@ encoder: sentence-transformers/all-MiniLM-L6-v2
 train: ${HF_NER_CORPORA}/conll2003/eng.train.gz
 validation: ${HF_NER_CORPORA}/conll2003/eng.testa
 test: ${HF_NER_CORPORA}/conll2003/eng.testb
-learning_rate: 2e-4
-num_train_epochs: 3
 language: en
 dataset_name: conll2003
 output_dir: outputs/conll2003-minilm

@@ -3,8 +3,6 @@ model: span
 encoder: sentence-transformers/all-MiniLM-L6-v2
 train: ${HF_NER_CORPORA}/genia/train.jsonl.gz
 test: ${HF_NER_CORPORA}/genia/test.jsonl.gz
-learning_rate: 2e-4
-num_train_epochs: 6
 language: en
 dataset_name: genia
 output_dir: outputs/genia-minilm

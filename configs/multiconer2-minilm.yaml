@@ -4,8 +4,6 @@ encoder: sentence-transformers/all-MiniLM-L6-v2
 hierarchy: ${HF_NER_CORPORA}/multiconer2/hierarchy.yaml
 train: ${HF_NER_CORPORA}/multiconer2/en-train.conll.gz
 test: ${HF_NER_CORPORA}/multiconer2/en-heldout.conll
-learning_rate: 2e-4
-num_train_epochs: 3
 language: en
 dataset_name: multiconer2
 output_dir: outputs/multiconer2-minilm

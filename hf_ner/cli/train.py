@@ -21,7 +21,7 @@ Train a model on labelled text. Flags override the YAML file, and have the same 
 Run the same command again to resume a run that was cut short.
 
   --train DATA             a file, a folder (with any validation and test files) or a Hub dataset; several add up
-  --validation DATA        by default, a tenth of the training data is held out
+  --validation DATA        by default, a tenth of the training data is held out, up to 1,000 examples
   --test DATA              scored once, at the end
   -o, --output_dir DIR     where the model goes
   --model NAME             flat: crf (default), softmax; nested: span, layered, generative; many types: hierarchical;
@@ -32,7 +32,7 @@ Run the same command again to resume a run that was cut short.
   --template FILE          CRF++ feature templates, for template-crf and memm
   --partial                words with no label may be entities too; --complete_for TYPES says of which that is not so
   --unlabelled TEXT        raw text to self-train on; the model is never worse for it on validation data
-  --replace_mentions P     augment few examples with other mentions of the same type
+  --preset accurate        train adversarially and longer, in 2 to 3 times the time
   --flatten outer|inner    train a flat model on nested data
   --use_peft               train only a LoRA adapter and the head; see --lora_r and the rest in --help_all
   --learning_rate RATE     by default, from the encoder's width
