@@ -77,7 +77,7 @@ def train(**settings: Any) -> RunResult:
         settings: The command's flags as keywords; `hf-ner train --help_all` lists them. `train` (a file, a folder, a
             Hub dataset or a list of these) and `output_dir` are required. `model` names the head or the classic
             model, and `encoder` what it starts from. With `unlabelled`, files of raw text, the model then teaches
-            itself on those, and the round that is best on validation data is kept.
+            itself on those, and is never the worse for it on validation data.
     """
     settings = _given(settings)
     names_model, run = "model" in settings, RunSettings(**take(settings, RunSettings))

@@ -5,8 +5,9 @@ import json
 import logging
 import random
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
+from math import ceil
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -19,8 +20,8 @@ from hf_ner.data.survey import DatasetStats
 from hf_ner.data.texts import read_texts
 from hf_ner.evaluation.scores import HISTORY_NAME
 from hf_ner.labelling.distillation import NothingToTeachError, Teacher, choose_quota, mix, new_texts
-from hf_ner.labelling.pseudo_labels import DEFAULT_CONFIDENCE
 from hf_ner.modeling.errors import NerError
+from hf_ner.models.base import PretrainedNerModel
 from hf_ner.models.classes import MODELS
 from hf_ner.training.checkpoints import HOW_TO_RESUME, LABELS_FOLDER
 from hf_ner.training.settings import SelfTrainingSettings
@@ -33,27 +34,30 @@ logger = logging.getLogger(__name__)
 
 # Inside output_dir, until the model is saved.
 _ROUNDS_FOLDER = ".self-training"
-_RESULT_NAME = "round.json"
+_RESULT_NAME = "stage.json"
 # A student that saw the text as its teacher did would learn nothing that the teacher does not know.
-_NOISE = {"word_dropout": 0.2, "replace_mentions": 0.3}
-_KEPT_SHARE, _GOLD_SHARE = 0.7, 0.2
-# A round's steps, against those of the run on the labelled data alone.
-_STEPS_SHARE = 0.5
+_NOISE = {"word_dropout": 0.15, "replace_mentions": 0.2}
+_KEPT_SHARE, _CONFIDENCE, _GOLD_SHARE = 0.7, 0.9, 0.2
+# Against the first run: a round's steps, and the steps and the rate of the last pass over the labelled data.
+_ROUND_STEPS, _LAST_STEPS, _LAST_RATE = 0.5, 0.15, 0.4
+# A small validation set would choose among a stage's epochs by chance.
+_TO_THE_END = {"eval_strategy": "no", "load_best_model_at_end": False}
 # Beyond this many texts, a random sample of them is used.
 _MOST_TEXTS = 100_000
 
 
-class Round(NamedTuple):
-    """A trained model. Round 0 has seen the labelled data alone."""
+class Stage(NamedTuple):
+    """A model on the way, in a folder of that name."""
 
-    number: int
+    name: str
     score: float  # on validation data
     steps: int
     step_size: int
+    learning_rate: float
 
 
 class SelfTraining:
-    """The rounds of `run`. Each is a run of its own in a hidden folder, so the same command resumes."""
+    """The stages of `run`. Each is saved in a hidden folder, so the same command resumes."""
 
     def __init__(self, run: "NeuralRun", settings: SelfTrainingSettings, data: Mapping[str, Dataset]) -> None:
         if not len(data.get("validation", ())):
@@ -70,71 +74,104 @@ class SelfTraining:
         self.folder = Path(run.args.output_dir, _ROUNDS_FOLDER, self._fingerprint())
 
     def train(self) -> NerTrainer:
-        """Saves the round that is best on validation data, and returns the trainer that has its scores."""
-        args, done = self.run.args, list[Round]()
+        """Saves the first candidate that validates as well as plain training. Returns the trainer with its scores."""
+        args = self.run.args
         try:
-            for round_ in self._rounds():
-                logger.info("Round %d: validation %s %.4f.", round_.number, args.metric_for_best_model, round_.score)
-                done.append(round_)
-        except NothingToTeachError:
-            logger.warning("The model finds no entity in the unlabelled text, so self-training stops here.")
+            plain = self._finished("plain") or self._train("plain", self.gold, self.run)
+            sign = 1 if args.greater_is_better else -1
+            kept = next((each for each in self._candidates(plain) if sign * (each.score - plain.score) >= 0), plain)
         except KeyboardInterrupt:
             raise KeyboardInterrupt(HOW_TO_RESUME) from None
-        best = max(done, key=lambda each: (each.score if args.greater_is_better else -each.score, each.number))
-        if best.number:
-            logger.info("Keeping round %d.", best.number)
+        if kept is plain:
+            logger.warning("Self-training did not help on validation data, so this is the model of plain training.")
         else:
-            logger.warning("No round did as well on validation data, so this is the model of the labelled data alone.")
+            logger.info("Keeping the self-trained model (%s).", kept.name)
 
-        folder = self._folder_of(best.number)
-        trainer = self.run.trainer(self.data, MODELS[self.run.run.model].from_pretrained(folder))
-        trainer.state.log_history = json.loads((folder / HISTORY_NAME).read_bytes())
-        trainer.card_settings = {"self-training rounds": best.number, "unlabelled texts": len(self.texts)}
+        trainer = self.run.trainer(self.data, self._load(kept))
+        trainer.state.log_history = json.loads((self.folder / plain.name / HISTORY_NAME).read_bytes())
+        trainer.card_settings = {"self-training": kept.name, "unlabelled texts": len(self.texts)}
         trainer.finish()
-        if args.should_save:
+        if args.should_save and not args.keep_checkpoints:
             shutil.rmtree(self.folder.parent)
         return trainer
 
-    def _rounds(self) -> Iterator[Round]:
-        yield (first := self._finished(0) or self._train(0, self.gold, self.run))
-        steps = max(round(_STEPS_SHARE * first.steps), 1)
-        count = min(round((1 - _GOLD_SHARE) * steps * first.step_size), len(self.texts))
-        for number in range(1, self.rounds + 1):
+    def _candidates(self, plain: Stage) -> Iterator[Stage]:
+        """The likeliest to be good first. Taking the best instead would leave the choice to a few examples."""
+        rounds = list(self._rounds(plain))
+        if not rounds:
+            return
+        # The rounds err in different ways, and lie so close together that their mean is better than most of them.
+        mean = self._finished("mean") or self._average("mean", rounds[1:] or rounds)
+        last_pass = {"max_steps": ceil(_LAST_STEPS * plain.steps), "learning_rate": _LAST_RATE * plain.learning_rate}
+        yield (final := self._finished("final") or self._train("final", self.gold, self._from(mean, **last_pass)))
+        yield mean
+        yield self._finished("halfway") or self._average("halfway", [plain, final])
+        yield from reversed(rounds)
+
+    def _rounds(self, plain: Stage) -> Iterator[Stage]:
+        teacher, steps = plain, ceil(_ROUND_STEPS * plain.steps)
+        count = min(ceil((1 - _GOLD_SHARE) * steps * plain.step_size), len(self.texts))
+        for number in range(self.rounds):
             # Each round goes on in the text where the last one stopped.
-            texts = (self.texts[((number - 1) * count + index) % len(self.texts)] for index in range(count))
-            yield self._finished(number) or self._teach(number, texts, steps)
+            texts = (self.texts[(number * count + index) % len(self.texts)] for index in range(count))
+            name = f"round-{number + 1}"
+            try:
+                teacher = self._finished(name) or self._teach(name, teacher, texts, steps)
+            except NothingToTeachError:
+                logger.warning("The model finds no entity in the unlabelled text, so there are no more rounds.")
+                return
+            yield teacher
 
-    def _teach(self, number: int, texts: Iterable[Example], steps: int) -> Round:
-        teacher = str(self._folder_of(number - 1))
-        quota = choose_quota(_KEPT_SHARE, teacher, None, self.gold["train"])
+    def _teach(self, name: str, teacher: Stage, texts: Iterable[Example], steps: int) -> Stage:
+        source = self.folder / teacher.name
+        quota = choose_quota(_KEPT_SHARE, source, None, self.gold["train"])
         with self.run.args.main_process_first(desc="labelling the text"):
-            labels = Teacher(teacher, DEFAULT_CONFIDENCE, quota).label(texts, self._folder_of(number) / LABELS_FOLDER)
+            labels = Teacher(source, _CONFIDENCE, quota).label(texts, self.folder / name / LABELS_FOLDER)
             data = mix(labels, self.gold, _GOLD_SHARE)
-        noise = {name: max(share, self.run.settings.get(name, 0)) for name, share in _NOISE.items()}
-        return self._train(number, data, self.run.going_on_from(teacher), max_steps=steps, **noise)
+        noise = {setting: max(share, self.run.settings.get(setting, 0)) for setting, share in _NOISE.items()}
+        return self._train(name, data, self._from(teacher, max_steps=steps, **noise))
 
-    def _train(self, number: int, data: Mapping[str, Dataset], run: "NeuralRun", **changes: float) -> Round:
-        folder = self._folder_of(number)
-        own = {"output_dir": folder, "overwrite_output_dir": True, "push_to_hub": False, "resume_from_checkpoint": None}
-        trainer = run.changed(**own, **changes).trainer(data)
+    def _train(self, name: str, data: Mapping[str, Dataset], run: "NeuralRun") -> Stage:
+        trainer = self._in_folder(name, run).trainer(data)
         trainer.train()
+        return self._record(name, trainer)
+
+    def _average(self, name: str, stages: Sequence[Stage]) -> Stage:
+        model = self._load(stages[-1])
+        for count, stage in enumerate(stages[:-1], start=2):
+            for mean, weight in zip(model.parameters(), self._load(stage).parameters(), strict=True):
+                mean.data.lerp_(weight.data, 1 / count)
+        trainer = self._in_folder(name, self.run).trainer(self.gold, model)
+        trainer.finish()
+        return self._record(name, trainer)
+
+    def _from(self, stage: Stage, **changes: object) -> "NeuralRun":
+        return self.run.going_on_from(str(self.folder / stage.name)).changed(**_TO_THE_END, **changes)
+
+    def _in_folder(self, name: str, run: "NeuralRun") -> "NeuralRun":
+        return run.changed(
+            output_dir=self.folder / name, overwrite_output_dir=True, push_to_hub=False, resume_from_checkpoint=None
+        )
+
+    def _load(self, stage: Stage) -> PretrainedNerModel:
+        return MODELS[self.run.run.model].from_pretrained(self.folder / stage.name)
+
+    def _record(self, name: str, trainer: NerTrainer) -> Stage:
         args = trainer.args
-        score = args.best_metric_of(trainer.evaluate())
-        result = Round(number, score, trainer.state.max_steps, trainer.get_total_train_batch_size(args))
+        score, step_size = args.best_metric_of(trainer.evaluate()), trainer.get_total_train_batch_size(args)
+        stage = Stage(name, score, trainer.state.max_steps, step_size, args.learning_rate or 0.0)
+        logger.info("Self-training, %s: validation %s %.4f.", name, args.metric_for_best_model, score)
         if args.should_save:
-            with atomic_write(folder / _RESULT_NAME) as file:
-                json.dump(result._asdict(), file)
-        return result
+            with atomic_write(self.folder / name / _RESULT_NAME) as file:
+                json.dump(stage._asdict(), file)
+        return stage
 
-    def _finished(self, number: int) -> Round | None:
-        path = self._folder_of(number) / _RESULT_NAME
-        return Round(**json.loads(path.read_bytes())) if path.exists() else None
-
-    def _folder_of(self, number: int) -> Path:
-        return self.folder / f"round-{number}"
+    def _finished(self, name: str) -> Stage | None:
+        path = self.folder / name / _RESULT_NAME
+        return Stage(**json.loads(path.read_bytes())) if path.exists() else None
 
     def _fingerprint(self) -> str:
-        """The rounds that a run with other settings or data left behind are not this run's."""
+        """The stages that a run with other settings or data left behind are not this run's."""
         digests = [DatasetStats.of(split).digest for split in self.gold.values()]
         settings = {name: value for name, value in self.run.settings.items() if name != "overwrite_output_dir"}
         marks = [self.run.run, sorted(settings.items()), digests, [example.text for example in self.texts]]

@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import pytest
+import torch
 from safetensors.torch import load_file
 
 import hf_ner
@@ -30,15 +31,15 @@ def test_it_learns_from_new_text_alone_and_resumes_between_rounds(settings, monk
     settings |= {"unlabelled": "raw.txt", "rounds": 2}
     result = hf_ner.train(**settings, output_dir="whole")
     assert result.scores["test"]["f1"] == 1 and not [path for path in Path("whole").iterdir() if path.is_dir()]
-    assert "| `self-training rounds` | 2 |" in Path("whole/README.md").read_text()
+    assert "| `self-training` | final |" in Path("whole/README.md").read_text()
 
     teach, taught = SelfTraining._teach, []
 
-    def killed_once(self, number, *args):
-        taught.append(number)
-        if taught == [1, 2]:
+    def killed_once(self, name, *args):
+        taught.append(name)
+        if taught == ["round-1", "round-2"]:
             raise KeyboardInterrupt
-        return teach(self, number, *args)
+        return teach(self, name, *args)
 
     monkeypatch.setattr(SelfTraining, "_teach", killed_once)
     with pytest.raises(KeyboardInterrupt, match="same command"):
@@ -46,22 +47,26 @@ def test_it_learns_from_new_text_alone_and_resumes_between_rounds(settings, monk
     (labels,) = Path("out").glob(".self-training/*/round-1/.teacher-labels/*.jsonl")
     assert sorted(json.loads(line)["text"] for line in labels.read_text().splitlines()) == sorted(RAW)
     hf_ner.train(**settings, output_dir="out")
-    assert taught == [1, 2, 2] and weights("out") == weights("whole")
+    assert taught == ["round-1", "round-2", "round-2"] and weights("out") == weights("whole")
 
 
 def test_rounds_that_do_harm_leave_the_plain_model(settings, monkeypatch, caplog):
     plain = hf_ner.train(**settings, output_dir="plain")
-    monkeypatch.setattr("hf_ner.training.self_training._NOISE", {"learning_rate": 5.0})
-    result = hf_ner.train(**settings, unlabelled="raw.txt", rounds=1, output_dir="out")
-    assert result.scores["validation"] == plain.scores["validation"] and "labelled data alone" in caplog.text
+    monkeypatch.setattr("hf_ner.training.self_training._NOISE", {"learning_rate": 0.3})
+    monkeypatch.setattr("hf_ner.labelling.distillation._report", lambda *args: None)  # also if they find nothing
+    result = hf_ner.train(**settings, unlabelled="raw.txt", rounds=3, output_dir="out", keep_checkpoints=True)
+    assert result.scores["validation"] == plain.scores["validation"] and "did not help" in caplog.text
     assert weights("out") == weights("plain")
+    (stages,) = Path("out/.self-training").iterdir()
+    second, third, mean = (load_file(stages / name / "model.safetensors") for name in ("round-2", "round-3", "mean"))
+    torch.testing.assert_close(mean, {name: (second[name] + third[name]) / 2 for name in mean})
 
 
 def test_a_bilstm_teaches_itself(settings, cli):
     flags = ["--model", "bilstm-crf", "--hidden_size", 16, "--max_steps", 30, "--learning_rate", 0.05]
     flags += ["--eval_steps", 30, "--save_strategy", "no", "--train", "train.jsonl", "-o", "out"]
     status, output, errors = cli("train", *flags, "--validation", "dev.jsonl", "--unlabelled", "raw.txt", "--rounds", 1)
-    assert (status, "validation split" in output, "Round 1" in errors) == (0, True, True), errors
+    assert (status, "validation split" in output, "round-1: validation" in errors) == (0, True, True), errors
 
 
 @pytest.mark.parametrize(
