@@ -18,6 +18,7 @@ from transformers import PreTrainedModel
 
 from hf_ner.modeling.decoding import Network
 from hf_ner.modeling.errors import NerError
+from hf_ner.modeling.model import pool_words
 from hf_ner.modeling.spans import Document, TagOptions, outer_first
 from hf_ner.modeling.subwords import CHARACTER_IDS, EncodedText, Window
 from hf_ner.modeling.windows import batches_by_length
@@ -39,9 +40,9 @@ _SAMPLE_WINDOWS, _SAMPLE_SUBWORDS = 64, 1024
 
 
 class _WordFeatures(nn.Module):
-    def __init__(self, model: Exportable) -> None:
+    def __init__(self, model: Exportable, skips_mix: bool = False) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.skips_mix = model, skips_mix
 
     def forward(
         self,
@@ -51,7 +52,12 @@ class _WordFeatures(nn.Module):
         case_ids: Tensor | None = None,
         boundary_ids: Tensor | None = None,
     ) -> Tensor:
-        hints = {"case_ids": case_ids, "boundary_ids": boundary_ids}
+        def pooled(output_hidden_states: bool, **inputs: Any) -> Tensor:
+            states = _encoder(self.model)(**inputs).last_hidden_state
+            return pool_words(states, word_positions, self.model.config.pooling or "first")
+
+        hints: dict[str, Any] = {"case_ids": case_ids, "boundary_ids": boundary_ids}
+        hints |= {"encoder": pooled} if self.skips_mix else {}
         return self.model.encode(input_ids, attention_mask, word_positions, **hints)[0]
 
 
@@ -70,9 +76,10 @@ def trace(model: Exportable) -> ir.Model:
         raise NerError("A BiLSTM cannot be exported to ONNX. Run it as it is, with hf_ner.load or hf-ner predict.")
     inputs = _random_batch(model, [3, 2])
     axes = {name: {0: "rows", 1: "length"} for name in inputs} | {"word_positions": {0: "words"}}
+    features = _WordFeatures(model, skips_mix=bool(_layers(model)) and model.config.mixed_layers > 1)
     with without_layers(_encoder(model)) if _layers(model) else nullcontext():
         what = f"{model.config.encoder_config.model_type} encoder"
-        graph = _trace(_WordFeatures(model), what, kwargs=inputs, dynamic_shapes=axes, output_names=["features"])
+        graph = _trace(features, what, kwargs=inputs, dynamic_shapes=axes, output_names=["features"])
     _spread_rotations(graph.graph)
     return graph
 
@@ -101,10 +108,10 @@ def _trace(module: nn.Module, what: str, **arguments: Any) -> ir.Model:
 
 def complete(traced: ir.Model, model: Exportable, int8: bool = False, texts: Sequence[str] = ()) -> ir.Model:
     """A copy of the graph that `trace` gave, ready to run. `texts` show int8 what to expect."""
-    graph, config = traced.clone(), model.config
+    graph = traced.clone()
     if layers := _layers(model):
         scalings = fit_scalings(layers, lambda: _run_sample(model, texts)) if int8 else {}
-        write_layers(graph, layers, config.encoder_config.num_attention_heads, config.pooling, scalings)
+        write_layers(graph, layers, model.config, model.classifier.layer_mix, scalings)
     if int8:
         quantize(graph)
     return graph
@@ -116,7 +123,7 @@ def _encoder(model: Exportable) -> PreTrainedModel:
 
 def _layers(model: Exportable) -> list[Layer]:
     """Those that are written directly, and not traced."""
-    return plain_layers(_encoder(model)) if model.config.mixed_layers == 1 else []
+    return plain_layers(_encoder(model))
 
 
 @torch.no_grad()

@@ -100,12 +100,16 @@ def fit_scalings(layers: Sequence[Layer], run: Callable[[], object]) -> dict[nn.
 
 
 def write_layers(
-    model: ir.Model, layers: Sequence[Layer], heads: int, pooling: str | None, scalings: Mapping[nn.Linear, Scaling]
+    model: ir.Model, layers: Sequence[Layer], config: Any, mix: Tensor | None, scalings: Mapping[nn.Linear, Scaling]
 ) -> None:
-    """Fills in a graph that was traced `without_layers`: in int8 with `scalings`, and in fp32 if that is empty."""
+    """Fills in a graph that was traced `without_layers`: in int8 with `scalings`, and in fp32 if that is empty.
+
+    With `mix`, a head's `layer_mix`, the mix of the last layers stands where the last one's output would.
+    """
     (node,) = (node for node in model.graph if node.domain == _DOMAIN)
-    writer = _LayerWriter(model, heads, scalings)
-    writer.replace(node, writer.stack(node.inputs[0], layers, pooling))
+    writer = _LayerWriter(model, config.encoder_config.num_attention_heads, scalings)
+    shares = [] if mix is None else mix.softmax(0).tolist()
+    writer.replace(node, writer.stack(node.inputs[0], layers, config.pooling, shares))
     del model.opset_imports[_DOMAIN]
     writer.finish()
 
@@ -116,7 +120,9 @@ class _LayerWriter(Rewriter):
         self.heads, self.scalings = heads, scalings
         self.inputs = {value.name: value for value in model.graph.inputs}
 
-    def stack(self, padded: ir.Value | None, layers: Sequence[Layer], pooling: str | None) -> ir.Value:
+    def stack(
+        self, padded: ir.Value | None, layers: Sequence[Layer], pooling: str | None, shares: list[float]
+    ) -> ir.Value:
         """From (rows, length, size) to the same, of which only the subwords that `pooling` reads are filled in."""
         add, mask, size = self.add, self.inputs["attention_mask"], layers[0].query.in_features
         flat_mask, shape = add("Reshape", mask, [-1]), add("Shape", mask)
@@ -132,18 +138,32 @@ class _LayerWriter(Rewriter):
         flat = add("Reshape", padded, [-1, size])
         states = add("Gather", flat, real)
         states = add("Div", add("Sub", states, centre), step) if self.scalings else states
-        kept = real
+        read = self._read_places(flat_mask, length, pooling)
+        read_slots, outputs = add("Gather", slots, read), []
         for layer, following in zip(layers, [*layers[1:], None], strict=True):
             fused = add("Reshape", self._queries_keys_values(states, layer), [-1, size])
             inputs = [add("Gather", fused, part) for part in parts]
             context = add("Attention", *inputs, hidden_keys, q_num_heads=self.heads, kv_num_heads=self.heads)
-            if following is None:
-                kept = self._read_places(flat_mask, length, pooling)
-                states = add("Gather", states, add("Gather", slots, kept))
-            states = self._merge(states, add("Gather", add("Reshape", context, [-1, size]), kept), layer)
+            context = add("Gather", add("Reshape", context, [-1, size]), real if following else read)
+            states = self._merge(states if following else add("Gather", states, read_slots), context, layer)
             states = self._norm(self._feed_forward(states, layer), layer.last_norm, following and following.query)
-        filled = add("ScatterND", flat, add("Unsqueeze", kept, LAST_AXIS), states)
+            outputs.append((states, following))
+        if shares:
+            states = self._mixed(outputs[-len(shares) :], shares, read_slots, size)
+        filled = add("ScatterND", flat, add("Unsqueeze", read, LAST_AXIS), states)
         return add("Reshape", filled, add("Shape", padded))
+
+    def _mixed(
+        self, outputs: list[tuple[ir.Value, Layer | None]], shares: list[float], read_slots: ir.Value, size: int
+    ) -> ir.Value:
+        """As `NerModel.mix`, for the subwords that are read. Each output comes with the layer that it is scaled for."""
+        add, parts = self.add, []
+        for (states, reader), share in zip(outputs, shares, strict=True):
+            if reader:
+                states = self._stretched(add("Gather", states, read_slots), reader.query)
+                states = add("Add", states, self._scaling(reader.query).centre)
+            parts.append(add("LayerNormalization", states, np.full(size, share, np.float32)))
+        return add("Sum", *parts)
 
     def _read_places(self, flat_mask: ir.Value, length: ir.Value, pooling: str | None) -> ir.Value:
         """The places in the padded batch of the subwords that `pooling` reads."""
@@ -202,7 +222,7 @@ class _LayerWriter(Rewriter):
         return self.add("Mul", scaled, self.scalings[reader].step) if self.scalings else scaled
 
     def _scaling(self, reader: nn.Linear | None) -> Scaling:
-        if reader in self.scalings:
+        if reader is not None and reader in self.scalings:
             return self.scalings[reader]
         return Scaling(np.zeros(1, np.float32), np.ones(1, np.float32))
 

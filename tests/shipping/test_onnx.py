@@ -16,7 +16,7 @@ import hf_ner
 from hf_ner import NerError
 from hf_ner.modeling.entities import Recognizer
 from hf_ner.models.classes import MODELS
-from hf_ner.shipping import onnx_graph, onnx_int8, onnx_layers
+from hf_ner.shipping import onnx_graph, onnx_int8
 from hf_ner.shipping.export import export_onnx, write_export
 from hf_ner.taggers.runner import Graph
 from tests import tiny
@@ -150,22 +150,28 @@ def test_int8_is_smaller_and_finds_the_same(trained, exported, traced_once, tmp_
     assert (exported / "model.onnx").stat().st_size < 0.6 * (tmp_path / "model.onnx").stat().st_size
 
 
-@pytest.mark.parametrize("model_type", ["roberta", "distilbert"])
-def test_int8_layers_bear_outlying_channels_and_fit_avx2(model_type, encoder, tmp_path):
-    settings = {"num_hidden_layers": 2, "max_position_embeddings": 64, "initializer_range": 0.1}
-    model = hf_ner.load(save_stock(tmp_path / "model", encoder, model_type=model_type, **settings)).model
+@pytest.mark.parametrize("kind", ["roberta", "distilbert", "mixed"])
+def test_int8_layers_bear_outlying_channels_and_fit_avx2(kind, tmp_path):
+    settings = {"num_hidden_layers": 2, "initializer_range": 0.1}
+    encoder = tiny.save_encoder(tmp_path / "encoder", **settings)
+    if kind == "mixed":
+        model = MODELS["crf"].from_encoder_pretrained(encoder, labels=["a", "b"], pooling="mean", mixed_layers=2).eval()
+        model.classifier.layer_mix.data[0] = 1
+    else:
+        save_stock(tmp_path / "model", encoder, model_type=kind, max_position_embeddings=64, **settings)
+        model = hf_ner.load(tmp_path / "model").model
     with torch.no_grad():
         for module in model.modules():
             if isinstance(module, torch.nn.Linear | torch.nn.LayerNorm):
                 module.bias.normal_(std=0.2)
-        for layer in onnx_layers.plain_layers(model.network.base_model):  # as real encoders have
+        for layer in onnx_graph._layers(model):  # as real encoders have
             layer.first_norm.bias[3], layer.widen.weight[:, 3] = 60, layer.widen.weight[:, 3] / 60
             layer.narrow.bias[3] = -60
     (folder := tmp_path / "onnx").mkdir()
     write_export(model, folder, int8=True)
     inputs = onnx_graph._random_batch(model, [30, 7, 12])
     (found,) = Graph(folder / "model.onnx")({name: tensor.numpy() for name, tensor in inputs.items()})
-    expected = model.encode(**inputs)[0].detach().numpy()
+    expected = onnx_graph._WordFeatures(model)(**inputs).detach().numpy()
     assert 0 < np.abs(found - expected).mean() < 0.05 * expected.std(0).mean()
 
     # Without VNNI, two products of bytes are added in 16 bits.
