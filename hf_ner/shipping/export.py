@@ -51,11 +51,13 @@ class Comparison(NamedTuple):
     exported_f1: float
     agreement: float
     partial: bool = False
+    strategy: str | None = None  # the `aggregation_strategy`, where the stock pipeline ran the export
 
     def __str__(self) -> str:
+        how = f' under the stock pipeline with aggregation_strategy="{self.strategy}"' if self.strategy else ""
         return (
             f"{'Agreement with the partial labels' if self.partial else 'F1'} is {100 * self.original_f1:.2f} for the "
-            f"original and {100 * self.exported_f1:.2f} for the export, and their entities agree at "
+            f"original and {100 * self.exported_f1:.2f} for the export{how}, and their entities agree at "
             f"{100 * self.agreement:.2f}"
         )
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 from tokenizers import Tokenizer
+from tokenizers.models import WordPiece
 from torch import Tensor
 from transformers import (
     MODEL_FOR_TOKEN_CLASSIFICATION_MAPPING,
@@ -80,7 +81,8 @@ def export_transformers(
     """Writes a model as a plain `BertForTokenClassification`, or its encoder's own class, for use with no remote code.
 
     Such a model has no CRF and tags each subword, so copying the weights is seldom enough: it is distilled until the
-    stock pipeline, with `aggregation_strategy="simple"`, comes near the original. If it does not, nothing is written.
+    stock pipeline comes near the original, or else nothing is written. The result and the card name the
+    `aggregation_strategy` to call it with.
 
     ```python
     hf_ner.export_transformers("out", "out-plain", unlabelled="letters.txt", validation="dev.conll")
@@ -112,21 +114,27 @@ def export_transformers(
         with fast_cpu_layers():
             return network(**inputs, labels=labels[0]).loss
 
-    trained = 0
+    # The stock pipeline can tell words only under WordPiece, and an entity may end inside one.
+    is_wordpiece = isinstance(tokenizer.backend_tokenizer.model, WordPiece)
+    strategies, trained = ("simple", "first") if is_wordpiece else ("simple",), 0
     for steps in (0, *_ROUNDS) if texts else (0,):
         trained += teach(network, network.base_model, lessons, loss, steps)
-        comparison = compare(before, _tag_as_stock(network, tokenizer, examples))
-        logger.info("After %d steps of distillation: %s.", trained, comparison)
+        found = {strategy: _tag_as_stock(network, tokenizer, examples, strategy) for strategy in strategies}
+        comparisons = [compare(before, entities)._replace(strategy=strategy) for strategy, entities in found.items()]
+        for comparison in comparisons:
+            logger.info("After %d steps of distillation: %s.", trained, comparison)
+        comparison = max(comparisons, key=lambda comparison: comparison.exported_f1)
         if (lost := 100 * (comparison.original_f1 - comparison.exported_f1)) <= max_f1_loss:
             break
     else:
         cure = "Give more unlabelled text" if texts else "Give text to distil on with --unlabelled"
         raise NerError(
-            f"Under the stock pipeline: {comparison}. That loses {lost:.2f} points where {max_f1_loss:g} are allowed, "
+            f"{comparison}. That loses {lost:.2f} points where {max_f1_loss:g} are allowed, "
             f"so nothing was written. {cure}, raise --max_f1_loss, or export to ONNX, which loses nothing."
         )
-    usage = f'pipeline("ner", FOLDER_OR_REPO, aggregation_strategy="simple", stride={_stride(tokenizer)})'
-    card = student_card(original.config, str(comparison), f"from transformers import pipeline\n\nner = {usage}")
+    settings = f'aggregation_strategy="{comparison.strategy}", stride={_stride(tokenizer)}'
+    usage = f'from transformers import pipeline\n\nner = pipeline("ner", FOLDER_OR_REPO, {settings})'
+    card = student_card(original.config, str(comparison), usage)
     with writing_model(out) as folder:
         save_plain(network, tokenizer, folder)
         (folder / CARD_NAME).write_text(card, encoding="utf-8", newline="\n")
@@ -254,10 +262,10 @@ def _subword_tags(offsets: Sequence[Range], entities: Iterable[Entity], label2id
 
 
 def _tag_as_stock(
-    network: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, examples: Sequence[Example]
+    network: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, examples: Sequence[Example], strategy: str
 ) -> list[list[Entity]]:
     """What transformers' own pipeline finds, less the white space that some tokenizers count to a subword."""
-    options = {"aggregation_strategy": "simple", "stride": _stride(tokenizer), "device": network.device}
+    options = {"aggregation_strategy": strategy, "stride": _stride(tokenizer), "device": network.device}
     order = sorted(range(len(examples)), key=lambda index: len(examples[index].text))
     with quietly(), fast_cpu_layers():
         ner = pipeline("token-classification", network, tokenizer=tokenizer, batch_size=16, **options)

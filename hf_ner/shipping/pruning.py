@@ -40,7 +40,6 @@ class Sizes:
         blocks = feed_forwards(encoder)
         self.can_shrink = bool(blocks)
         self.full = Size(encoder.config.num_hidden_layers, blocks[0].down.in_features if blocks else 0)
-        self._fewest_layers = model.config.mixed_layers
         self._hidden = encoder.config.hidden_size
         # Weights in a layer: for each of its units, and in its attention.
         self._unit = _weights([*blocks[0].up, blocks[0].down]) / self.full.units if blocks else 0
@@ -57,7 +56,7 @@ class Sizes:
         """
         weights = work * self.full.layers * self._layer(self.full.units)
         layers = round(min(self.full.layers * work**0.5, weights / self._layer(2 * self._hidden // 3)))
-        layers = min(max(layers, self._fewest_layers), within.layers)
+        layers = min(max(layers, 1), within.layers)
         block = min(_BLOCK, self._hidden // 4)
         units = round((weights / layers - self._attention) / self._unit / block) * block
         return Size(layers, min(max(units, block), within.units))
@@ -78,6 +77,9 @@ def prune(model: Network, size: Size, sample: Sequence[Inputs]) -> Network:
     blocks = feed_forwards(encoder)[: size.layers]
     del layers_of(encoder)[size.layers :]
     _resize_configs(model, size)
+    if (head := model.classifier).layer_mix is not None and size.layers < len(head.layer_mix):
+        head.layer_mix = nn.Parameter(head.layer_mix[-size.layers :].clone()) if size.layers > 1 else None
+        model.config.mixed_layers = size.layers
     _refit_head(model, sample, targets)
     for block, (activations, importance) in zip(blocks, _measure_units(model, blocks, sample), strict=True):
         _keep_units(block, importance.topk(size.units).indices.sort().values, activations)

@@ -108,6 +108,17 @@ def test_pruning_drops_useless_units_and_makes_up_for_repeated_ones(encoder, tmp
     assert torch.equal(model.encode(**inputs)[0], expected)
 
 
+@pytest.mark.parametrize("layers", [1, 2])
+def test_a_mix_of_layers_shrinks_with_the_encoder(tmp_path, layers):
+    encoder = tiny.save_encoder(tmp_path / "encoder", num_hidden_layers=3)
+    options = {"labels": ["PER"], "mixed_layers": 3, "pooling": "mean"}
+    model = hf_ner.BertCrfForTokenClassification.from_encoder_pretrained(encoder, **options).eval()
+    inputs = tiny.inputs(model.text_encoder(), *TEXTS)
+    prune(model, Size(layers, 32), [inputs]).save_pretrained(tmp_path / "small")
+    expected, found = (each.encode(**inputs)[0] for each in (model, load_model(tmp_path / "small")))
+    assert (found - expected).square().mean() < 0.01 * expected.var(0).mean()
+
+
 def test_an_encoder_whose_layers_share_their_weights_is_not_pruned(encoder, tmp_path):
     model = load_model(save_stock(tmp_path, encoder, model_type="albert", num_hidden_layers=2))
     assert not Sizes(model).can_shrink

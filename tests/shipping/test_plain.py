@@ -19,7 +19,7 @@ def test_the_stock_pipeline_finds_the_entities_with_no_code_of_ours(cli, trained
 
     status, printed, _ = cli(*words, "--unlabelled", unlabelled)
     assert status == 0
-    assert "100.00 for the export" in printed
+    assert '100.00 for the export under the stock pipeline with aggregation_strategy="simple"' in printed
     assert not list(tmp_path.glob("*.py"))
     ner = pipeline("ner", str(tmp_path), aggregation_strategy="simple", trust_remote_code=False)
     assert type(ner.model) is BertForTokenClassification
