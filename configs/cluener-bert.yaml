@@ -7,6 +7,7 @@ test: ${HF_NER_CORPORA}/cluener2020/dev.json
 validation_share: 0.05
 preset: accurate
 per_device_train_batch_size: 32
+num_train_epochs: 4
 language: zh
 dataset_name: cluener2020
 output_dir: outputs/cluener-bert

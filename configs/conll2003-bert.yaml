@@ -6,9 +6,10 @@ validation: ${HF_NER_CORPORA}/conll2003/eng.testa
 test: ${HF_NER_CORPORA}/conll2003/eng.testb
 document_context: true
 window_size: 256
-per_device_train_batch_size: 4
+per_device_train_batch_size: 8
 train_sampling_strategy: group_by_length  # rows this long leave no room to pack
 preset: accurate
+num_train_epochs: 5
 language: en
 dataset_name: conll2003
 output_dir: outputs/conll2003-bert
