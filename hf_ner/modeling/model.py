@@ -324,7 +324,8 @@ class NerModel(PreTrainedModel):
         exact = [(weight, weight.data) for weight in self.classifier.parameters()]
         super().to(*args, **kwargs)
         for weight, data in exact:
-            weight.data = data.to(weight.device)
+            if weight.dtype != data.dtype:  # Otherwise it stays where cuDNN has laid out a recurrent layer's weights.
+                weight.data = data.to(weight.device)
         return self
 
     def half(self) -> Self:

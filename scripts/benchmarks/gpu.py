@@ -2,6 +2,7 @@
 
 import argparse
 import statistics
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -35,7 +36,8 @@ class EpochClock(TrainerCallback):
 
 def our_trainer(encoder: str, data: Dataset, **arguments: Any) -> Trainer:
     model = hf_ner.BertCrfForTokenClassification.from_encoder_pretrained(encoder, labels=hf_ner.entity_labels(data))
-    return hf_ner.NerTrainer(model, hf_ner.NerTrainingArguments(**arguments), train_dataset=data)
+    args = hf_ner.NerTrainingArguments(few_labels=False, **arguments)  # as for the whole corpus
+    return hf_ner.NerTrainer(model, args, train_dataset=data)
 
 
 def train(build: Callable[..., Trainer], batch_size: int) -> tuple[Trainer, float]:
@@ -65,7 +67,8 @@ def tagging_row(taggers: Sequence[Tag], texts: list[str], documents: list[str], 
     for workload in (texts, documents):
         taggers[0](workload[: len(workload) // 8 + 1])
         times = [seconds(partial(tag, workload)) for tag in taggers]
-        cells.append(f"{words / min(*times, seconds(partial(taggers[times.index(min(times))], workload))):,.0f}")
+        fastest = taggers[times.index(min(times))]
+        cells.append(f"{words / min(*times, *(seconds(partial(fastest, workload)) for _ in range(2))):,.0f}")
     latencies = [seconds(partial(taggers[0], [text])) for text in texts[:100]]
     return [*cells, f"{1000 * statistics.median(latencies):.1f}"]
 
@@ -85,6 +88,8 @@ def main() -> None:
     firsts = range(0, len(texts), SENTENCES_PER_DOCUMENT)
     documents = [" ".join(texts[first : first + SENTENCES_PER_DOCUMENT]) for first in firsts]
     trained_words, tagged_words = (sum(len(example.words) for example in part) for part in (examples, test))
+    # cuDNN's attention compiles for each new shape, which would count against whoever meets the most shapes.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     rows = []
     for encoder in args.encoders:
         by_length = {"train_sampling_strategy": "group_by_length", "learning_rate": 1e-4}
@@ -103,6 +108,7 @@ def main() -> None:
         for name, (epoch, taggers) in contenders.items():
             training = f"{trained_words / epoch:,.0f}" if epoch else ""
             rows.append([encoder.split("/")[-1], name, training, *tagging_row(taggers, texts, documents, tagged_words)])
+            print(*rows[-1], sep="; ", file=sys.stderr)
 
     print(torch.cuda.get_device_name() if DEVICE == "cuda" else "No GPU, so fp32 on the CPU")
     speeds = ["training, words/s", "sentences, words/s", "documents, words/s", "one sentence, ms"]
