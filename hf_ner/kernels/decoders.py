@@ -1,5 +1,6 @@
 """When the compiled forms of decoding stand in for those that a saved model carries. Each is imported on first use."""
 
+import sys
 from collections.abc import Callable
 from functools import wraps
 from importlib import import_module
@@ -19,14 +20,15 @@ _HEAD_SIZES = 128  # The kernel takes multiples of this. A smaller head gains to
 
 
 def faster_search(in_numpy: Callable[..., "Path"]) -> Any:
-    """`Lattice.search`, which moves to Numba once the process has decoded enough for loading that to pay."""
+    """`Lattice.search`, which moves to Numba if that is loaded, or once there is enough to decode for it to pay."""
     spent = 0.0
 
     @wraps(in_numpy)
     def search(lattice: "Lattice", emissions: "np.ndarray", lengths: "np.ndarray") -> "Path":
         nonlocal spent
         spent += _STEP * min(len(emissions), _MOST_STEPS) + _TRANSITION * len(emissions) * lattice.transitions.size
-        chosen = in_numpy if spent < _LOADING else import_module("hf_ner.kernels.numba_lattice").search
+        pays = spent >= _LOADING or "numba" in sys.modules
+        chosen = import_module("hf_ner.kernels.numba_lattice").search if pays else in_numpy
         return chosen(lattice, emissions, lengths)
 
     return search

@@ -41,7 +41,7 @@ class HalfEncoder:
         """The weight and bias, in fp16, of one product for layers that read the same input."""
         joined = []
         for parts in [each.weight for each in linears], [each.bias for each in linears]:
-            joined.append(torch.cat(parts).detach().half())
+            joined.append(torch.cat([*parts]).detach().half())
             self.weights += parts
             self.copies += joined[-1].chunk(len(parts))
         return joined
@@ -68,7 +68,8 @@ class HalfEncoder:
             for qkv, merge, widen, narrow, first_norm, last_norm in self.layers:
                 hidden_states += [states] if output_hidden_states else []
                 by_head = linear(states.half(), *qkv).view(rows, length, 3, self.heads, -1).permute(2, 0, 3, 1, 4)
-                attended = scaled_dot_product_attention(*by_head.unbind(), mask).transpose(1, 2).flatten(2)
+                queries, keys, values = by_head.unbind()
+                attended = scaled_dot_product_attention(queries, keys, values, mask).transpose(1, 2).flatten(2)
                 states = torch.layer_norm(states + linear(attended, *merge), *first_norm)
                 states = torch.layer_norm(states + linear(gelu(linear(states.half(), *widen)), *narrow), *last_norm)
         if encoder is not network:

@@ -11,7 +11,8 @@ from hf_ner.modeling.lattice import LOWEST_SCORE, Lattice, Path
 
 def search(lattice: Lattice, emissions: np.ndarray, lengths: np.ndarray) -> Path:
     emissions, (steps, peak), words = np.ascontiguousarray(emissions, np.float32), lattice.steps, len(emissions)
-    path = Path(np.empty(words, np.int64), np.empty(emissions.shape), *np.empty((3, words)), (lengths - 1) * peak)
+    tags, beliefs = np.empty(words, np.int64), np.empty(emissions.shape)
+    path = Path(tags, beliefs, np.empty(words), np.empty(words), np.empty(words), (lengths - 1) * peak)
     scores = lattice.start, lattice.transitions, lattice.end
     start, transitions, end = (np.ascontiguousarray(part, np.float64) for part in scores)
     best, steps, joins = np.empty(emissions.shape), np.ascontiguousarray(steps), lattice.joins

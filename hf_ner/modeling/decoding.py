@@ -6,7 +6,7 @@ for each word.
 
 import unicodedata
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,8 +63,8 @@ class FlatDecoder(Decoder):
     def read(self, path: Path, lengths: np.ndarray, options: TagOptions) -> list[list[Span]]:
         if options.per_word:
             words = np.arange(len(path.tags))
-            return spans_by_text(words, words + 1, path.tags, path.marginals, self.tag_names, lengths)
-        found = spans_by_text(*self.lattice.entities(path, lengths), self.labels, lengths)
+            return spans_by_text((words, words + 1, path.tags, path.marginals), self.tag_names, lengths)
+        found = spans_by_text(self.lattice.entities(path, lengths), self.labels, lengths)
         if options.near_misses:
             for spans, more in zip(found, doubted_words(path, lengths, options.near_misses), strict=True):
                 spans += more
@@ -109,18 +109,12 @@ def on_host(features: Features) -> np.ndarray:
 def doubted_words(path: Path, lengths: np.ndarray, probability: float) -> list[list[Span]]:
     """The words that have tag 0, although they are in an entity with at least `probability`."""
     (words,) = ((path.tags == 0) & (1 - path.marginals >= probability)).nonzero()
-    return spans_by_text(words, words + 1, path.tags[words], 1 - path.marginals[words], [None], lengths)
+    return spans_by_text((words, words + 1, path.tags[words], 1 - path.marginals[words]), [None], lengths)
 
 
-def spans_by_text(
-    starts: np.ndarray,
-    ends: np.ndarray,
-    types: np.ndarray,
-    scores: np.ndarray,
-    labels: Sequence[Any],
-    lengths: np.ndarray,
-) -> list[list[Span]]:
-    """A list for each text, from spans (count,) whose words are counted through all the texts."""
+def spans_by_text(spans: Iterable[np.ndarray], labels: Sequence[Any], lengths: np.ndarray) -> list[list[Span]]:
+    """A list for each text. `spans` are starts, ends, types and scores (count,), and count words through all texts."""
+    starts, ends, types, scores = spans
     bounds = [0, *lengths.cumsum().tolist()]
     found: list[list[Span]] = [[] for _ in bounds[1:]]
     columns = starts.tolist(), ends.tolist(), types.tolist(), scores.astype(np.float32).tolist()

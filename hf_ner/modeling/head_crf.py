@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
@@ -29,10 +29,7 @@ class TagSet:
         roles, self.names = _ROLES[scheme], tag_names(types, scheme)
         self.parts = [(OUTSIDE, ""), *((role, name) for name in types for role in roles)]
         self.roles, self.marks_ends, self.table = len(roles), "E" in roles, tag_table(self.parts, types)
-
-    @cached_property
-    def _penalties(self) -> list[np.ndarray]:
-        return [np.where(legal, 0, -np.inf) for legal in self.constraints()]
+        self._lattices: dict[int, tuple[bytes, Lattice]] = {}  # each CRF's latest, with the weights that it is of
 
     def constraints(self) -> Constraints:
         """Which tags may come first, follow one another and come last."""
@@ -66,10 +63,14 @@ class TagSet:
 
     def lattice(self, crf: CRF | None = None) -> Lattice:
         """For decoding: the scores of `crf`, or with none, a chain that only forbids."""
-        scores = (crf.start_transitions, crf.transitions, crf.end_transitions) if crf else ()
-        own = [legal + part.numpy(force=True) for legal, part in zip(self._penalties, scores, strict=False)]
-        start, transitions, end = own or self._penalties
-        return Lattice(start, transitions, end, self.table)
+        weights = (crf.start_transitions, crf.transitions, crf.end_transitions) if crf else ()
+        scores = [part.float().numpy(force=True) for part in weights]
+        now, known = b"".join(part.tobytes() for part in scores), self._lattices.get(id(crf))
+        if not known or known[0] != now:
+            legal = [np.where(part, 0, -np.inf) for part in self.constraints()]
+            start, transitions, end = map(np.add, legal, scores) if scores else legal
+            known = self._lattices[id(crf)] = now, Lattice(start, transitions, end, self.table)
+        return known[1]
 
 
 def tag_names(types: Sequence[str], scheme: str) -> list[str]:

@@ -29,7 +29,7 @@ class Path(NamedTuple):
 
 @dataclass(eq=False)
 class Lattice:
-    """A linear chain over K tags that spell entities. -inf forbids, but tag 0 is O, which may follow itself."""
+    """A linear chain over K tags that spell entities. -inf forbids. Texts of any length need a path, as O gives."""
 
     start: np.ndarray  # (K,)
     transitions: np.ndarray  # (K, K), [from, to]

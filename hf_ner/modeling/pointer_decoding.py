@@ -35,7 +35,7 @@ class Walks(NamedTuple):
     previous: np.ndarray  # (count, 3): its last entity
     chances: np.ndarray  # (count,): how likely it was to stop
 
-    def only(self, chosen: np.ndarray | slice) -> "Walks":
+    def only(self, chosen: np.ndarray | list[int]) -> "Walks":
         return Walks(*(part[chosen] for part in self))
 
 
@@ -60,7 +60,7 @@ class PointerDecoder(SpanScoringDecoder):
             found.append(generated)
             walks = walks.only(walks.starts < walks.limits)
         entities, scores = map(np.concatenate, zip(*found, strict=True))
-        return list(map(self.schema.resolve, spans_by_text(*entities.T, scores, self.labels, lengths)))
+        return list(map(self.schema.resolve, spans_by_text((*entities.T, scores), self.labels, lengths)))
 
 
 class Walker:

@@ -81,7 +81,7 @@ class SpanDecoder(SpanScoringDecoder):
 
     def candidates(self, network: Network, features: Features, lengths: np.ndarray, floor: float) -> list[list[Span]]:
         """Each text's entities that score at least `floor`, whether they fit together or not."""
-        return spans_by_text(*self.cells(network, features, lengths, floor), self.labels, lengths)
+        return spans_by_text(self.cells(network, features, lengths, floor), self.labels, lengths)
 
     def cells(self, network: Network, features: Features, lengths: np.ndarray, floor: float) -> tuple[np.ndarray, ...]:
         """The start, end, channel and probability (count,) of the cells that reach `floor`, for `spans_by_text`."""
@@ -93,7 +93,9 @@ class SpanDecoder(SpanScoringDecoder):
         found = []
         for batch in batches_by_length((stops - firsts).tolist(), budget):
             places = np.arange(stops[batch[0]] - firsts[batch[0]])
-            cells, scores = network("cells", features, firsts[batch], stops[batch], places, np.float32([floor]))
+            cells, scores = network(
+                "cells", features, firsts[batch], stops[batch], places, np.array([floor], np.float32)
+            )
             rows, starts, offsets, channels = cells[own := cells[:, 1] < size].T
             starts = starts + firsts[batch][rows]
             found.append((starts, starts + offsets + 1, channels, scores[own]))
@@ -125,7 +127,7 @@ class FragmentDecoder(SpanDecoder):
         is_part &= ends <= np.maximum.accumulate(reach)[starts]  # Outside the extents, their scores mean nothing.
 
         def chosen(where: np.ndarray, kinds: np.ndarray, names: Sequence[Any]) -> list[list[Span]]:
-            return spans_by_text(starts[where], ends[where], kinds[where], scores[where], names, lengths)
+            return spans_by_text((starts[where], ends[where], kinds[where], scores[where]), names, lengths)
 
         found = chosen(is_whole, types, self.labels)
         extents, parts = chosen(is_extent, types, self.labels), chosen(is_part, channels, ("fragment", "gap"))
@@ -166,7 +168,7 @@ class LayeredDecoder(SpanScoringDecoder):
 
     def search(self, network: Network, features: Features, lengths: np.ndarray, least: float) -> list[list[Span]]:
         layers = [lattice.entities(path, lengths) for lattice, path in self._paths(network, features, lengths)]
-        candidates = spans_by_text(*map(np.concatenate, zip(*layers, strict=True)), self.labels, lengths)
+        candidates = spans_by_text(map(np.concatenate, zip(*layers, strict=True)), self.labels, lengths)
         return list(map(self.schema.resolve, candidates))
 
     def near_misses(self, network: Network, features: Features, lengths: np.ndarray, least: float) -> list[list[Span]]:
@@ -199,20 +201,18 @@ class HierarchicalDecoder(SpanScoringDecoder):
         if not len(starts):
             return [[] for _ in lengths]
         leaves, shares = network("best_leaves", features, np.stack([starts, ends, tops], axis=1))
-        levels, steps = (scores[:, None] * shares).astype(np.float32).tolist(), []
-        for leaf, row in zip(leaves.tolist(), levels, strict=True):
-            pairs = zip(self.paths[leaf], row, strict=False)
-            steps.append([{"label": self.labels[node], "score": score} for node, score in pairs if score >= least])
-        # With `min_score`, a span of unsure type backs off to a coarser one instead.
-        threshold = 0 if least else self.threshold
-        return [
-            [
-                Span(start, end, path[-1]["label"], path[-1]["score"], {"path": path})
-                for start, end, path, *_ in spans
-                if path and path[-1]["score"] >= threshold
-            ]
-            for spans in spans_by_text(starts, ends, np.arange(len(steps)), scores, steps, lengths)
-        ]
+        typed = zip(leaves.tolist(), (scores[:, None] * shares).astype(np.float32).tolist(), strict=True)
+        found = spans_by_text((starts, ends, leaves, scores), self.labels, lengths)
+        return [[own for span in spans if (own := self._typed(span, next(typed), least))] for spans in found]
+
+    def _typed(self, span: Span, best: tuple[int, list[float]], least: float) -> Span | None:
+        """`best` is a leaf, with a score for each level. Under `least` a type backs off to a coarser one."""
+        levels = zip(self.paths[best[0]], best[1], strict=False)
+        sure = [(self.labels[node], score) for node, score in levels if score >= least]
+        if not sure or sure[-1][1] < (least or self.threshold):
+            return None
+        path = [{"label": label, "score": score} for label, score in sure]
+        return Span(span.start, span.end, *sure[-1], {"path": path})
 
     def near_misses(self, network: Network, features: Features, lengths: np.ndarray, least: float) -> list[list[Span]]:
         words = doubted_words(self._path(features, lengths), lengths, least)

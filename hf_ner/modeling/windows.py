@@ -60,7 +60,8 @@ class WindowTagger(Generic[Array]):
     def _tag_in_pieces(self, text: Text, decode: Decode, margin: int, options: TagOptions) -> Iterator[Span]:
         """Neighbouring pieces share the very same features for `margin` words on both sides of their seam."""
         (document, words), encoder = text, self.text_encoder
-        windows, carried = encoder.cut(encoder.encode(document, words)), []
+        windows = encoder.cut(encoder.encode(document, words))
+        carried: list[Array] = []
         start = end = 0  # the first word whose entities are still to come, and the first that has no features yet
         for piece in buffers(windows, lambda window: window.end - window.start, max(self.piece_words, 4 * margin)):
             features: Any = self.join([*carried, self.features(piece, options.batch_size)])

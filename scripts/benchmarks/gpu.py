@@ -36,8 +36,7 @@ class EpochClock(TrainerCallback):
 
 def our_trainer(encoder: str, data: Dataset, **arguments: Any) -> Trainer:
     model = hf_ner.BertCrfForTokenClassification.from_encoder_pretrained(encoder, labels=hf_ner.entity_labels(data))
-    args = hf_ner.NerTrainingArguments(few_labels=False, **arguments)  # as for the whole corpus
-    return hf_ner.NerTrainer(model, args, train_dataset=data)
+    return hf_ner.NerTrainer(model, hf_ner.NerTrainingArguments(**arguments), train_dataset=data)
 
 
 def train(build: Callable[..., Trainer], batch_size: int) -> tuple[Trainer, float]:
