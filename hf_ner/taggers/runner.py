@@ -46,8 +46,10 @@ SETTINGS_NAME = "runner.json"
 
 # Padded subwords per encoder pass and thread. Larger batches fall out of the cache and get slower.
 _BATCH_SUBWORDS = 256
-# A narrow encoder reads a short text sooner on one thread than on several that wait for each other.
-_NARROW, _FEW_SUBWORDS = 512, 48
+# Fewer are not worth starting a thread for.
+_FEW_SUBWORDS = 64
+# In a narrower encoder, threads that share a batch wait for each other as long as they save.
+_NARROWEST_SHARED = 512
 # Threads that share a session trade its buffers between their caches. So each gets its own, while they take no more.
 _COPIES_BYTES, _MAX_COPIES = 256_000_000, 8
 # Lesser errors are raised as well as logged.
@@ -82,6 +84,8 @@ class Graph:
 
     def side_by_side(self, batches: list[Batch], stack: Callable[[Batch], Any], threads: int) -> list[list[np.ndarray]]:
         """The outputs for the inputs that `stack` makes of each batch. Each thread takes a batch at a time."""
+        if min(threads, len(batches)) == 1:
+            return [self(stack(batch)) for batch in batches]
         for copy in range(copies := min(threads, len(batches), self._copies)):
             self._session(1, copy)
         seats: dict[int, int] = {}
@@ -146,20 +150,19 @@ class GraphTagger(WindowTagger[np.ndarray]):
         return np.concatenate(features)
 
     def features(self, windows: list[Window], batch_size: int | None) -> np.ndarray:
-        """Threads that each take a batch never wait for one another. They share a batch only if there are too few."""
+        """Threads that each take a batch never wait for one another. They share one only if there is little text."""
         lengths, threads = list(map(self.text_encoder.length, windows)), self.count_threads()
-        if sum(lengths) < _FEW_SUBWORDS and self.config.encoder_config.hidden_size < _NARROW:
-            threads = 1
+        each = sum(lengths) // threads
 
         def stack(batch: Batch) -> dict[str, np.ndarray]:
             return self.text_encoder.stack([windows[index] for index in batch])
 
-        if threads > 1 and sum(lengths) > threads * _BATCH_SUBWORDS:
-            batches = list(batches_by_length(lengths, _BATCH_SUBWORDS, batch_size))
-            outputs = self.graph.side_by_side(batches, stack, threads)
-        else:
+        if each <= _BATCH_SUBWORDS and self.config.encoder_config.hidden_size >= _NARROWEST_SHARED:
             batches = list(batches_by_length(lengths, threads * _BATCH_SUBWORDS, batch_size))
             outputs = [self.graph(stack(batch), threads) for batch in batches]
+        else:
+            batches = list(batches_by_length(lengths, min(max(each, _FEW_SUBWORDS), _BATCH_SUBWORDS), batch_size))
+            outputs = self.graph.side_by_side(batches, stack, threads)
         features = {}
         for batch, (words,) in zip(batches, outputs, strict=True):
             for index in batch:
@@ -194,7 +197,10 @@ class Runner(Recognizer):
             raise NerError(f"{folder} is not a whole export. Copy all of its files. {error}") from error
         config = SimpleNamespace(**saved["config"], encoder_config=SimpleNamespace(hidden_size=saved["hidden_size"]))
         decoder = decoder_from_json(saved["decoder"])
-        graph, steps = Graph(folder / GRAPH_NAME, count), Steps(folder, saved["steps"])
+        graph, steps = (
+            Graph(folder / GRAPH_NAME, count if saved["hidden_size"] >= _NARROWEST_SHARED else 1),
+            Steps(folder, saved["steps"]),
+        )
         schema, encoder = Schema(**saved["schema"]), TextEncoder(config, tokenizer, config.window_size)
         super().__init__(GraphTagger(config, schema, encoder, graph, decoder, steps, lambda: count), **options)
 

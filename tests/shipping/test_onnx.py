@@ -18,6 +18,7 @@ from hf_ner.modeling.entities import Recognizer
 from hf_ner.models.classes import MODELS
 from hf_ner.shipping import onnx_graph, onnx_int8
 from hf_ner.shipping.export import export_onnx, write_export
+from hf_ner.taggers import runner
 from hf_ner.taggers.runner import Graph
 from tests import tiny
 from tests.shipping.test_stock import save_stock
@@ -185,6 +186,7 @@ def test_int8_does_not_depend_on_the_batch_or_the_threads(exported, monkeypatch)
     alone = [ner(text) for text in texts]
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     ner = hf_ner.load(exported, aggregation_strategy="none", ignore_labels=[])
+    monkeypatch.setattr(runner, "_NARROWEST_SHARED", 0)
     for count in (2, len(texts)):  # The threads share a batch, and then take one each.
         for found, expected in zip(ner(texts[:count]), alone, strict=False):
             assert found == [row | {"score": pytest.approx(row["score"], abs=1e-5)} for row in expected]
@@ -206,14 +208,14 @@ def test_commands(trained, validation, traced_once, cli, tmp_path):
 
 
 def test_the_runner_is_a_command(exported):
-    texts, runner = ["We met in Oslo", "", "我住在北京市。"], exported / "runner.py"
+    texts, script = ["We met in Oslo", "", "我住在北京市。"], exported / "runner.py"
     expected = [
         {"text": text, "entities": each} for text, each in zip(texts, hf_ner.load(exported)(texts), strict=True)
     ]
     assert expected[0]["entities"]
-    for result in python(runner, *texts), python(runner, stdin="\r\n".join(texts).encode("utf-8-sig")):
+    for result in python(script, *texts), python(script, stdin="\r\n".join(texts).encode("utf-8-sig")):
         assert list(map(as_expected, result.stdout.splitlines())) == expected
-    result = python(runner, stdin="Tromsø".encode("latin-1"))
+    result = python(script, stdin="Tromsø".encode("latin-1"))
     assert result.returncode == 2 and b"not in UTF-8" in result.stderr and b"Traceback" not in result.stderr
 
 
@@ -301,7 +303,8 @@ def test_push_uploads_the_export_and_nothing_beside_it(exported, hub, cli, tmp_p
     assert hub.repos["me/model"].files == {file.name: file.read_bytes() for file in exported.iterdir()}
 
 
-def test_threads_follow_torch(exported):
+def test_threads_follow_torch(exported, monkeypatch):
+    monkeypatch.setattr(runner, "_NARROWEST_SHARED", 0)
     ner, threads = hf_ner.load(exported), torch.get_num_threads()
     torch.set_num_threads(3)
     try:
