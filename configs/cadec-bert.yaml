@@ -4,7 +4,8 @@ encoder: google-bert/bert-base-cased
 train: ${HF_NER_CORPORA}/cadec/train.json.gz
 validation: ${HF_NER_CORPORA}/cadec/dev.json.gz
 test: ${HF_NER_CORPORA}/cadec/test.json.gz
-num_train_epochs: 10
+preset: accurate
+num_train_epochs: 6
 language: en
 dataset_name: cadec
 output_dir: outputs/cadec-bert

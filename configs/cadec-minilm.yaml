@@ -4,7 +4,6 @@ encoder: sentence-transformers/all-MiniLM-L6-v2
 train: ${HF_NER_CORPORA}/cadec/train.json.gz
 validation: ${HF_NER_CORPORA}/cadec/dev.json.gz
 test: ${HF_NER_CORPORA}/cadec/test.json.gz
-num_train_epochs: 10
 language: en
 dataset_name: cadec
 output_dir: outputs/cadec-minilm
