@@ -38,7 +38,8 @@ def has_native_bf16(device: torch.device) -> bool:
     """Whether `device` multiplies bf16 in hardware. Elsewhere torch imitates it, more slowly than fp32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and _HAS_ONEDNN and torch.cpu._is_avx512_bf16_supported()
+    has_it = device.type == "cpu" and _HAS_ONEDNN and torch.cpu._is_avx512_bf16_supported()
+    return has_it and torch.ops.mkldnn._is_mkldnn_bf16_supported()  # ONEDNN_MAX_CPU_ISA may hold it back
 
 
 def _is_capturing_graph() -> bool:
