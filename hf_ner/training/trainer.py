@@ -307,8 +307,8 @@ class NerTrainer(Trainer):
             self.push_to_hub()
 
     def _clip_grad_norm(self, model: nn.Module) -> Tensor:
-        optimizer = self.optimizer.optimizer
-        if self._autocasts and type(optimizer) is torch.optim.AdamW and optimizer.defaults["fused"]:
+        optimizer = None if self._is_sharded else self.optimizer.optimizer
+        if self._mixed_precision == "bf16" and type(optimizer) is torch.optim.AdamW and optimizer.defaults["fused"]:
             return clip_within_step(optimizer, self.args.max_grad_norm)
         return super()._clip_grad_norm(model)
 

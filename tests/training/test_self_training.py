@@ -8,6 +8,7 @@ from safetensors.torch import load_file
 import hf_ner
 from hf_ner.training.self_training import SelfTraining
 from tests import tiny
+from tests.shipping.conftest import hub  # noqa: F401
 
 RAW = ["We met in Lima", "Lima and Oslo", "Ada Lovelace left Lima.", "Acme left Oslo", "We left New York."]
 
@@ -83,3 +84,11 @@ def test_mistakes_show_before_any_training(settings, changes, message):
     with pytest.raises(hf_ner.NerError, match=message):
         hf_ner.train(**settings | {"unlabelled": "raw.txt"} | changes, output_dir="out")
     assert not Path("out").exists()
+
+
+@pytest.mark.parametrize(("head", "more"), [("span", {}), ("crf", {"use_peft": True})], ids=str)
+def test_other_models_teach_themselves_and_only_the_result_is_pushed(settings, trained, hub, head, more):  # noqa: F811
+    settings |= {"model": head, "encoder": trained(head), "push_to_hub": True, "hub_model_id": "me/model", **more}
+    result = hf_ner.train(**settings, unlabelled="raw.txt", rounds=1, output_dir="out")
+    assert result.scores["validation"]["f1"] > 0 and list(hub.repos) == ["me/model"]
+    assert hub.repos["me/model"].files["model.safetensors"] == Path("out/model.safetensors").read_bytes()
