@@ -72,7 +72,7 @@ def fast_forward(network: PreTrainedModel, allows_bf16: bool) -> Forward | None:
         return None
     autocast = filter(torch.is_autocast_enabled, ("cpu", "cuda"))
     in_fp16 = [kind for kind in autocast if torch.get_autocast_dtype(kind) == torch.half]
-    settings = _Settings(allows_bf16, in_fp16, _HAS_ONEDNN and torch.backends.mkldnn.enabled)
+    settings = _Settings(allows_bf16, in_fp16, _HAS_ONEDNN and bool(torch.backends.mkldnn.enabled))
     known = _prepared.pop(network, None)
     if not (known and known.settings == settings and known.snapshot.is_current()):
         del known  # so that there are never two copies

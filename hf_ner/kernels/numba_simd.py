@@ -264,8 +264,8 @@ def _add_pair_products_apart(builder: Any, a: Any, b: Any, total: Any) -> Any:
     """For when Numba is told to compile for any processor."""
     for shift in (0, 16):
         shifted = (builder.shl(builder.bitcast(cells, _INTS), _INTS([shift] * LANES)) for cells in (a, b))
-        halves = (builder.bitcast(builder.and_(bits, _INTS([-1 << 16] * LANES)), _FLOATS) for bits in shifted)
-        total = _fma(builder, *halves, total)
+        left, right = (builder.bitcast(builder.and_(bits, _INTS([-1 << 16] * LANES)), _FLOATS) for bits in shifted)
+        total = _fma(builder, left, right, total)
     return total
 
 

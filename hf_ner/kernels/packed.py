@@ -209,7 +209,7 @@ def _take(states: np.ndarray, indices: np.ndarray) -> np.ndarray:
 class PackedProducts(TorchFunctionMode):
     def __init__(self, encoder: nn.Module) -> None:
         super().__init__()
-        self.products = {
+        self.products: dict[tuple[int, ...], _Product] = {
             (id(module.weight), id(module.bias)): _Product(torch.bfloat16, module)
             for module in encoder.modules()
             if type(module) is nn.Linear and type(module.weight) is nn.Parameter

@@ -26,7 +26,7 @@ _torch_library = ctypes.CDLL(torch._C.__file__)
 _openmp_parallel = getattr(_torch_library, "GOMP_parallel", None)  # what `#pragma omp parallel` compiles to
 _openmp_pause = getattr(_torch_library, "omp_pause_resource_all", None)
 _openmp_set_threads = getattr(_torch_library, "omp_set_num_threads", None)
-OPENMP_PARALLEL = ctypes.cast(_openmp_parallel, ctypes.c_void_p).value or 0  # its address, for compiled code
+OPENMP_PARALLEL = ctypes.cast(_openmp_parallel or 0, ctypes.c_void_p).value or 0  # its address, for compiled code
 
 
 def run_each(job: Callable[[int], None], count: int) -> None:

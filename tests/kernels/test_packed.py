@@ -4,6 +4,7 @@ import gc
 import json
 import pickle
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -19,6 +20,7 @@ from hf_ner.kernels.cpu_layers import has_native_bf16
 from hf_ner.kernels.gpu_encoder import HalfEncoder
 from hf_ner.kernels.packed import FAMILIES
 from hf_ner.kernels.packed_kernels import Attention
+from tests import tiny
 
 pytestmark = pytest.mark.skipif(torch.backends.cpu.get_cpu_capability()[:3] != "AVX", reason="needs an x86 processor")
 
@@ -147,6 +149,24 @@ def test_threads_take_whole_batches_or_share_one(save, two_threads, batch_size):
     ner = NerPipeline(build(save(), case_embedding=True), half_precision=False)
     assert error(ner, batch_size=batch_size) < 1e-5
     assert torch.get_num_threads() == 2
+
+
+def test_one_pipeline_serves_several_threads(save, two_threads):
+    ner = NerPipeline(build(save()))
+    with ThreadPoolExecutor(3) as pool:
+        found = list(pool.map(lambda _: scores(ner, batch_size=2), range(6)))
+    assert all(np.array_equal(each, scores(ner, batch_size=2)) for each in found)
+
+
+def test_validation_scores_what_users_get(save, tmp_path):
+    data = tiny.dataset(*tiny.sentences("crf"))
+    run = tiny.trainer(
+        "crf", save(), out := tmp_path / "out", data, data, max_steps=20, eval_strategy="steps", eval_steps=5
+    )
+    run.train()
+    data.to_json(file := tmp_path / "data.jsonl")
+    assert 0 < run.evaluate()["eval_f1"] == pytest.approx(hf_ner.evaluate(out, file).to_dict()["f1"])
+    assert np.array_equal(scores(run.model.predict), scores(hf_ner.load(out)))
 
 
 def test_weights_in_bf16(save):
