@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--split", help="of data that has several; by default validation, or else test")
     parser.add_argument(
-        "--max_f1_loss", type=float, default=0.5, metavar="POINTS", help="refuse an export that loses more; 0.5 of 100"
+        "--max_f1_loss", type=float, metavar="POINTS", help="refuse to lose more; 0.5 of 100, or 3 for transformers"
     )
     parser.add_argument("--overwrite", action="store_true", help="replace an earlier export at OUT")
     add_read_arguments(parser, without=("format",))
@@ -45,7 +45,9 @@ def run(args: argparse.Namespace) -> None:
     examples = None
     if args.validation:
         examples = list(read_examples(args.validation, read_options(args), args.split, prefer=("validation", "test")))
-    settings = {"validation": examples, "max_f1_loss": args.max_f1_loss, "overwrite": args.overwrite}
+    settings = {"validation": examples, "overwrite": args.overwrite}
+    if args.max_f1_loss is not None:
+        settings["max_f1_loss"] = args.max_f1_loss
     if is_plain:
         settings |= {name: getattr(args, name) for name in READ_FLAGS}
         comparison = hf_ner.export_transformers(args.model, args.out, unlabelled=args.unlabelled or (), **settings)

@@ -54,8 +54,8 @@ from hf_ner.taggers.stock import StockModel
 logger = logging.getLogger(__name__)
 
 # Shares of the original's multiplications. Each size is pruned from the one before it.
-_SHARES = (0.45, 0.33, 0.25, 0.18, 0.125, 0.08, 0.04)
-_SHARE_IF_ALL_MISS = 0.7
+_SHARES = (0.56, 0.42, 0.31, 0.23, 0.16, 0.11, 0.07, 0.04)
+_SHARE_IF_ALL_MISS = 0.75
 _SAMPLE_BATCHES = 12
 # The teacher may know the text by heart. This share of random subwords shows what it does with the unfamiliar.
 _NOISE = 0.1
@@ -170,7 +170,7 @@ class _Search:
         deadline: float,
     ) -> None:
         self.original, self.validation, self.budget, self.deadline = original, validation, budget, deadline
-        self.sizes, self.trials = Sizes(original), list[Trial]()
+        self.sizes, self.trials, self.steps = Sizes(original), list[Trial](), _FIRST_STEPS
         self.words = sum(len(example.words or split_words(example.text)) for example in validation)
         self.passed = [(original, self._score(Recognizer(original.tagger()), self.sizes.full, 0))]
         lessons = repeated(partial(_lessons, original, texts, np.random.default_rng(0)))
@@ -179,23 +179,21 @@ class _Search:
 
     def shrink(self, shares: Sequence[float]) -> None:
         """Goes down through `shares` of the work until one misses the budget, or time is up."""
-        steps = _FIRST_STEPS
         for share in shares:
-            parent, trial = self.passed[-1]
-            size = self.sizes.nearest(share, within=Size(trial.layers, trial.units))
-            if self.sizes.work(size) > 0.9 * trial.work or time.monotonic() >= self.deadline:
+            parent, last = self.passed[-1]
+            size = self.sizes.nearest(share, within=Size(last.layers, last.units))
+            if self.sizes.work(size) > 0.9 * last.work:  # A small encoder has few sizes.
                 continue
-            student, trained, excess = prune(parent, size, [inputs for inputs, _ in self.sample]), 0, float("inf")
-            while True:
-                trained += self._distil(student, steps)
-                trial = self._score(Recognizer(student.tagger()), size, trained)
-                earlier, excess = excess, self._excess(trial)
-                if excess <= 0:
-                    break
-                if excess > max(_FAR, earlier / 2) or steps >= _MOST_STEPS or time.monotonic() >= self.deadline:
-                    return
-                steps *= 2
+            student = prune(parent, size, [inputs for inputs, _ in self.sample])
+            # Until a size has needed training, the next may not either.
+            trial = None if last.steps else self._score(Recognizer(student.tagger()), size, 0)
+            if trial is None or self._excess(trial) > 0:
+                trial = self._train_to_budget(student, size)
+            if trial is None:
+                return
             self.passed.append((student, trial))
+            if self._is_late():
+                return
 
     def write_fastest(self, folder: Path, int8: bool) -> None:
         """Scores the models that passed as they are saved, fastest first, and keeps the first that passes again."""
@@ -218,13 +216,26 @@ class _Search:
             f"was written. Give more text or more minutes, or raise --max_f1_loss.\n\n{Compression(self.trials)}"
         )
 
-    def _distil(self, student: Network, steps: int) -> int:
+    def _train_to_budget(self, student: Network, size: Size) -> Trial | None:
+        """Distils in rounds, and gives the first trial that passes, if any does."""
+
         def loss(inputs: Inputs, targets: list[Tensor]) -> Tensor:
             pairs = zip(_outputs(student, inputs, self.sizes.full.layers), targets, strict=False)
             features, *states = (mse_loss(own.float(), target.float()) / target.var() for own, target in pairs)
             return features + _STATES_WEIGHT * sum(states)
 
-        return teach(student, encoder_of(student), self.lessons, loss, steps, self.deadline)
+        trained, excess = 0, math.inf
+        while self.steps <= _MOST_STEPS and not self._is_late():
+            trained += teach(student, encoder_of(student), self.lessons, loss, self.steps, deadline=self.deadline)
+            trial = self._score(Recognizer(student.tagger()), size, trained)
+            earlier, excess = excess, self._excess(trial)
+            if excess <= 0:
+                return trial
+            if excess > max(_FAR, earlier / 2):
+                break
+            self.steps *= 2
+        self.steps = _FIRST_STEPS
+        return None
 
     def _score(self, ner: Recognizer, size: Size, steps: int, int8: bool = False) -> Trial:
         ner(self.validation[0].text)  # The first call sets things up.
@@ -240,6 +251,9 @@ class _Search:
         self.trials.append(trial := Trial(*size, self.sizes.work(size), steps, int8, speed, f1, loss, error))
         logger.info("%s.", trial)
         return trial
+
+    def _is_late(self) -> bool:
+        return time.monotonic() >= self.deadline
 
     def _excess(self, trial: Trial) -> float:
         return trial.loss + trial.error - self.budget

@@ -66,6 +66,9 @@ logger = logging.getLogger(__name__)
 
 # The steps of each round of distillation. Copied weights are tried as they are first.
 _ROUNDS = (100, 300, 900)
+_HEAD_LR_MULTIPLIER = 10
+# Training goes on until no more points than this are lost, even where more are allowed.
+_NEAR_ENOUGH = 0.5
 
 
 def export_transformers(
@@ -74,7 +77,7 @@ def export_transformers(
     *,
     validation: "Sources | list[Example]",
     unlabelled: Sources = (),
-    max_f1_loss: float = 0.5,
+    max_f1_loss: float = 3.0,
     overwrite: bool = False,
     **options: Any,
 ) -> Comparison:
@@ -93,7 +96,7 @@ def export_transformers(
         out: The folder to write.
         validation: Labelled text to compare the export with the original on. Both read it as raw text.
         unlabelled: Text to distil on, such as the training data. Labels are not used.
-        max_f1_loss: The most F1, in points out of 100, that the export may lose on `validation`.
+        max_f1_loss: The most F1, in points out of 100, that the export may lose on `validation`. A CRF is worth some.
         overwrite: Replace an earlier export of this kind at `out`.
         options: The arguments of `ReadOptions`.
     """
@@ -118,15 +121,15 @@ def export_transformers(
     is_wordpiece = isinstance(tokenizer.backend_tokenizer.model, WordPiece)
     strategies, trained = ("simple", "first") if is_wordpiece else ("simple",), 0
     for steps in (0, *_ROUNDS) if texts else (0,):
-        trained += teach(network, network.base_model, lessons, loss, steps)
+        trained += teach(network, network.base_model, lessons, loss, steps, head_lr_multiplier=_HEAD_LR_MULTIPLIER)
         found = {strategy: _tag_as_stock(network, tokenizer, examples, strategy) for strategy in strategies}
         comparisons = [compare(before, entities)._replace(strategy=strategy) for strategy, entities in found.items()]
         for comparison in comparisons:
             logger.info("After %d steps of distillation: %s.", trained, comparison)
         comparison = max(comparisons, key=lambda comparison: comparison.exported_f1)
-        if (lost := 100 * (comparison.original_f1 - comparison.exported_f1)) <= max_f1_loss:
+        if (lost := 100 * (comparison.original_f1 - comparison.exported_f1)) <= min(max_f1_loss, _NEAR_ENOUGH):
             break
-    else:
+    if lost > max_f1_loss:
         cure = "Give more unlabelled text" if texts else "Give text to distil on with --unlabelled"
         raise NerError(
             f"{comparison}. That loses {lost:.2f} points where {max_f1_loss:g} are allowed, "

@@ -52,10 +52,10 @@ class Sizes:
     def nearest(self, work: float, within: Size) -> Size:
         """The size that does about that share of the `work`, and can be pruned from `within`.
 
-        Depth and width give up equal shares, until there would be far fewer units than the hidden size.
+        Units are cheaper to lose than layers, until there are about as few as the hidden size.
         """
         weights = work * self.full.layers * self._layer(self.full.units)
-        layers = round(min(self.full.layers * work**0.5, weights / self._layer(2 * self._hidden // 3)))
+        layers = round(min(self.full.layers * work ** (1 / 3), weights / self._layer(self._hidden)))
         layers = min(max(layers, 1), within.layers)
         block = min(_BLOCK, self._hidden // 4)
         units = round((weights / layers - self._attention) / self._unit / block) * block

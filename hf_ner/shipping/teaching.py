@@ -43,7 +43,7 @@ _USES = 3
 _POOL_CHARACTERS = 200_000
 _BATCH_SUBWORDS = 1024
 # For a hidden size of 768. A narrower encoder takes a higher one.
-_LEARNING_RATE = 1.5e-4
+_LEARNING_RATE = 1e-4
 _WARMUP = 0.1
 
 
@@ -115,7 +115,9 @@ def teach(
     lessons: Iterator[Lesson],
     loss: Callable[[Inputs, list[Tensor]], Tensor],
     steps: int,
+    *,
     deadline: float = float("inf"),
+    head_lr_multiplier: float = 1,
 ) -> int:
     """Trains on the next `steps` lessons, or on as many as it returns if `time.monotonic` reaches the `deadline`.
 
@@ -124,15 +126,18 @@ def teach(
     """
     student.requires_grad_(True)
     encoder.get_input_embeddings().requires_grad_(False)
-    weights = [weight for weight in student.parameters() if weight.requires_grad]
+    own = dict.fromkeys(encoder.parameters())
+    head = [weight for weight in student.parameters() if weight not in own]
     peak = _LEARNING_RATE * 768 / encoder.config.hidden_size
-    optimizer = torch.optim.AdamW(weights, peak, betas=(0.9, 0.98), weight_decay=0, fused=True)
+    groups = [{"params": list(own), "peak": peak}, {"params": head, "peak": peak * head_lr_multiplier}]
+    optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=0, fused=True)
     start = time.monotonic()
     for step in tqdm(range(steps), "Distilling", unit=" steps", leave=False, disable=None):
         if (now := time.monotonic()) >= deadline:
             return step
         progress = max((step + 0.5) / steps, (now - start) / (deadline - start))
-        optimizer.param_groups[0]["lr"] = peak * min(progress / _WARMUP, (1 - progress) / (1 - _WARMUP))
+        for group in optimizer.param_groups:
+            group["lr"] = group["peak"] * min(progress / _WARMUP, (1 - progress) / (1 - _WARMUP))
         inputs, targets = next(lessons)
         with mixed_precision(encoder.device):
             value = loss(inputs, targets)

@@ -21,6 +21,11 @@ def short_search(monkeypatch):
     monkeypatch.setattr(compression, "_MOST_STEPS", 40)
 
 
+def blank(model):
+    torch.nn.init.zeros_(model.classifier.output.weight)
+    return model
+
+
 def f1(model, data):
     return 100 * hf_ner.evaluate(model, data).to_dict()["f1"]
 
@@ -63,17 +68,31 @@ def test_a_stock_checkpoint_stays_one(trained, texts, tmp_path):
 
 
 def test_a_result_that_misses_the_budget_is_refused_with_what_was_tried(trained, texts, tmp_path, monkeypatch):
-    monkeypatch.setattr(teaching, "_LEARNING_RATE", 0.1)  # which ruins every student
+    monkeypatch.setattr(teaching, "_LEARNING_RATE", 0)
+    monkeypatch.setattr(compression, "prune", lambda *args: blank(prune(*args)))
     unlabelled, validation = texts("crf")
     with pytest.raises(NerError, match=r"(?s)nothing was written.*2 × 64.*1 × "):
         hf_ner.compress(trained(), tmp_path / "out", unlabelled=unlabelled, validation=validation, int8=False)
     assert not list(tmp_path.iterdir())
 
 
-def test_with_no_time_to_train_it_is_the_original_in_int8(trained, texts, tmp_path):
+def test_with_no_time_to_train_it_falls_back_to_the_original_in_int8(trained, texts, tmp_path, monkeypatch):
+    monkeypatch.setattr(compression, "prune", lambda *args: blank(prune(*args)))
     unlabelled, validation = texts("crf")
     result = hf_ner.compress(trained(), tmp_path, unlabelled=unlabelled, validation=validation, max_minutes=1e-9)
-    assert [(trial.work, trial.int8) for trial in result.trials] == [(1, False), (1, True)]
+    assert not any(trial.steps for trial in result.trials)
+    assert (result.trials[-1].work, result.trials[-1].int8) == (1, True)
+
+
+def test_distillation_mends_a_student_that_pruning_has_ruined(trained, texts, tmp_path, monkeypatch):
+    monkeypatch.setattr(compression, "prune", lambda *args: blank(prune(*args)))
+    monkeypatch.setattr(compression, "_SHARES", [0.5])
+    monkeypatch.setattr(compression, "_FIRST_STEPS", 100)
+    monkeypatch.setattr(compression, "_MOST_STEPS", 400)
+    unlabelled, validation = texts("crf")
+    given = {"unlabelled": unlabelled, "validation": validation, "max_f1_loss": 20, "int8": False}
+    _, pruned, *_, written = hf_ner.compress(trained(), tmp_path, **given).trials
+    assert (pruned.f1 < 20, written.f1 > 80, written.layers) == (True, True, 1)
 
 
 def test_mistakes_are_refused_before_any_training(trained, texts, tmp_path):
