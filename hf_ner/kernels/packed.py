@@ -18,7 +18,7 @@ from transformers.activations import GELUActivation
 from transformers.utils import ModelOutput
 
 NARROWEST = 128  # A narrower layer gains too little to pay for a copy, or for rounding to bf16.
-_FEWEST_TO_SKIP = 64  # With fewer subwords, reading the weights takes the time, however many of them are wanted.
+_FEWEST_TO_SKIP = 256  # With fewer subwords, another size of product to compile would cost more than skipping saves.
 
 
 class Names(NamedTuple):

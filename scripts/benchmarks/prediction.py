@@ -7,6 +7,7 @@ import argparse
 import hashlib
 import json
 import logging
+import os
 import random
 import subprocess
 import sys
@@ -233,6 +234,8 @@ def main() -> None:
     parser.add_argument("--cache", type=Path, default=Path.home() / ".cache/hf-ner-benchmarks", help="for the peers")
     args = parser.parse_args()
     logging.disable(logging.WARNING)
+    # The contenders share this process, and must not push each other's code out of oneDNN's caches.
+    os.environ |= dict.fromkeys(("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"), "4096")
 
     peaks = {"fp32": matmul_peak(), "int8": int8_peak()}
     if OURS == "bf16":
