@@ -48,6 +48,7 @@ def run(args: argparse.Namespace) -> None:
     settings = {"validation": examples, "overwrite": args.overwrite}
     if args.max_f1_loss is not None:
         settings["max_f1_loss"] = args.max_f1_loss
+    comparison: object
     if is_plain:
         settings |= {name: getattr(args, name) for name in READ_FLAGS}
         comparison = hf_ner.export_transformers(args.model, args.out, unlabelled=args.unlabelled or (), **settings)

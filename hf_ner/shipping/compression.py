@@ -83,7 +83,7 @@ class Trial(NamedTuple):
 
     def __str__(self) -> str:
         return (
-            f"{self.layers} layers of {self.units:,} units{' in int8' if self.int8 else ''}: "
+            f"{self.layers} × {self.units} units{' in int8' if self.int8 else ''}: "
             f"{self.words_per_second:,.0f} words/s, F1 {self.f1:.2f}, a loss of {self.loss:.2f} ± {self.error:.2f}"
         )
 
@@ -260,7 +260,7 @@ class _Search:
 
     def _card(self, trial: Trial) -> str:
         checked = (
-            f"It has {trial.layers} layers of {trial.units:,} feed-forward units, and {trial.work:.0%} of the "
+            f"It has {trial.layers} × {trial.units} feed-forward units, and {trial.work:.0%} of the "
             f"original's multiplications. Its F1 is {trial.f1:.2f}, and the original's {self.trials[0].f1:.2f}"
         )
         if trial.int8:

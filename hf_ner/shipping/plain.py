@@ -37,7 +37,7 @@ from hf_ner.modeling.subwords import letter_case
 from hf_ner.modeling.text import visible_parts
 from hf_ner.models.base import PretrainedNerModel, seeded
 from hf_ner.models.configuration import CheckedConfig
-from hf_ner.models.loading import MODEL_TYPE_PREFIX, quietly, read_config
+from hf_ner.models.loading import MODEL_TYPE_PREFIX, longest_window, quietly, read_config
 from hf_ner.shipping.cards import CARD_NAME, seal
 from hf_ner.shipping.export import Comparison, check_baseline, check_original, compare, describe, read_validation
 from hf_ner.shipping.saving import (
@@ -69,6 +69,7 @@ _ROUNDS = (100, 300, 900)
 _HEAD_LR_MULTIPLIER = 10
 # Training goes on until no more points than this are lost, even where more are allowed.
 _NEAR_ENOUGH = 0.5
+_LONGEST_WINDOW, _LONGEST_STRIDE = 8192, 128
 
 
 def export_transformers(
@@ -194,14 +195,15 @@ def _plain_copy(original: PretrainedNerModel) -> tuple[PreTrainedModel, PreTrain
     with seeded(0):
         network = AutoModelForTokenClassification.from_config(config).to(original.device).eval()
     network.base_model.load_state_dict(original.encoder.state_dict(), strict=False)  # One may have a pooler.
-    if isinstance(head, FlatHead) and hasattr(head, "output") and hasattr(network, "classifier"):
+    output = getattr(head, "output", None)
+    if isinstance(head, FlatHead) and output is not None and hasattr(network, "classifier"):
         rows = nearest_tags(tags.parts, head.tags.parts)
-        network.classifier.load_state_dict({name: weight[rows] for name, weight in head.output.state_dict().items()})
+        network.classifier.load_state_dict({name: weight[rows] for name, weight in output.state_dict().items()})
     tokenizer = deepcopy(original.tokenizer)
     if head.case_vectors is not None:
         tokenizer = _keep_case(network, tokenizer, head.case_vectors)
-    # The stock pipeline cuts a long text into windows of this size.
-    tokenizer.model_max_length = original.text_encoder().window_size
+    # With a stride, the stock pipeline cuts a long text into windows of this size. With none, it reads no further.
+    tokenizer.model_max_length = min(longest_window(original.encoder, original.tokenizer), _LONGEST_WINDOW)
     return network, tokenizer
 
 
@@ -288,4 +290,4 @@ def _as_raw_text(example: Example) -> Example:
 
 
 def _stride(tokenizer: PreTrainedTokenizerBase) -> int:
-    return tokenizer.model_max_length // 4
+    return min(tokenizer.model_max_length // 4, _LONGEST_STRIDE)

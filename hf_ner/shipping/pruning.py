@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -160,7 +160,7 @@ def _keep_units(block: FeedForward, kept: Tensor, activations: Tensor) -> None:
 def _head_activity(model: Network, sample: Sequence[Inputs]) -> dict[str, tuple[Tensor, Tensor]]:
     """By name, what goes into and comes out of the linear layers that read the encoder's output, at each word."""
     inside = set(encoder_of(model).modules())
-    names = {module: name for name, module in model.named_modules() if type(module) is nn.Linear}
+    names: dict[nn.Module, str] = {module: name for name, module in model.named_modules() if type(module) is nn.Linear}
     activity = defaultdict(list)
     for inputs in sample:
         with recording(names.keys() - inside) as calls, mixed_precision(model.device):
@@ -176,7 +176,7 @@ def _head_activity(model: Network, sample: Sequence[Inputs]) -> dict[str, tuple[
 
 def _refit_head(model: Network, sample: Sequence[Inputs], targets: dict[str, Tensor]) -> None:
     for name, (inputs, _) in _head_activity(model, sample).items():
-        _refit(model.get_submodule(name), inputs, targets[name])
+        _refit(cast(nn.Linear, model.get_submodule(name)), inputs, targets[name])
 
 
 @torch.no_grad()
@@ -190,9 +190,9 @@ def _refit(layer: nn.Linear, inputs: Tensor, outputs: Tensor) -> None:
         gram, products = linear(columns, columns), linear(columns, errors.T.contiguous())
     gram.diagonal().add_(_RIDGE * gram.diagonal().mean() + torch.finfo().eps)
     change = torch.linalg.solve(gram, products).T
-    layer.weight += change
+    layer.weight.add_(change)
     if layer.bias is not None:
-        layer.bias += errors.mean(0) - change @ mean
+        layer.bias.add_(errors.mean(0) - change @ mean)
 
 
 @contextmanager

@@ -64,7 +64,7 @@ def mixed_precision(device: torch.device) -> AbstractContextManager[object]:
 
 
 def read_passages(
-    sources: Sources, options: ReadOptions, validation: Sequence[Example], whole_documents: bool
+    sources: Sources, options: ReadOptions, validation: Sequence[Example], whole_documents: bool | None
 ) -> list[Passage]:
     """The texts in random order, each alone or with its neighbours. A student must not have seen the `validation`."""
     read = chain.from_iterable(read_texts(source, options, prefer=("train",)) for source in listed(sources))
@@ -121,8 +121,8 @@ def teach(
 ) -> int:
     """Trains on the next `steps` lessons, or on as many as it returns if `time.monotonic` reaches the `deadline`.
 
-    Either way the learning rate falls to 0 at the end.
-    The embeddings of the `encoder` stay as they are, so that subwords which the text lacks still fit the others.
+    Either way the learning rate falls to 0 at the end. The embeddings of the `encoder` stay as they are, so that
+    subwords which the text lacks still fit the others.
     """
     student.requires_grad_(True)
     encoder.get_input_embeddings().requires_grad_(False)
