@@ -62,7 +62,9 @@ def encode_fast(
         with torch.no_grad():  # Each thread has its own mode.
             return encode(**batch, encoder=partial(forward, network, words))[0]
 
-    return map_apart(run, list(batches)) if isinstance(forward, PackedEncoder) else list(map(run, batches))
+    if isinstance(forward, PackedEncoder):  # Any other may run the user's hooks, which expect one thread.
+        return map_apart(run, list(batches), cost=lambda batch: int(batch["attention_mask"].sum()))
+    return list(map(run, batches))
 
 
 def fast_forward(network: PreTrainedModel, allows_bf16: bool) -> Forward | None:

@@ -20,6 +20,7 @@ R = TypeVar("R")
 
 _Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _OMP_PAUSE_SOFT = 1
+_SHARING_COST = 1.12  # how much more work a job is when threads share it, as measured on two
 
 # These are looked up in the OpenMP runtime that torch is linked with. Not all runtimes have them.
 _torch_library = ctypes.CDLL(torch._C.__file__)
@@ -55,23 +56,38 @@ def run_each(job: Callable[[int], None], count: int) -> None:
         raise errors[0]
 
 
-def map_apart(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    """`function`, which runs torch's operations, of each of some items of about equal cost.
+def map_apart(function: Callable[[T], R], items: Sequence[T], cost: Callable[[T], int]) -> list[R]:
+    """`function`, which runs torch's operations, of each item.
 
-    Threads that share an operation wait for each other and read each other's caches. So each takes whole items, and
-    they share only those that are left over.
+    Threads that share an operation wait for each other and read each other's caches. So each takes whole items, the
+    largest first, and they share only those that would leave some of them idle.
     """
-    threads, results = torch.get_num_threads(), {}
-    whole = len(items) // threads * threads if threads > 1 and _openmp_parallel and _openmp_set_threads else 0
+    threads = torch.get_num_threads()
+    if threads == 1 or len(items) < 2 or not (_openmp_parallel and _openmp_set_threads):
+        return list(map(function, items))
+    costs, results = list(map(cost, items)), {}
+    order = sorted(range(len(items)), key=lambda index: -costs[index])
+    whole = _count_apart([costs[index] for index in order], threads)
 
-    def run_alone(index: int) -> None:
+    def run_alone(turn: int) -> None:
         torch.get_num_threads()  # In a new thread, torch's first call would undo the next line.
-        _openmp_set_threads(1)  # type: ignore[misc]  # It holds until the parallel region ends.
-        results[index] = function(items[index])
+        _openmp_set_threads(1)  # It holds until the parallel region ends.
+        results[order[turn]] = function(items[order[turn]])
 
-    if whole:
+    if whole > 1:  # A single job would run outside any parallel region.
         run_each(run_alone, whole)
-    return [*(results[index] for index in range(whole)), *map(function, items[whole:])]
+    return [results[index] if index in results else function(item) for index, item in enumerate(items)]
+
+
+def _count_apart(costs: Sequence[int], threads: int) -> int:
+    """How many of the first jobs to give out whole, so that all of them end soonest."""
+    loads, rest = [0] * threads, sum(costs)
+    ends = [rest * _SHARING_COST / threads]
+    for cost in costs:
+        loads[loads.index(min(loads))] += cost
+        rest -= cost
+        ends.append(max(loads) + rest * _SHARING_COST / threads)
+    return ends.index(min(ends))
 
 
 def _before_fork() -> None:
