@@ -1,6 +1,8 @@
 import functools
 import logging
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -43,6 +45,16 @@ def trained(encoder, tmp_path_factory):
     def folder(head="crf"):
         return tiny.overfit(head, encoder, tmp_path_factory.mktemp(head)).args.output_dir
 
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tokenizers_1(tmp_path_factory):
+    """A folder to put first on the path. transformers keeps that version out of the environment."""
+    folder = tmp_path_factory.mktemp("tokenizers")
+    install = [sys.executable, "-m", "pip", "install", "--no-deps", "--retries", "0", "--target", folder]
+    if subprocess.run([*install, "tokenizers==1.0.1"], capture_output=True, check=False).returncode:
+        pytest.skip("tokenizers 1.0.1 cannot be installed")
     return folder
 
 

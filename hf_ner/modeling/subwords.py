@@ -4,7 +4,7 @@ import re
 import unicodedata
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import accumulate, chain, groupby, pairwise
 from typing import Any, NamedTuple
 
@@ -113,6 +113,17 @@ class TextEncoder:
 
     def __init__(self, config: Any, tokenizer: Any, window_size: int) -> None:
         self.config, self.tokenizer, self.window_size = config, tokenizer, window_size
+        ids, special = self._adopt(tokenizer)
+        self.prefix, self.suffix = ids[: special.index(0)], ids[len(ids) - special[::-1].index(0) :]
+        self.capacity = window_size - len(self.prefix) - len(self.suffix)
+        self.context = self.capacity // 6  # on either side of the words in a window's middle
+        self.core = self.capacity - 2 * self.context
+        self.space = self._pretokenize("a")[0].removesuffix("a") if self._backend else ""
+        self._cache: dict[str | tuple[str, ...], _Encoded] = {}
+        self._reads_runs = bool(self._backend and config.word_rule and config.reads_runs)
+
+    def _adopt(self, tokenizer: Any) -> tuple[list[int], list[int]]:
+        """Takes what it needs from `tokenizer`. Returns the ids of a short text, and which of them are special."""
         if isinstance(tokenizer, Tokenizer):
             self._backend: Any = tokenizer
             tokenizer.no_padding()
@@ -128,16 +139,14 @@ class TextEncoder:
             ids, special = probe["input_ids"], probe["special_tokens_mask"]
             self._padding, self._unknown = tokenizer.pad_token_id or 0, tokenizer.unk_token_id
             self._added = tokenizer.get_added_vocab()
-        self.prefix, self.suffix = ids[: special.index(0)], ids[len(ids) - special[::-1].index(0) :]
-        self.capacity = window_size - len(self.prefix) - len(self.suffix)
-        self.context = self.capacity // 6  # on either side of the words in a window's middle
-        self.core = self.capacity - 2 * self.context
-        self.space = self._pretokenize("a")[0].removesuffix("a") if self._backend else ""
-        self._cache: dict[str | tuple[str, ...], _Encoded] = {}
-        self._plain: Any = None  # the tokenizer without its special tokens, padding and truncation
-        if self._backend and config.word_rule and config.reads_runs:
-            self._plain = Tokenizer(self._backend.model)
-            self._plain.normalizer, self._plain.pre_tokenizer = self._backend.normalizer, self._backend.pre_tokenizer
+        return ids, special
+
+    @cached_property
+    def _plain(self) -> Any:
+        """The tokenizer without its special tokens, padding and truncation."""
+        plain = Tokenizer(self._backend.model)
+        plain.normalizer, plain.pre_tokenizer = self._backend.normalizer, self._backend.pre_tokenizer
+        return plain
 
     def split(self, document: Document) -> list[Range]:
         """The model's words. One that has no `word_rule` was trained on words as they were given."""
@@ -151,7 +160,7 @@ class TextEncoder:
         keys, cached = _word_keys(document.text, words), self._cache.get
         parts = [
             cached(key) or self._encode_key(key)
-            for key in (_grouped(keys, touching(document.text, words)) if self._plain else keys)
+            for key in (_grouped(keys, touching(document.text, words)) if self._reads_runs else keys)
         ]
         subwords, rows = (np.fromiter(chain.from_iterable(part[i] for part in parts), np.int64) for i in (0, 1))
         subwords, (added, sizes, characters) = subwords.reshape(-1, 3), rows.reshape(-1, 3).T
@@ -242,9 +251,7 @@ class TextEncoder:
         if len(keys) == 1:
             return self._cache.get(keys[0]) or self._encode_key(keys[0])
         lead = " a" if words[0] == "'" else " "  # `'s` is spelt as it is after a word.
-        found = self._plain.encode(lead + "".join(words))
-        tokens = zip(found.ids, found.offsets, found.tokens, strict=True)
-        kept = [(token, *place) for token, place, name in tokens if place[1] > len(lead) and name != self.space]
+        kept = [placed for placed in self._placed(lead + "".join(words)) if placed[2] > len(lead)]
         ids, lefts, rights = zip(*kept, strict=True) if kept else ((), (), ())
         edges = list(accumulate(map(len, words), initial=len(lead)))
         starts, ends = [bisect_right(rights, at) for at in edges[:-1]], [bisect_left(lefts, at) for at in edges[1:]]
@@ -274,13 +281,23 @@ class TextEncoder:
     def _look_up(self, word: str, spaced: bool) -> list[int]:
         if not self._backend:
             return self.tokenizer.encode(" " * spaced + word, add_special_tokens=False)
-        chunks, model = self._pretokenize(word), self._backend.model
+        chunks = self._pretokenize(word)
         for spelling in (word, "".join(chunks).removeprefix(self.space)):
             if spelling in self._added:
                 return [self._added[spelling]]
         if chunks and not spaced:
             chunks[0] = chunks[0].removeprefix(self.space)
-        return [token.id for chunk in chunks if chunk for token in model.tokenize(chunk) if token.value != self.space]
+        return [token for chunk in chunks if chunk for token in self._pieces(chunk)]
+
+    def _pieces(self, chunk: str) -> list[int]:
+        """The ids that the tokenizer's model gives `chunk`, but for a lone space's."""
+        return [token.id for token in self._backend.model.tokenize(chunk) if token.value != self.space]
+
+    def _placed(self, text: str) -> list[tuple[int, int, int]]:
+        """The id, start and end of each subword of `text`, which starts with a space, but for lone spaces."""
+        found = self._plain.encode(text)
+        tokens = zip(found.ids, found.offsets, found.tokens, strict=True)
+        return [(token, start, end) for token, (start, end), name in tokens if name != self.space]
 
     def _pretokenize(self, word: str) -> list[str]:
         """What the tokenizer's model is given for `word` after a space."""

@@ -35,7 +35,7 @@ logger = logging.getLogger(__name__)
 RUNNER_NAME = "runner.py"
 _RUNNER_USE = (
     "It runs by itself, with only onnxruntime, tokenizers and NumPy:\n\n"
-    f'```bash\npip install numpy onnxruntime "tokenizers<1"\npython {RUNNER_NAME} "Some text."\n```\n\n'
+    f'```bash\npip install numpy onnxruntime tokenizers\npython {RUNNER_NAME} "Some text."\n```\n\n'
 )
 
 Tagged = list[tuple[Example, list[Entity]]]

@@ -1,6 +1,6 @@
 """Finds named entities with the ONNX model in this folder.
 
-It needs only these: `pip install numpy onnxruntime "tokenizers<1"`.
+It needs only these: `pip install numpy onnxruntime tokenizers`.
 
 ```python
 from runner import Runner
@@ -37,6 +37,7 @@ from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.spans import Schema
 from hf_ner.modeling.subwords import TextEncoder, Window
 from hf_ner.modeling.windows import WindowTagger, batches_by_length
+from hf_ner.taggers.compiled_tokenizer import CompiledTextEncoder
 
 Batch = list[int]  # the indices of some windows
 
@@ -188,12 +189,10 @@ class Runner(Recognizer):
         count = _cores() if threads is None else threads
         if count < 1:
             raise NerError(f"threads must be at least 1, not {count}.")
-        if not hasattr(Tokenizer, "encode"):
-            raise NerError('This runner cannot use tokenizers 1.0 or later. Run: pip install "tokenizers<1"')
         try:
             saved = json.loads((folder / SETTINGS_NAME).read_bytes())
-            tokenizer = Tokenizer.from_buffer((folder / "tokenizer.json").read_bytes())
-        except (OSError, ValueError) as error:
+            tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        except Exception as error:  # The errors of tokenizers have no class of their own.
             raise NerError(f"{folder} is not a whole export. Copy all of its files. {error}") from error
         config = SimpleNamespace(**saved["config"], encoder_config=SimpleNamespace(hidden_size=saved["hidden_size"]))
         decoder = decoder_from_json(saved["decoder"])
@@ -201,7 +200,8 @@ class Runner(Recognizer):
             Graph(folder / GRAPH_NAME, count if saved["hidden_size"] >= _NARROWEST_SHARED else 1),
             Steps(folder, saved["steps"]),
         )
-        schema, encoder = Schema(**saved["schema"]), TextEncoder(config, tokenizer, config.window_size)
+        encoder_class = CompiledTextEncoder if hasattr(tokenizer, "compile") else TextEncoder
+        schema, encoder = Schema(**saved["schema"]), encoder_class(config, tokenizer, config.window_size)
         super().__init__(GraphTagger(config, schema, encoder, graph, decoder, steps, lambda: count), **options)
 
 

@@ -2,6 +2,9 @@
 
 import base64
 import functools
+import json
+import subprocess
+import sys
 import unicodedata
 from types import SimpleNamespace
 
@@ -116,6 +119,33 @@ def test_a_bare_tokenizer_gives_the_same_subwords(text_encoder, name):
         encoder = text_encoder(name, word_rule=rule, character_embedding=True)
         other = TextEncoder(encoder.config, bare, 128)
         torch.testing.assert_close(tiny.inputs(other, text), tiny.inputs(encoder, text))
+
+
+ON_TOKENIZERS_1 = """
+import json, sys, types
+
+sys.path.insert(0, sys.argv[1])
+from tokenizers import Tokenizer
+from hf_ner.modeling.spans import Document
+from hf_ner.taggers.compiled_tokenizer import CompiledTextEncoder
+
+saved, configs, text = json.load(sys.stdin)
+for config in configs:
+    encoder = CompiledTextEncoder(types.SimpleNamespace(**config), Tokenizer.from_str(saved), 128)
+    inputs = encoder.stack(encoder.cut(encoder.encode(Document(text), encoder.split(Document(text))))[:1])
+    print(json.dumps({name: array.tolist() for name, array in inputs.items()}))
+"""
+
+
+@pytest.mark.parametrize("name", [BERT, ROBERTA, XLMR])
+def test_tokenizers_1_gives_the_same_subwords(text_encoder, tokenizers_1, name):
+    text = "Zqkwv's iPhone15 [SEP] <s> \ue000 北京市长, U.S. l'été 1,000 タワー𠮷ター 𠮷𠮷北京 ไทยมีที่นี่ 2,000명이"
+    encoders = [text_encoder(name, word_rule=rule, character_embedding=True) for rule in ("words", None)]
+    given = [encoders[0].tokenizer.backend_tokenizer.to_str(), [vars(each.config) for each in encoders], text]
+    command = [sys.executable, "-c", ON_TOKENIZERS_1, tokenizers_1]
+    printed = subprocess.run(command, input=json.dumps(given).encode(), stdout=subprocess.PIPE, check=True).stdout
+    for encoder, line in zip(encoders, printed.splitlines(), strict=True):
+        assert json.loads(line) == {key: tensor.tolist() for key, tensor in tiny.inputs(encoder, text).items()}
 
 
 @pytest.mark.parametrize(

@@ -219,6 +219,13 @@ def test_the_runner_is_a_command(exported):
     assert result.returncode == 2 and b"not in UTF-8" in result.stderr and b"Traceback" not in result.stderr
 
 
+def test_the_runner_runs_on_tokenizers_1(exported, tokenizers_1):
+    program = f"import sys; sys.path.insert(0, {str(tokenizers_1)!r})\n{ALONE}"
+    result = python("-c", program, exported, 1, stdin=json.dumps([TEXTS, {}]).encode())
+    assert result.returncode == 0, result.stderr.decode()
+    assert as_expected(result.stdout) == hf_ner.load(exported)(TEXTS)
+
+
 def test_predict_opens_an_export_without_torch(exported):
     program = "import sys; from hf_ner.cli.main import main; sys.exit(main() or 'torch' in sys.modules)"
     command = [sys.executable, "-c", program, "predict", exported, "--text", "We met in Oslo"]
