@@ -36,6 +36,7 @@ _MAX_RUN = 128  # words
 _BLOB = re.compile(r"(?<![!-~])[!-~]{60,}+(?:\r?\n[!-~]{60,}+)*+")
 _MIN_BLOB_LENGTH = 500
 _MAX_BLOB_WORD = 16  # Longer words in a blob are read as their first and last characters.
+_NO_LOWER_CASE = re.compile(r"(?<![^a-z])[^a-z]{16,}")
 
 
 def letter_case(word: str) -> int:
@@ -157,7 +158,9 @@ class TextEncoder:
     def encode(self, document: Document, words: Sequence[Range]) -> EncodedText:
         if len(self._cache) > 100_000:
             self._cache = {}
-        keys, cached = _word_keys(document.text, words), self._cache.get
+        is_cased = self.config.reads_runs and self.config.word_rule and not self.config.case_embedding
+        text = _NO_LOWER_CASE.sub(_in_title_case, document.text) if is_cased else document.text
+        keys, cached = _word_keys(text, words), self._cache.get
         parts = [
             cached(key) or self._encode_key(key)
             for key in (_grouped(keys, touching(document.text, words)) if self._reads_runs else keys)
@@ -207,7 +210,8 @@ class TextEncoder:
         """The ids of `word`, which follows the character `before`."""
         if not self.config.word_rule:  # It was trained on the tokenizer's own output for words.
             return self._as_given(" " + word if self.config.prefix_space else word) or [self._unknown or 0]
-        spaced = before.isspace() if STANDS_ALONE.match(word) else word[0].isalnum() and not is_word_part(before)
+        is_inner = is_word_part(before) or (self.config.reads_runs and before in "@#")
+        spaced = before.isspace() if STANDS_ALONE.match(word) else word[0].isalnum() and not is_inner
         ids = self._look_up(word, spaced)
         if self._unknown in ids:
             # Some vocabularies, such as bert-base-chinese's, have no capitals although they do not lower-case.
@@ -304,6 +308,13 @@ class TextEncoder:
         backend = self._backend
         text = backend.normalizer.normalize_str(" " + word) if backend.normalizer else " " + word
         return [chunk for chunk, _ in backend.pre_tokenizer.pre_tokenize_str(text)] if backend.pre_tokenizer else [text]
+
+
+def _in_title_case(match: re.Match[str]) -> str:
+    """A cased vocabulary spells capitals nearly letter by letter, so a passage in them is read in title case."""
+    text = match[0]
+    is_shouted = text.isupper() and 2 * sum(map(str.isupper, text)) > len(text)
+    return title if is_shouted and len(title := text.title()) == len(text) else text
 
 
 def _word_keys(text: str, words: Sequence[Range]) -> list[str]:
