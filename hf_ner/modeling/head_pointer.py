@@ -93,8 +93,12 @@ class PointerHead(NestedHead):
 
     def network(self) -> Network:
         """The decoder works on the CPU."""
-        is_here = all(weight.is_cpu for weight in self.parameters())
-        return super().network() if is_here else deepcopy(self, {id(self.config): self.config}).cpu().network()
+        if all(weight.is_cpu for weight in self.parameters()):
+            return super().network()
+        copy = deepcopy(self, {id(self.config): self.config}).cpu()
+        for layer in copy.modules():  # A `device_map` wraps each `forward`, to send the inputs to its GPU.
+            vars(layer).pop("forward", None)
+        return NestedHead.network(copy)
 
     def steps(self) -> dict[str, tuple[Tensor, ...]]:
         features, starts = self(torch.zeros(5, self.hidden_size)), torch.arange(2)

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from accelerate.hooks import AlignDevicesHook, add_hook_to_module
 from torch import Tensor
 from torch.testing import assert_close
 
@@ -46,6 +47,18 @@ def test_decoding(trained, head):
         assert len(found[0]) >= copies
         counts.append(operations)
     assert 0 < min(counts) == max(counts) < 200
+
+
+def test_the_pointer_stays_on_the_cpu_under_a_device_map(trained, monkeypatch):
+    model = hf_ner.load(trained("generative")).model
+    with torch.no_grad():
+        features, _ = model.encode(**tiny.inputs(model.text_encoder(), "We met in Oslo"))
+    for layer in model.classifier.children():  # Each now sends its inputs away, as it would to its GPU.
+        add_hook_to_module(layer, hook := AlignDevicesHook("cpu"))
+        hook.execution_device = "meta"
+    monkeypatch.setattr(torch.nn.Parameter, "is_cpu", False)
+    (found,) = model.classifier.decoder().decode(model.classifier.network(), features, [4], TagOptions())
+    assert [span[:3] for span in found] == [(3, 4, "LOC")]
 
 
 @pytest.mark.parametrize("installed", [True, False])
