@@ -32,8 +32,10 @@ CHARACTER_IDS, PLACES = 2048, 4
 _RUN = re.compile(r"(?<![ws])[ws](?:['.][ws])+|^'s$|.")
 _RUN_OF_CHARACTERS = re.compile(r".*c.*|[ws]+(?:['.][ws]+)*|^'s$|.")
 _MAX_RUN = 128  # words
-# Pasted data such as base64, in one line or wrapped. It has three times the subwords of prose, which tell nothing.
-_BLOB = re.compile(r"(?<![!-~])[!-~]{60,}+(?:\r?\n[!-~]{60,}+)*+")
+# Base64 or hex, in one line or wrapped, or a row of signs. Its many subwords tell nothing.
+# A comma, colon or full stop ends it, since CSV, JSON and URLs hold names.
+_CODE, _SIGN = "[A-Za-z0-9+/=_-]", r"[!-/:-@\[-`{-~]"
+_BLOB = re.compile(rf"(?<!{_CODE}){_CODE}{{60,}}+(?:\r?\n{_CODE}{{60,}}+)*+|(?<!{_SIGN}){_SIGN}{{60,}}+")
 _MIN_BLOB_LENGTH = 500
 _MAX_BLOB_WORD = 16  # Longer words in a blob are read as their first and last characters.
 _NO_LOWER_CASE = re.compile(r"(?<![^a-z])[^a-z]{16,}")
@@ -322,7 +324,8 @@ def _word_keys(text: str, words: Sequence[Range]) -> list[str]:
     padded = " " + text
     keys = [padded[start : end + 1] for start, end in words]
     for blob in _BLOB.finditer(text) if len(text) >= _MIN_BLOB_LENGTH else ():
-        if blob.end() - blob.start() >= _MIN_BLOB_LENGTH:
+        is_list = "\n" in blob[0] and "+" not in blob[0]  # of hashes, keys or paths
+        if len(blob[0]) >= _MIN_BLOB_LENGTH and not is_list:
             inside = slice(*overlapping(words, *blob.span()))
             keys[inside] = [key[:3] + key[-1] if len(key) > _MAX_BLOB_WORD + 1 else key for key in keys[inside]]
     return keys

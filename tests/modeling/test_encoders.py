@@ -152,7 +152,8 @@ def test_tokenizers_1_gives_the_same_subwords(text_encoder, tokenizers_1, name):
 
 
 @pytest.mark.parametrize(
-    "spell", [base64.b64encode, base64.encodebytes, base64.b16encode, lambda data: b"-=" * len(data)]
+    "spell",
+    [base64.b64encode, base64.encodebytes, base64.b16encode, lambda data: b"-=" * len(data), lambda _: b"*" * 8000],
 )
 @pytest.mark.parametrize("name", [BERT, ROBERTA])
 def test_pasted_data_has_about_the_subwords_of_prose_and_hides_no_word(text_encoder, pieces, name, spell):
@@ -161,6 +162,20 @@ def test_pasted_data_has_about_the_subwords_of_prose_and_hides_no_word(text_enco
     assert len(tiny.encoded(text_encoder(name), text).subwords) < len(text) / 4
     assert {"Christophersen", "Oslo"} <= {text[start:end] for start, end in text_encoder(name).split(Document(text))}
     assert "Christophersen" in "".join(pieces(name, text)).replace("##", "")
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        "7,2024-01-07,+4722000000,Thiruvananthapuram,DE89370400440532013000,paid\n",
+        '{"name":"Rajesh","city":"Thiruvananthapuram"},',
+        "https://en.wikipedia.org/wiki/List_of_schools_in_Thiruvananthapuram?q=a+b\n",
+        "Oslo,Thiruvananthapuram,",
+        "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855\n",
+    ],
+)
+def test_records_with_no_spaces_are_read_in_full(pieces, row):
+    assert pieces(BERT, row * 30) == pieces(BERT, row) * 30
 
 
 @pytest.mark.parametrize("rule", ["words", "shapes", "characters"])
