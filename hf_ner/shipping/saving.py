@@ -134,10 +134,11 @@ def own_files(directory: Path) -> set[str]:
     present = _names(directory)
     own = {_JOURNAL_NAME, *_read_json(directory / _JOURNAL_NAME).get("files", ())}
     config = _read_json(directory / CONFIG_NAME)
-    # A plain transformers model is ours for as long as it has the card that we wrote for it.
     card = (directory / CARD_NAME).read_text("utf-8", "replace") if CARD_NAME in present else ""
-    if str(config.get("model_type")).startswith("hf-ner-") or ("files" in config and is_generated(card)):
+    if str(config.get("model_type")).startswith("hf-ner-"):
         own |= model_files(present, lambda name: (directory / name).read_bytes())
+    elif "files" in config and is_generated(card):  # A plain model is ours for as long as it has our card.
+        own |= set(config["files"]) - {CARD_NAME}
     return own & present
 
 

@@ -44,7 +44,9 @@ def test_only_an_earlier_export_is_replaced(trained, texts, tmp_path):
     hf_ner.export_transformers(trained(), tmp_path, **given)
     with pytest.raises(NerError, match="--overwrite"):
         hf_ner.export_transformers(trained(), tmp_path, **given)
+    (tmp_path / "pytorch_model.bin").write_text("mine")
     hf_ner.export_transformers(trained(), tmp_path, overwrite=True, **given)
+    assert (tmp_path / "pytorch_model.bin").read_text() == "mine"
     (tmp_path / "README.md").write_text("Trained further.")
     for out in (tmp_path, trained()):
         with pytest.raises(NerError, match="not such an export"):
