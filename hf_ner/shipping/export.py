@@ -170,7 +170,7 @@ def read_validation(validation: "Sources | Dataset | list[Example]", options: Re
 
 def _baseline(original: Exportable, examples: Sequence[Example], max_f1_loss: float) -> Tagged:
     logger.info("Tagging %s validation texts with the original.", f"{len(examples):,}")
-    tagged = list(predictions(NerPipeline(original, device="cpu"), examples))
+    tagged = list(predictions(NerPipeline(original, device="cpu", half_precision=False), examples))
     check_baseline(tagged, original.config, max_f1_loss)
     return tagged
 

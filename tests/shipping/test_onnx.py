@@ -14,6 +14,7 @@ from transformers import BertJapaneseTokenizer, pipeline
 
 import hf_ner
 from hf_ner import NerError
+from hf_ner.kernels import encoders
 from hf_ner.modeling.entities import Recognizer
 from hf_ner.models.classes import MODELS
 from hf_ner.shipping import onnx_graph, onnx_int8
@@ -142,6 +143,13 @@ def test_a_comparison_on_partial_labels_is_not_called_f1(trained, validation, tr
     output = cli("export", trained(), tmp_path / "onnx", "--validation", validation, "--partial")[1]
     for text in (output, (tmp_path / "onnx/README.md").read_text()):
         assert "partial labels is 100.00" in text and "F1" not in text
+
+
+def test_an_export_is_compared_with_its_original_in_fp32(trained, validation, traced_once, tmp_path, monkeypatch):
+    asked = []
+    monkeypatch.setattr(encoders, "fast_forward", lambda network, allows_bf16: asked.append(allows_bf16))
+    assert export_onnx(trained(), tmp_path, validation=validation, max_f1_loss=0).agreement == 1
+    assert set(asked) == {False}
 
 
 def test_int8_is_smaller_and_finds_the_same(trained, exported, traced_once, tmp_path):
