@@ -27,7 +27,7 @@ from hf_ner.models.migration import migrate_config, migrate_weight_name
 from hf_ner.shipping.cards import CARD_NAME
 from hf_ner.shipping.hub import push_model
 from hf_ner.shipping.saving import CONFIG_NAME, EXPORT_TYPE, EXPORT_VERSION, save_tokenizer, writing_model
-from hf_ner.taggers.runner import GRAPH_NAME, STEP_NAME, Graph, GraphTagger, Steps
+from hf_ner.taggers.runner import GRAPH_NAME, STEP_NAME, Graph, GraphTagger, Steps, threads_per_batch
 from hf_ner.taggers.stock import PredictOnlyModel, Source, StockModel
 
 Exportable = PretrainedNerModel | StockModel
@@ -54,7 +54,7 @@ class OnnxModel(PredictOnlyModel):
         super().__init__(config, head, tokenizer)
         self.files = files
         require("onnxruntime")
-        self.graph = Graph(files[GRAPH_NAME], torch.get_num_threads())
+        self.graph = Graph(files[GRAPH_NAME], threads_per_batch(head.hidden_size, torch.get_num_threads()))
         self.card = files[CARD_NAME].read_text(encoding="utf-8") if CARD_NAME in files else None
         self.eval()
 

@@ -21,6 +21,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from itertools import tee
 from threading import get_ident
 from types import SimpleNamespace
@@ -70,15 +71,27 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_keep_sessions)
 
 
+def _file_stamp(path: pathlib.Path) -> tuple[int, int] | None:
+    return (path.stat().st_size, path.stat().st_mtime_ns) if path.is_file() else None
+
+
+def threads_per_batch(hidden_size: int, threads: int) -> int:
+    """How many of `threads` gain from sharing one batch."""
+    return threads if hidden_size >= _NARROWEST_SHARED else 1
+
+
 class Graph:
     """An ONNX file, as a function of arrays."""
 
     def __init__(self, path: pathlib.Path, threads: int = 1) -> None:
-        self.path = path
+        self.path, self._stamp = path, _file_stamp(path)
         self._sessions: dict[tuple[int, int, int], Any] = {}
         self.input_names: list[str] = [node.name for node in self._session(threads, 0).get_inputs()]
         size = sum(file.stat().st_size for file in path.parent.glob(f"{path.name}*"))
         self._copies = min(max(1, _COPIES_BYTES // size), _MAX_COPIES)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_sessions": {}}
 
     def __call__(self, inputs: Mapping[str, np.ndarray], threads: int = 1, copy: int = 0) -> list[np.ndarray]:
         return self._session(threads, copy).run(None, {name: inputs[name] for name in self.input_names})
@@ -99,9 +112,18 @@ class Graph:
 
     def _session(self, threads: int, copy: int) -> Any:
         if (key := (os.getpid(), threads, copy)) not in self._sessions:
+            if _file_stamp(self.path) != self._stamp:
+                return self._any_session()
             self._sessions[key] = self._open(threads)
             _SESSIONS.add(self._sessions[key])
         return self._sessions[key]
+
+    def _any_session(self) -> Any:
+        """For when the file is gone or replaced. Only a session with no threads of its own survives a fork."""
+        for (process, threads, _), session in list(self._sessions.items()):
+            if process == os.getpid() or threads == 1:
+                return session
+        raise NerError(f"{self.path} has changed since the model was loaded. Load it again.")
 
     def _open(self, threads: int) -> Any:
         # Read as ONNX Runtime is imported. Its telemetry thread would keep a forked child from ever exiting.
@@ -196,13 +218,11 @@ class Runner(Recognizer):
             raise NerError(f"{folder} is not a whole export. Copy all of its files. {error}") from error
         config = SimpleNamespace(**saved["config"], encoder_config=SimpleNamespace(hidden_size=saved["hidden_size"]))
         decoder = decoder_from_json(saved["decoder"])
-        graph, steps = (
-            Graph(folder / GRAPH_NAME, count if saved["hidden_size"] >= _NARROWEST_SHARED else 1),
-            Steps(folder, saved["steps"]),
-        )
+        graph = Graph(folder / GRAPH_NAME, threads_per_batch(saved["hidden_size"], count))
+        steps = Steps(folder, saved["steps"])
         encoder_class = CompiledTextEncoder if hasattr(tokenizer, "compile") else TextEncoder
         schema, encoder = Schema(**saved["schema"]), encoder_class(config, tokenizer, config.window_size)
-        super().__init__(GraphTagger(config, schema, encoder, graph, decoder, steps, lambda: count), **options)
+        super().__init__(GraphTagger(config, schema, encoder, graph, decoder, steps, partial(int, count)), **options)
 
 
 def _cores() -> int:

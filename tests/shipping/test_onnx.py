@@ -2,6 +2,7 @@ import inspect
 import itertools
 import json
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -327,6 +328,22 @@ def test_threads_follow_torch(exported, monkeypatch):
     finally:
         torch.set_num_threads(threads)
     assert 3 in [each.get_session_options().intra_op_num_threads for each in ner.model.graph._sessions.values()]
+
+
+@pytest.mark.parametrize("change", [shutil.rmtree, lambda folder: (folder / "model.onnx").write_text("another")])
+def test_an_open_export_outlives_its_files(exported, tmp_path, monkeypatch, change):
+    folder, expected = shutil.copytree(exported, tmp_path / "onnx"), hf_ner.load(exported)(TEXTS * 3)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    opened = hf_ner.load(folder), runner.Runner(folder, threads=2)
+    change(folder)
+    for ner in opened:
+        assert_same_entities(ner(TEXTS * 3), expected)
+
+
+def test_an_export_pickles_for_other_processes(exported):
+    for ner in hf_ner.load(exported), runner.Runner(exported):
+        expected = ner(TEXTS)
+        assert_same_entities(pickle.loads(pickle.dumps(ner))(TEXTS), expected)
 
 
 def test_other_ways_in_say_what_to_do(exported, tmp_path):
