@@ -75,13 +75,13 @@ def fast_forward(network: PreTrainedModel, allows_bf16: bool) -> Forward | None:
     autocast = filter(torch.is_autocast_enabled, ("cpu", "cuda"))
     in_fp16 = [kind for kind in autocast if torch.get_autocast_dtype(kind) == torch.half]
     settings = _Settings(allows_bf16, in_fp16, _HAS_ONEDNN and bool(torch.backends.mkldnn.enabled))
-    known = _prepared.pop(network, None)
+    known = _prepared.get(network)
     if not (known and known.settings == settings and known.snapshot.is_current()):
-        del known  # so that there are never two copies
+        del known
+        _prepared.pop(network, None)  # The old copies go before the new are made.
         if [device.type for device in {weight.device for weight in network.parameters()}] not in (["cpu"], ["cuda"]):
             return None
-        known = _Prepared(Snapshot(network), settings, _prepare(network, settings))
-    _prepared[network] = known
+        known = _prepared[network] = _Prepared(Snapshot(network), settings, _prepare(network, settings))
     return known.forward
 
 

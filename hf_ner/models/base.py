@@ -205,11 +205,12 @@ class PretrainedNerModel(NerModel):
             case_ids = _drop_rows(case_ids, _CASE_DROPOUT)
         if self.training and config.boundary_embedding and boundary_ids is not None:  # Any text shows `@name`.
             boundary_ids = boundary_ids.where(boundary_ids == PREFIXED, _drop_rows(boundary_ids, _BOUNDARY_DROPOUT))
-        with fast_cpu_layers() if self._gains_from_fast_layers(attention_mask) else nullcontext():
+        gains = "encoder" not in inputs and self._gains_from_fast_layers(attention_mask)  # A stand-in has its own.
+        with fast_cpu_layers() if gains else nullcontext():
             return super().encode(input_ids, attention_mask, word_positions, case_ids, boundary_ids, **inputs)
 
     def encode_batches(self, batches: Iterable[Mapping[str, Tensor]], allows_bf16: bool) -> list[Tensor]:
-        arguments = (super().encode, self.config.pooling, self.classifier.layer_mix, batches, allows_bf16)
+        arguments = (self.encode, self.config.pooling, self.classifier.layer_mix, batches, allows_bf16)
         fast = None if self.config.is_bilstm else encode_fast(self.encoder, *arguments)
         return fast or super().encode_batches(batches, allows_bf16)
 

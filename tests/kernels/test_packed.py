@@ -3,6 +3,7 @@
 import gc
 import json
 import pickle
+import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -17,9 +18,11 @@ from transformers import AutoConfig, AutoModel, AutoModelForTokenClassification,
 import hf_ner
 from hf_ner import BertCrfForTokenClassification, NerPipeline
 from hf_ner.kernels.cpu_layers import has_native_bf16
+from hf_ner.kernels.encoders import fast_forward
 from hf_ner.kernels.gpu_encoder import HalfEncoder
 from hf_ner.kernels.packed import FAMILIES
 from hf_ner.kernels.packed_kernels import Attention
+from hf_ner.kernels.snapshot import Snapshot
 from tests import tiny
 
 pytestmark = pytest.mark.skipif(torch.backends.cpu.get_cpu_capability()[:3] != "AVX", reason="needs an x86 processor")
@@ -156,6 +159,25 @@ def test_one_pipeline_serves_several_threads(save, two_threads):
     with ThreadPoolExecutor(3) as pool:
         found = list(pool.map(lambda _: scores(ner, batch_size=2), range(6)))
     assert all(np.array_equal(each, scores(ner, batch_size=2)) for each in found)
+
+
+def test_threads_that_meet_make_no_more_copies(save, monkeypatch):
+    network, meeting, is_current = build(save()).encoder, threading.Barrier(2, timeout=5), Snapshot.is_current
+    first = fast_forward(network, allows_bf16=True)
+    monkeypatch.setattr(Snapshot, "is_current", lambda snapshot: meeting.wait() >= 0 and is_current(snapshot))
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(fast_forward, [network] * 2, [True] * 2)) == [first] * 2
+
+
+def test_tagging_calls_a_subclass_s_encode(save):
+    class Sharper(BertCrfForTokenClassification):
+        def encode(self, *args, **kwargs):
+            features, output = super().encode(*args, **kwargs)
+            return 3 * features, output
+
+    model = build(save())
+    model.__class__ = Sharper
+    assert error(NerPipeline(model, half_precision=False)) < 1e-5
 
 
 def test_validation_scores_what_users_get(save, tmp_path):
