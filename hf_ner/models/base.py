@@ -245,7 +245,7 @@ class PretrainedNerModel(NerModel):
         if grown.state_dict().keys() != head.state_dict().keys():
             if head is not self.classifier:
                 raise NerError("The head must grow to fit the data, but PEFT has wrapped it. Pass peft_config instead.")
-            copy_leading(head.state_dict(), grown)
+            _hand_on_weights(head, grown)
             self.classifier = grown.to(self.device).train(self.training)
 
     @property
@@ -338,6 +338,17 @@ def seeded(seed: int) -> Iterator[None]:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield
+
+
+def _hand_on_weights(head: nn.Module, grown: nn.Module) -> None:
+    """`grown` gets the very weights that it has in common with `head`, which may be frozen or in an optimizer."""
+    copy_leading(head.state_dict(), grown)
+    old = dict(head.named_parameters())
+    grown.requires_grad_(any(weight.requires_grad for weight in old.values()))
+    for name, weight in list(grown.named_parameters()):
+        if name in old and old[name].shape == weight.shape:
+            owner, _, attribute = name.rpartition(".")
+            setattr(grown.get_submodule(owner), attribute, old[name])
 
 
 def _drop_rows(ids: Tensor | None, share: float) -> Tensor | None:

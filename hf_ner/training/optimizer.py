@@ -12,6 +12,8 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from transformers import PreTrainedModel
 
+from hf_ner.modeling.errors import NerError
+
 _LAYER_NUMBER = re.compile(r"\.(\d+)\.")
 
 
@@ -36,6 +38,18 @@ def parameter_groups(model: nn.Module, args: Any) -> list[dict[str, Any]]:
         {"params": parameters, "lr": args.learning_rate * scale, "weight_decay": args.weight_decay * decays}
         for (scale, decays), parameters in sorted(groups.items(), key=lambda group: group[0][0] != 1)
     ]
+
+
+def add_new_weights(optimizer: Optimizer, model: PreTrainedModel, before: set[nn.Parameter]) -> None:
+    """Puts the weights that the data has added to the head into the user's `optimizer`, beside the head's others."""
+    head = set(model.classifier.parameters())
+    new = [weight for weight in model.parameters() if weight not in before]
+    if not head.issuperset(new):
+        raise NerError("peft_config adds an adapter, so your optimizer lacks it. Use optimizer_cls_and_kwargs.")
+    for group in optimizer.param_groups:
+        if not head.isdisjoint(group["params"]):
+            group["params"] += new
+            return
 
 
 def clip_within_step(optimizer: Optimizer, max_norm: float) -> Tensor:

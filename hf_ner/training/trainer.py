@@ -42,7 +42,13 @@ from hf_ner.training.batching import count_words, train_loader
 from hf_ner.training.callbacks import LossWatch, Progress, Schedule, has_stalled, keep_best_or_stop
 from hf_ner.training.checkpoints import Checkpoints
 from hf_ner.training.few_labels import help_new_tags
-from hf_ner.training.optimizer import accept_fewer_rows, clip_within_step, parameter_groups, training_only_rows
+from hf_ner.training.optimizer import (
+    accept_fewer_rows,
+    add_new_weights,
+    clip_within_step,
+    parameter_groups,
+    training_only_rows,
+)
 from hf_ner.training.preparation import PreparedData
 from hf_ner.training.publishing import push_run, run_card
 from hf_ner.training.rows import Augmentation, Rows
@@ -123,12 +129,11 @@ class NerTrainer(Trainer):
             args._n_gpu = 1
 
         set_seed(args.seed)
-        before = list(model.parameters()) if model is not None and any(kwargs.get("optimizers", ())) else None
+        optimizer, _ = kwargs.get("optimizers", (None, None))
+        before = set(model.parameters()) if model is not None and optimizer is not None else set()
         model = self.call_model_init() if model is None else self._fit_to_data(model)
-        if before and not set(model.parameters()) <= set(before):
-            raise NerError(
-                "The model has grown for this run, so your optimizer lacks it. Use optimizer_cls_and_kwargs."
-            )
+        if before:
+            add_new_weights(optimizer, model, before)
         self._model_description = checkpoints.describe_model(model)
         super().__init__(model, args, self.data_collator, self.train_dataset, eval_dataset, processing_class, **kwargs)
         self.model_init = model_init

@@ -61,6 +61,7 @@ def test_the_command_leaves_a_merged_model_and_its_adapter(cli, encoder, tmp_pat
     assert (saved["r"], saved["lora_alpha"], sorted(saved["target_modules"])) == (4, 8, ["dense", "query"])
     assert str(encoder) not in "".join(path.read_text() for path in Path("out/adapter").glob("*.[jm][sd]*"))
     ner, start = pipeline("ner", model="out"), new_model(encoder).state_dict()
+    start["classifier.boundary_vectors"] = torch.zeros_like(ner.model.classifier.boundary_vectors)  # The data adds it.
     moved = {name for name, weight in ner.model.state_dict().items() if not torch.equal(weight, start[name])}
     assert {"classifier.crf.transitions", "classifier.output.weight", "classifier.case_vectors"} < moved
     assert {name.split(".")[-2] for name in moved if name.startswith("encoder")} == {"query", "dense"}
@@ -144,6 +145,9 @@ def test_mistakes(cli, encoder, tmp_path):
         NerTrainer(get_peft_model(new_model(encoder), LoraConfig()), arguments(tmp_path), train_dataset=DATA)
     with pytest.raises(NerError, match="cannot adapt"):
         NerTrainer(hf_ner.bilstm_model(DATA), arguments(tmp_path), train_dataset=DATA, peft_config=LoraConfig())
+    optimizers = torch.optim.SGD((model := new_model(encoder)).parameters()), None
+    with pytest.raises(NerError, match="your optimizer lacks it"):
+        NerTrainer(model, arguments(tmp_path), train_dataset=DATA, peft_config=LoraConfig(), optimizers=optimizers)
     assert "lora_r applies only with --use_peft" in cli("train", "--lora_r", 4, "-o", tmp_path)[2]
     (tmp_path / "adapter").mkdir()
     with pytest.raises(NerError, match="adapter, which hf-ner did not write"):

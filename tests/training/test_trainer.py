@@ -12,6 +12,7 @@ from transformers.integrations import hub_kernels
 
 import hf_ner
 from hf_ner import BertCrfForTokenClassification, NerError, NerTrainer, NerTrainingArguments
+from hf_ner.models.classes import MODELS
 from hf_ner.training.batching import SimilarLengthSampler
 from tests import tiny
 
@@ -251,17 +252,18 @@ def test_stock_options_work(encoder, tmp_path, head, arguments):
     assert getattr(run.model.encoder, f"is_{CHECKPOINTING}") == (CHECKPOINTING in arguments)
 
 
-def test_an_optimizer_that_lacks_the_grown_head_is_refused(encoder, tmp_path):
-    data = tiny.dataset("[[南京|LOC]大学|ORG]").with_format("torch")
-    model = hf_ner.BertLayeredForNestedNER.from_encoder_pretrained(encoder, labels=["LOC", "ORG"])
-
-    def trainer():
-        optimizers = (torch.optim.SGD(model.parameters()), None)
-        return NerTrainer(model, NerTrainingArguments(tmp_path), train_dataset=data, optimizers=optimizers)
-
-    with pytest.raises(NerError, match="your optimizer lacks it"):
-        trainer()
-    assert trainer().model.config.label_counts == {"LOC": 1, "ORG": 1}
+@pytest.mark.parametrize("head", ["crf", "layered"])
+def test_a_head_that_grows_keeps_what_was_frozen_and_joins_the_users_optimizer(encoder, tmp_path, head):
+    data = tiny.dataset(*tiny.sentences(head)).with_format("torch")
+    model = MODELS[head].from_encoder_pretrained(encoder, labels=hf_ner.entity_labels(data))
+    model.classifier.case_vectors.requires_grad_(False)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    optimizers = optimizer, torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1)
+    run = NerTrainer(model, NerTrainingArguments(tmp_path, max_steps=2), train_dataset=data, optimizers=optimizers)
+    start = {name: weight.clone() for name, weight in model.classifier.named_parameters()}
+    run.train()
+    still = [name for name, weight in model.classifier.named_parameters() if torch.equal(weight, start[name])]
+    assert ("boundary_vectors" in start, still) == (True, ["case_vectors"])
 
 
 def test_open_settings_are_filled_in_on_a_copy(encoder, tmp_path, caplog):
