@@ -198,14 +198,14 @@ class NerTrainingArguments(TrainingArguments):
     @property
     def asks_for_augmentation(self) -> bool:
         """Whether the user did, and not the defaults."""
-        return any(chance and name not in self._filled_in for name, chance in self.chances.items())
+        return any(chance and not self._is_default(name) for name, chance in self.chances.items())
 
     def skips_epoch(self, epoch: int) -> bool:
         """Whether to go on without scoring or saving. The many epochs of few labels are shorter than either.
 
         Their first half is skipped too, since a small validation set would now and then choose such a model.
         """
-        if not self.few_labels or self.max_steps > 0 or "num_train_epochs" not in self._filled_in:
+        if not self.few_labels or self.max_steps > 0 or not self._is_default("num_train_epochs"):
             return False
         epochs = int(self._filled_in["num_train_epochs"])
         return 2 * epoch < epochs or (epochs - epoch) % math.ceil(epochs / _FEW_EVALUATIONS) > 0
@@ -219,9 +219,11 @@ class NerTrainingArguments(TrainingArguments):
     def gains_from_bf16(self, model: PretrainedNerModel) -> bool:
         return has_wide_layers(model) and has_native_bf16(self.device)
 
-    def reopen_defaults(self) -> None:
-        """Undoes `fill_in_defaults` for another model, except for the settings that have been changed since."""
-        self.__dict__.update({name: None for name, value in self._filled_in.items() if getattr(self, name) == value})
+    def reopen_defaults(self, tried: Mapping[str, Any]) -> None:
+        """Undoes `fill_in_defaults` for a search's trial, and takes what it has `tried` for the open settings."""
+        reopened = {name: None for name in self._filled_in if self._is_default(name)}
+        given = {name: value for name, value in tried.items() if getattr(type(self), name, 0) is None}
+        self.__dict__.update(reopened | given, _filled_in={})
 
     @property
     def best_metric_key(self) -> str:
@@ -256,6 +258,10 @@ class NerTrainingArguments(TrainingArguments):
         """Stops a run whose push would fail. Creates the repo, and returns its full name."""
         card: dict[str, Any] = {"language": self.language, "license": self.license}
         return check_push(self.model_name, lists_words=lists_words, **card, **self.push_options | options)
+
+    def _is_default(self, name: str) -> bool:
+        """Whether the setting was left open, and has not been changed since it was filled in."""
+        return name in self._filled_in and getattr(self, name) == self._filled_in[name]
 
     def _check(self) -> None:
         if self.greater_is_better is False and self.metric_for_best_model.removeprefix("eval_") in ENTITY_METRICS:

@@ -89,6 +89,7 @@ class NerTrainer(Trainer):
 
     args: NerTrainingArguments
     control: Any
+    hp_space: Any
     hub_model_id: str
     train_dataset: Any
     optimizer: Any
@@ -154,8 +155,9 @@ class NerTrainer(Trainer):
         return adapters.without_adapter(self._unwrapped())
 
     def call_model_init(self, trial: Any = None) -> nn.Module:
-        if trial is not None:
-            self.args.reopen_defaults()
+        if trial is not None and self.hp_search_backend is not None:
+            # The stock loop sets these only later, when the defaults and the augmentation are settled.
+            self.args.reopen_defaults(trial if isinstance(trial, Mapping) else self.hp_space(trial))
         return self._fit_to_data(super().call_model_init(trial))
 
     def train(self, resume_from_checkpoint: str | bool | None = None, trial: Any = None, **kwargs: Any) -> TrainOutput:

@@ -51,6 +51,21 @@ def test_a_search_finds_the_rate_that_learns(encoder, tmp_path):
     assert run.scores["validation"]["f1"] == best.objective > 0.5
 
 
+def test_a_trial_runs_with_the_recipe_that_it_asks_for(encoder, tmp_path):
+    args, ran = arguments(tmp_path, max_steps=-1), []
+    run = NerTrainer(model_init=lambda: new_model(encoder), args=args, train_dataset=DATA, eval_dataset=DATA)
+
+    def objective(metrics):
+        ran.append((run.state.epoch, run.train_dataset.augment.vary_case, run.train_dataset.augment.replace_mentions))
+        return metrics["eval_f1"]
+
+    def space(trial):
+        return {"vary_case": (0.4, 0.6)[trial.number], "few_labels": trial.number == 1, "num_train_epochs": 2}
+
+    run.hyperparameter_search(space, objective, n_trials=2, backend="optuna")
+    assert ran == [(1, 0.4, 0), (2, 0.4, 0), (1, 0.6, 0.5), (2, 0.6, 0.5)]
+
+
 def test_each_of_several_validation_sets_is_scored_and_can_choose_the_model(trained, tmp_path):
     sets = {"right": tiny.dataset("We met in [Oslo|LOC]"), "wrong": tiny.dataset(*["We met in [Oslo|PER]"] * 3)}
     run = tiny.trainer("crf", trained(), tmp_path / "a", None, sets, max_steps=1, learning_rate=0.0)
