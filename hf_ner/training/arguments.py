@@ -129,6 +129,7 @@ class NerTrainingArguments(TrainingArguments):
     allow_public_words: bool = option(False, "Push a BiLSTM or a classic model to a public repo.")
 
     def __post_init__(self) -> None:
+        self._asks_for_each_epoch = "epoch" in (self.eval_strategy, self.save_strategy)
         self.eval_strategy = self.eval_strategy or ("steps" if self.eval_steps else "epoch")
         self.save_strategy = self.save_strategy or ("steps" if self.save_steps else "epoch")
         self.save_steps = self.save_steps or 500
@@ -198,14 +199,16 @@ class NerTrainingArguments(TrainingArguments):
     @property
     def asks_for_augmentation(self) -> bool:
         """Whether the user did, and not the defaults."""
-        return any(chance and not self._is_default(name) for name, chance in self.chances.items())
+        has_chance = any(chance and not self._is_default(name) for name, chance in self.chances.items())
+        return has_chance or bool(self.mention_dictionary)
 
     def skips_epoch(self, epoch: int) -> bool:
         """Whether to go on without scoring or saving. The many epochs of few labels are shorter than either.
 
         Their first half is skipped too, since a small validation set would now and then choose such a model.
         """
-        if not self.few_labels or self.max_steps > 0 or not self._is_default("num_train_epochs"):
+        is_scheduled = self._asks_for_each_epoch or self.max_steps > 0 or not self._is_default("num_train_epochs")
+        if is_scheduled or not self.few_labels:
             return False
         epochs = int(self._filled_in["num_train_epochs"])
         return 2 * epoch < epochs or (epochs - epoch) % math.ceil(epochs / _FEW_EVALUATIONS) > 0

@@ -136,7 +136,8 @@ class PreparedData:
         args = self.args
         if not isinstance(self.train, Rows) or self.train.augment:
             if self.train is not None and args.asks_for_augmentation:
-                raise NerError(f"{', '.join(args.chances)} apply only to labelled text, and not beside `augment`.")
+                settings = f"{', '.join(args.chances)} and mention_dictionary"
+                raise NerError(f"{settings} apply only to labelled text, and not beside `augment`.")
         elif any(args.chances.values()) or args.mention_dictionary:
             names = read_dictionary(listed(args.mention_dictionary)) if args.mention_dictionary else ()
             self.train.augment = Augmenter(self.splits["train"], names=names, **args.chances)

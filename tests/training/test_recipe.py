@@ -34,6 +34,13 @@ def test_few_labels_are_scored_only_in_the_second_half(encoder, tmp_path):
     assert "vary_case" in (tmp_path / "README.md").read_text(encoding="utf-8")
 
 
+def test_few_labels_are_scored_after_each_epoch_if_that_is_asked_for(encoder, tmp_path):
+    (run := trainer(encoder, tmp_path, eval_strategy="epoch")).add_callback(At(2, throw(Killed)))
+    with pytest.raises(Killed):
+        run.train()
+    assert [entry["epoch"] for entry in run.state.log_history if "eval_f1" in entry] == [1, 2]
+
+
 def test_by_default_the_model_sees_other_case_and_signs(encoder, tmp_path):
     rows = trainer(encoder, tmp_path, FEW[:1] * 200).train_dataset
     sign = rows.builder.encoder.tokenizer.convert_tokens_to_ids("@")
@@ -42,9 +49,10 @@ def test_by_default_the_model_sees_other_case_and_signs(encoder, tmp_path):
     assert 0 < sum(sign in each[:, 0] for each in subwords) < 40
 
 
-def test_a_chance_beside_an_augmenter_is_refused(encoder, tmp_path):
+@pytest.mark.parametrize("setting", [{"vary_case": 0.5}, {"mention_dictionary": ["names.tsv"]}])
+def test_a_setting_beside_an_augmenter_is_refused(encoder, tmp_path, setting):
     with pytest.raises(NerError, match="not beside `augment`"):
-        trainer(encoder, tmp_path, augment=lambda example, random: example, vary_case=0.5)
+        trainer(encoder, tmp_path, augment=lambda example, random: example, **setting)
 
 
 @pytest.mark.parametrize("few", [True, False])
