@@ -13,12 +13,13 @@ from hf_ner.models.base import PretrainedNerModel
 _OWN_SHARE, _ROLE_SHARE = 0.3, 0.5
 
 
-def help_new_tags(model: PretrainedNerModel, optimizer: Optimizer) -> None:
+def help_new_tags(model: PretrainedNerModel, optimizer: Optimizer, is_resumed: bool) -> None:
     """Starts each type's tags from the type's name, and has them learn together. Other heads are left as they are."""
     head = model.classifier
     if model.learned_labels or not isinstance(output := getattr(head, "output", None), nn.Linear):
         return
-    if not output.bias.any():  # It has not been trained, nor loaded from a checkpoint.
+    is_trained = is_resumed or output.bias.any()
+    if not (is_trained or model.config.is_bilstm):  # A BiLSTM starts out knowing no name.
         output.weight.data[1:] += _name_vectors(model).repeat_interleave(head.tags.roles, dim=0)
     if isinstance(optimizer, torch.optim.AdamW):  # Others may keep a copy of the weights that they step.
         _share_steps(output.weight, head.tags, optimizer)

@@ -233,7 +233,7 @@ class NerTrainer(Trainer):
         optimizer_class, options = self.optimizer_cls_and_kwargs or self.get_optimizer_cls_and_kwargs(self.args, model)
         self.optimizer = optimizer_class(parameter_groups(model, self.args), **options)
         if self.args.few_labels and self.is_in_train and not (self._is_sharded or adapters.has_adapter(self.model)):
-            help_new_tags(self.ner_model, self.optimizer)
+            help_new_tags(self.ner_model, self.optimizer, is_resumed=self._resumed_state is not None)
         if table is not None and self._resumed_state:
             stored = rows.stored_ids()
             accept_fewer_rows(self.optimizer, table, stored if ids is None else ids.searchsorted(stored))

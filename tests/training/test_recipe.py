@@ -68,11 +68,17 @@ def test_with_few_labels_the_tags_of_a_type_learn_together(encoder, tmp_path, fe
     assert (together > 0.8) == few
 
 
-@pytest.mark.parametrize("preset", [None, "accurate"])
-def test_a_run_on_few_labels_resumes_exactly(encoder, tmp_path, preset):
+def test_a_bilstm_takes_few_labels_too(tmp_path):
+    data, args = tiny.dataset(*FEW), NerTrainingArguments(str(tmp_path), few_labels=True, max_steps=2)
+    assert NerTrainer(hf_ner.bilstm_model(data), args, train_dataset=data).train().global_step == 2
+
+
+# The first step has a rate of 0, so its checkpoint looks like a new model.
+@pytest.mark.parametrize(("preset", "step"), [(None, 1), (None, 3), ("accurate", 3)])
+def test_a_run_on_few_labels_resumes_exactly(encoder, tmp_path, preset, step):
     settings = {"num_train_epochs": 4, "preset": preset, "load_best_model_at_end": False}
     trainer(encoder, tmp_path / "whole", **settings).train()
-    (killed := trainer(encoder, tmp_path / "parts", **settings)).add_callback(At(3, throw(Killed())))
+    (killed := trainer(encoder, tmp_path / "parts", **settings)).add_callback(At(step, throw(Killed())))
     with pytest.raises(Killed):
         killed.train()
     trainer(encoder, tmp_path / "parts", **settings).train()
