@@ -112,6 +112,7 @@ def distill(teacher: TeacherSource, **settings: Any) -> RunResult:
             the student, those of `train`.
     """
     settings = _given(settings)
+    names_model = "model" in settings
     own, run = DistillSettings(**take(settings, DistillSettings)), RunSettings(**take(settings, RunSettings))
     if run.model in CLASSIC_OPTIONS:
         raise NerError(f"{run.model} cannot learn from a teacher's partial labels. Try --model {BILSTM_CRF}.")
@@ -142,6 +143,7 @@ def distill(teacher: TeacherSource, **settings: Any) -> RunResult:
         if kept:
             kept.write(read_examples(labelled, verbatim=True))
         data = mix(labelled, gold, own.gold_share)
+    student = student if names_model else student.suited_to(data["train"])
     try:
         return student.train(data)
     finally:  # A push can fail after the student is saved.

@@ -57,6 +57,13 @@ def test_a_student_learns_from_raw_text_alone(cli, trained):
     assert not [path for path in Path("student").rglob("*") if path.is_dir() or path.suffix == ".jsonl"]
 
 
+def test_by_default_a_student_can_learn_its_teachers_discontinuous_entities(trained, encoder):
+    Path("raw.txt").write_text("\n".join(example(marked)["text"] for marked in tiny.DISCONTINUOUS), encoding="utf-8")
+    settings = {"unlabelled": "raw.txt", "confidence": 0.5, "max_steps": 1}
+    hf_ner.distill(trained("fragments"), encoder=encoder, output_dir="student", **settings)
+    assert hf_ner.load("student").model.config.model_type == "hf-ner-fragments"
+
+
 def test_gold_texts_are_not_labelled_again(cli, trained, encoder):
     tiny.dataset("We met in [Oslo|LOC]").to_json("train.jsonl")
     tiny.dataset("[Oslo|LOC]  and [Lima|LOC]").to_json("test.jsonl")
