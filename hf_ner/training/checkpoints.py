@@ -211,9 +211,11 @@ def state_of(checkpoint: Path) -> TrainerState:
     return TrainerState.load_from_json(checkpoint / TRAINER_STATE_NAME)
 
 
-def earlier_settings(folder: Path) -> dict[str, Any]:
-    """Those of a run in `folder` that a release with other defaults began. Only later runs record `few_labels`."""
-    manifest = _manifest(found[-1]) if (found := checkpoints_in(folder)) else None
+def earlier_settings(folder: Path, asked: str | bool | None, overwrite: bool) -> dict[str, Any]:
+    """Those of the run to resume, if a release with other defaults began it. Only later runs record `few_labels`."""
+    found = [] if overwrite else checkpoints_in(folder)
+    found = [user_path(asked)] if isinstance(asked, str | os.PathLike) else found
+    manifest = _manifest(found[-1]) if found else None
     return manifest["run"] if manifest and "few_labels" not in manifest["run"] else {}
 
 

@@ -373,7 +373,9 @@ class NerTrainer(Trainer):
             model = adapters.add_adapter(model, self.peft_config)
         if adapters.has_adapter(model):
             adapters.check_adapter(model)
-        earlier = {} if args.overwrite_output_dir else checkpoints.earlier_settings(Path(args.output_dir))
+        earlier = checkpoints.earlier_settings(
+            Path(args.output_dir), args.resume_from_checkpoint, args.overwrite_output_dir
+        )
         rows, pace = len(self.train_dataset or ()), self.data.encoder_pace
         args.fill_in_defaults(base, rows, adapters.has_adapter(model), pace, earlier)
         self.data.augment_as_set()

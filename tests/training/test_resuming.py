@@ -286,6 +286,14 @@ def test_a_checkpoint_of_0_2_resumes_with_its_optimizer(cli, tmp_path, monkeypat
     assert_ends_as_released(atol=tolerance)
 
 
+def test_a_released_checkpoint_resumes_into_another_folder(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FIXTURES / "checkpoint-1", tmp_path / "run"))
+    Path("out").rename("earlier")
+    status, _, errors = cli("train", "run.yaml", "--resume_from_checkpoint", "earlier/checkpoint-3")
+    assert status == 0, errors
+    assert_ends_as_released(atol=2e-3)
+
+
 def assert_ends_as_released(atol):
     model = hf_ner.load("out").model
     now = {name: weight.clone() for name, weight in model.state_dict().items()}
