@@ -112,25 +112,9 @@ def export_transformers(
     if any(entity.fragments for _, found in before for entity in found):
         raise _not_flat(model)
     network, tokenizer = _plain_copy(original)
-    lessons = repeated(partial(_lessons, teacher, texts, network, tokenizer))
-
-    def loss(inputs: Inputs, labels: list[Tensor]) -> Tensor:
-        with fast_cpu_layers():
-            return network(**inputs, labels=labels[0]).loss
-
-    # The stock pipeline can tell words only under WordPiece, and an entity may end inside one.
-    is_wordpiece = isinstance(tokenizer.backend_tokenizer.model, WordPiece)
-    strategies, trained = ("simple", "first") if is_wordpiece else ("simple",), 0
-    for steps in (0, *_ROUNDS) if texts else (0,):
-        trained += teach(network, network.base_model, lessons, loss, steps, head_lr_multiplier=_HEAD_LR_MULTIPLIER)
-        found = {strategy: _tag_as_stock(network, tokenizer, examples, strategy) for strategy in strategies}
-        comparisons = [compare(before, entities)._replace(strategy=strategy) for strategy, entities in found.items()]
-        for comparison in comparisons:
-            logger.info("After %d steps of distillation: %s.", trained, comparison)
-        comparison = max(comparisons, key=lambda comparison: comparison.exported_f1)
-        if (lost := 100 * (comparison.original_f1 - comparison.exported_f1)) <= min(max_f1_loss, _NEAR_ENOUGH):
-            break
-    if lost > max_f1_loss:
+    lessons = repeated(partial(_lessons, teacher, texts, network, tokenizer)) if texts else None
+    comparison = _distil(network, tokenizer, lessons, before, min(max_f1_loss, _NEAR_ENOUGH))
+    if (lost := _points_lost(comparison)) > max_f1_loss:
         cure = "Give more unlabelled text" if texts else "Give text to distil on with --unlabelled"
         raise NerError(
             f"{comparison}. That loses {lost:.2f} points where {max_f1_loss:g} are allowed, "
@@ -157,6 +141,44 @@ def student_card(config: CheckedConfig, checked: str, loading: str) -> str:
         f"{describe(config, 'distilled from another')} {checked}, on the validation data.\n\n"
         f'```python\n{loading}\nner("Some text.")\n```\n'
     )
+
+
+def _distil(
+    network: PreTrainedModel,
+    tokenizer: PreTrainedTokenizerBase,
+    lessons: Iterator[Lesson] | None,
+    before: Sequence[tuple[Example, list[Entity]]],
+    near_enough: float,
+) -> Comparison:
+    """Trains in rounds until `network` is near enough to what was found `before`, and leaves it at its best."""
+
+    def loss(inputs: Inputs, labels: list[Tensor]) -> Tensor:
+        with fast_cpu_layers():
+            return network(**inputs, labels=labels[0]).loss
+
+    def score(trained: int) -> Comparison:
+        # The stock pipeline can tell words only under WordPiece, and an entity may end inside one.
+        is_wordpiece = isinstance(tokenizer.backend_tokenizer.model, WordPiece)
+        comparisons = []
+        for strategy in ("simple", "first") if is_wordpiece else ("simple",):
+            found = _tag_as_stock(network, tokenizer, [example for example, _ in before], strategy)
+            comparisons.append(compare(before, found)._replace(strategy=strategy))
+            logger.info("After %d steps of distillation: %s.", trained, comparisons[-1])
+        return min(comparisons, key=_points_lost)
+
+    best, weights, trained = score(0), deepcopy(network.state_dict()), 0
+    for steps in _ROUNDS:
+        if lessons is None or _points_lost(best) <= near_enough:
+            break
+        trained += teach(network, network.base_model, lessons, loss, steps, head_lr_multiplier=_HEAD_LR_MULTIPLIER)
+        if _points_lost(comparison := score(trained)) <= _points_lost(best):
+            best, weights = comparison, deepcopy(network.state_dict())
+    network.load_state_dict(weights)
+    return best
+
+
+def _points_lost(comparison: Comparison) -> float:
+    return 100 * (comparison.original_f1 - comparison.exported_f1)
 
 
 def _check_folder(out: Source, overwrite: bool) -> None:

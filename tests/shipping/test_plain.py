@@ -39,6 +39,20 @@ def test_copied_weights_still_see_case_on_an_uncased_encoder(trained, texts, tmp
     assert torch.isclose(found, expected).all(2)[0].tolist() == [True] * 4 + [False] + [True] * 5
 
 
+def test_the_best_round_is_written_and_not_the_last(trained, texts, tmp_path, monkeypatch):
+    def ruin(network, encoder, lessons, loss, steps, **options):
+        network.classifier.weight.data *= not steps
+        return steps
+
+    monkeypatch.setattr("hf_ner.shipping.plain.teach", ruin)
+    monkeypatch.setattr("hf_ner.shipping.plain._NEAR_ENOUGH", -100)
+    unlabelled, validation = texts("crf")
+    given = {"validation": validation, "max_f1_loss": 20}
+    hf_ner.export_transformers(trained(), tmp_path / "copied", **given)
+    hf_ner.export_transformers(trained(), tmp_path / "ruined", **given, unlabelled=unlabelled)
+    assert len({(tmp_path / name / "model.safetensors").read_bytes() for name in ("copied", "ruined")}) == 1
+
+
 def test_only_an_earlier_export_is_replaced(trained, texts, tmp_path):
     given = {"validation": texts("crf")[1], "max_f1_loss": 90}
     hf_ner.export_transformers(trained(), tmp_path, **given)
