@@ -4,26 +4,19 @@ import copy
 import json
 import logging
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, nullcontext
-from functools import partial
-from itertools import islice
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import torch
 from datasets import Dataset
-from torch import Tensor, nn
+from torch import nn
 from torch.distributed.checkpoint.state_dict import StateDictOptions, get_model_state_dict
-from torch.utils.data import DataLoader
 from transformers import (
     AutoModelForTokenClassification,
     DataCollator,
     PreTrainedTokenizerBase,
     PrinterCallback,
     ProgressCallback,
-    Trainer,
-    TrainerState,
     set_seed,
 )
 from transformers.trainer_utils import BestRun, PredictionOutput, TrainOutput, speed_metrics
@@ -31,27 +24,18 @@ from transformers.trainer_utils import BestRun, PredictionOutput, TrainOutput, s
 from hf_ner.data.atomic import atomic_write
 from hf_ner.data.paths import output_path
 from hf_ner.evaluation.scores import HISTORY_NAME, Figures
-from hf_ner.kernels.memory import keep_freed_memory
 from hf_ner.modeling.errors import NerError
 from hf_ner.models.base import PretrainedNerModel
 from hf_ner.training import adapters, checkpoints
 from hf_ner.training.adapters import AnyModel
-from hf_ner.training.adversarial import adversarial_step
 from hf_ner.training.arguments import NerTrainingArguments
-from hf_ner.training.batching import count_words, train_loader
-from hf_ner.training.callbacks import LossWatch, Progress, Schedule, has_stalled, keep_best_or_stop
+from hf_ner.training.callbacks import LossWatch, Progress, Schedule, keep_best_or_stop
 from hf_ner.training.checkpoints import Checkpoints
-from hf_ner.training.few_labels import help_new_tags
-from hf_ner.training.optimizer import (
-    accept_fewer_rows,
-    add_new_weights,
-    clip_within_step,
-    parameter_groups,
-    training_only_rows,
-)
+from hf_ner.training.loop import TrainingLoop
+from hf_ner.training.optimizer import add_new_weights
 from hf_ner.training.preparation import PreparedData
 from hf_ner.training.publishing import push_run, run_card
-from hf_ner.training.rows import Augmentation, Rows
+from hf_ner.training.rows import Augmentation
 from hf_ner.training.validation import Validator
 
 if TYPE_CHECKING:
@@ -60,7 +44,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
-class NerTrainer(Trainer):
+class NerTrainer(TrainingLoop):
     """Trains on labelled text, and leaves the best model in `output_dir`, with its tokenizer, code and card.
 
     Use it in place of the stock `Trainer` to skip tokenizing and aligning labels, to be scored on whole entities, and
@@ -87,12 +71,9 @@ class NerTrainer(Trainer):
         augment: Changes each training example anew in each epoch, in place of the `Augmenter` that `args` describe.
     """
 
-    args: NerTrainingArguments
     control: Any
     hp_space: Any
     hub_model_id: str
-    train_dataset: Any
-    optimizer: Any
 
     def __init__(
         self,
@@ -121,7 +102,7 @@ class NerTrainer(Trainer):
         self._given = {"train": train_dataset, "validation": eval_dataset, "test": test_dataset}
         self._asked_metric = args.metric_for_best_model
         self._checkpoints: Checkpoints | None = None
-        self._resumed_state: TrainerState | None = None
+        self._resumed_state = None
         self.scores: dict[str, Figures] = {}
         self.card_settings: dict[str, object] = {}
         self.schedule, self._losses = Schedule(), LossWatch(is_fp16=False)
@@ -148,11 +129,6 @@ class NerTrainer(Trainer):
         self.remove_callback(PrinterCallback if args.disable_tqdm else ProgressCallback)
         self.add_callback(self.schedule)
         self.add_callback(Progress)
-
-    @property
-    def ner_model(self) -> PretrainedNerModel:
-        """The model, without what distributes, compiles or adapts it."""
-        return adapters.without_adapter(self._unwrapped())
 
     def call_model_init(self, trial: Any = None) -> nn.Module:
         if trial is not None and self.hp_search_backend is not None:
@@ -204,75 +180,6 @@ class NerTrainer(Trainer):
                 kwargs.setdefault("direction", "maximize" if self.args.greater_is_better else "minimize")
         return super().hyperparameter_search(hp_space, compute_objective, *args, **kwargs)
 
-    def get_train_dataloader(self) -> DataLoader:
-        """Batches in an order that depends on the seed and the epoch alone, so that a run resumes exactly."""
-        step_size = self.get_total_train_batch_size(self.args)
-        loader = train_loader(self.train_dataset, self.data_collator, self.args, self._train_batch_size, step_size)
-        self.schedule.loader = loader
-        return self.accelerator.prepare(loader)
-
-    def set_initial_training_values(self, args: NerTrainingArguments, dataloader: DataLoader) -> tuple[Any, ...]:
-        """No epoch is left after a checkpoint from the very end of a run. The stock loop would take one step more."""
-        epochs, *others = super().set_initial_training_values(args, dataloader)
-        state = self._resumed_state
-        has_ended = state is not None and (state.global_step >= state.max_steps or has_stalled(args, state))
-        return 0 if has_ended else epochs, *others
-
-    def create_optimizer(self, model: nn.Module | None = None) -> torch.optim.Optimizer:
-        """Gives each part of the model its rate, and leaves out the embeddings that no batch can have."""
-        if self.optimizer is not None:
-            return self.optimizer
-        model, rows, table = model or self.model, self.train_dataset, None
-        # A wrapper that shards weights holds on to the whole embedding table.
-        if self.is_in_train and not self._is_sharded:
-            self._after_loop.callback(self._drop_optimizer)
-            self._after_loop.enter_context(self.data.keeping_types())
-            if isinstance(rows, Rows):
-                ids = rows.reachable_ids() if self.data_collator is self._default_collator else None
-                table = self._after_loop.enter_context(training_only_rows(self.ner_model.encoder, ids))
-        optimizer_class, options = self.optimizer_cls_and_kwargs or self.get_optimizer_cls_and_kwargs(self.args, model)
-        self.optimizer = optimizer_class(parameter_groups(model, self.args), **options)
-        if self.args.few_labels and self.is_in_train and not (self._is_sharded or adapters.has_adapter(self.model)):
-            help_new_tags(self.ner_model, self.optimizer, is_resumed=self._resumed_state is not None)
-        if table is not None and self._resumed_state:
-            stored = rows.stored_ids()
-            accept_fewer_rows(self.optimizer, table, stored if ids is None else ids.searchsorted(stored))
-        return self.optimizer
-
-    def create_scheduler(self, *args: Any, **kwargs: Any) -> torch.optim.lr_scheduler.LRScheduler:
-        try:
-            return super().create_scheduler(*args, **kwargs)
-        except (TypeError, ValueError) as error:
-            raise NerError(f"lr_scheduler_kwargs do not suit {self.args.lr_scheduler_type.value}: {error}") from error
-
-    def get_batch_samples(
-        self, epoch_iterator: Iterator[Any], num_batches: int, device: torch.device
-    ) -> tuple[list[Any], Tensor | None]:
-        """A step's batches, and their words on all processes together, by which the loss is divided."""
-        batches = list(islice(epoch_iterator, num_batches))
-        words = torch.as_tensor(sum(map(count_words, batches)), device=device)
-        return batches, self.accelerator.reduce(words) if self.args.average_tokens_across_devices else words
-
-    def compute_loss(self, model: nn.Module, inputs: Any, return_outputs: bool = False, **kwargs: Any) -> Any:
-        progress = (self.state.global_step + 1) / max(self.state.max_steps, 1)
-        own = {"progress": progress, "skip_logits": not (return_outputs or self.compute_loss_func)}
-        return super().compute_loss(model, {**inputs, **own}, return_outputs, **kwargs)
-
-    def training_step(self, *args: Any, **kwargs: Any) -> Tensor:
-        step = partial(super().training_step, *args, **kwargs)
-        loss = adversarial_step(step, self.ner_model.get_input_embeddings()) if self.args.preset else step()
-        # Summed over the processes, so that they all stop together.
-        self._losses.add(self.accelerator.reduce(loss), self.state)
-        return loss
-
-    def autocast_smart_context_manager(self, cache_enabled: bool | None = True) -> AbstractContextManager[Any]:
-        """bf16 by default. It depends on the model and the checkpoint, and Accelerate's precision is fixed earlier."""
-        return torch.autocast(self.args.device.type, torch.bfloat16) if self._autocasts else nullcontext()
-
-    def floating_point_ops(self, inputs: Any) -> int:
-        """The stock estimate, without counting the weights again at every step."""
-        return 6 * self._weight_count * inputs["input_ids"].numel() if "input_ids" in inputs else 0
-
     def evaluate(
         self, eval_dataset: Any = None, ignore_keys: list[str] | None = None, metric_key_prefix: str = "eval"
     ) -> dict[str, float]:
@@ -312,12 +219,6 @@ class NerTrainer(Trainer):
             checkpoints.save_final_model(model, folder, state_dict)
         if self.args.push_to_hub and not _internal_call:
             self.push_to_hub()
-
-    def _clip_grad_norm(self, model: nn.Module) -> Tensor:
-        optimizer = None if self._is_sharded else self.optimizer.optimizer
-        if self._mixed_precision == "bf16" and type(optimizer) is torch.optim.AdamW and optimizer.defaults["fused"]:
-            return clip_within_step(optimizer, self.args.max_grad_norm)
-        return super()._clip_grad_norm(model)
 
     def _save_checkpoint(self, model: nn.Module, trial: Any) -> None:
         """Has the stock method write aside, and then moves the whole checkpoint into place. No public hook can."""
@@ -434,38 +335,9 @@ class NerTrainer(Trainer):
         settings = {name: getattr(self.args, name) for name in self.args.HYPERPARAMETERS}
         return settings | {"mixed_precision": self._mixed_precision}
 
-    @property
-    def _mixed_precision(self) -> str:
-        """What really runs: a launcher can set it, and on a CPU fp16 is passed over."""
-        if self._autocasts:
-            return "bf16"
-        return self.accelerator.mixed_precision if self.accelerator.native_amp or self.is_deepspeed_enabled else "no"
-
-    def _run_loop(self, checkpoint: str | bool | None, **kwargs: Any) -> TrainOutput:
-        self._losses = LossWatch(is_fp16 := self._mixed_precision == "fp16")
-        # The filter waits for the device at every step, and only in fp16 does a run outlive a NaN.
-        self.args.logging_nan_inf_filter &= is_fp16
-        try:
-            with keep_freed_memory(), ExitStack() as self._after_loop:
-                output = super().train(checkpoint, **kwargs)
-            self._losses.check(self.state)
-            return output
-        finally:
-            self.is_in_train = False
-
-    def _drop_optimizer(self) -> None:
-        self.optimizer, self.model_wrapped = None, self.model
-
-    @property
-    def _is_sharded(self) -> bool:
-        return self.is_fsdp_enabled or self.is_deepspeed_enabled
-
     def _validator(self) -> Validator:
         extras = self.data_collator, self.compute_metrics, self.preprocess_logits_for_metrics
         return Validator(self._whole_model(), self.args, self.data, *extras)
-
-    def _unwrapped(self) -> AnyModel:
-        return self.accelerator.unwrap_model(self.model, keep_torch_compile=False)
 
     def _whole_model(self) -> PretrainedNerModel:
         """A model that one process can run alone. Under FSDP that takes a copy with the shards gathered."""
