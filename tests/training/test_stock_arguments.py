@@ -123,7 +123,8 @@ def test_tokenized_data_trains_as_under_the_stock_trainer(encoder, tmp_path):
     settings = {"max_steps": 12, "learning_rate": 5e-3, "per_device_train_batch_size": 2, "weight_decay": 0.0}
     settings |= {"gradient_accumulation_steps": 2, "train_sampling_strategy": "sequential", "warmup_steps": 0}
     settings |= {"save_strategy": "no", "eval_strategy": "no", "disable_tqdm": True}
-    ours = NerTrainingArguments(tmp_path / "ours", head_lr_multiplier=1, transition_lr_multiplier=1, **settings)
+    as_stock = {"head_lr_multiplier": 1, "transition_lr_multiplier": 1, "few_labels": False}
+    ours = NerTrainingArguments(tmp_path / "ours", **as_stock, **settings)
     runs = []
     for trainer, args in ((NerTrainer, ours), (Trainer, TrainingArguments(tmp_path / "stock", **settings))):
         model = new_model(encoder)
