@@ -108,6 +108,7 @@ class Validator:
             elif name == "test":
                 scores[name] = self._tally(split).scores()
             else:
+                self.model.config.calibration = None  # Both are fitted to the head's own scores.
                 self._tune_threshold(split)
                 scores[name] = self._tally(split, calibrate=self.args.calibrate).scores()
                 if self.model.config.boundary_embedding and not self.model.config.real_spacing:

@@ -58,6 +58,8 @@ def test_rounds_that_do_harm_leave_the_plain_model(settings, monkeypatch, caplog
     result = hf_ner.train(**settings, unlabelled="raw.txt", rounds=3, output_dir="out", keep_checkpoints=True)
     assert result.scores["validation"] == plain.scores["validation"] and "did not help" in caplog.text
     assert weights("out") == weights("plain")
+    calibration = hf_ner.load("plain").model.config.calibration
+    assert hf_ner.load("out").model.config.calibration == pytest.approx(calibration) != [1, 0]
     (stages,) = Path("out/.self-training").iterdir()
     second, third, mean = (load_file(stages / name / "model.safetensors") for name in ("round-2", "round-3", "mean"))
     torch.testing.assert_close(mean, {name: (second[name] + third[name]) / 2 for name in mean})
