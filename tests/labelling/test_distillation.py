@@ -190,7 +190,7 @@ def test_a_teachers_labels_on_unspaced_text_are_read_as_they_were_written(encode
 
 def test_any_tagger_can_teach(encoder):
     Path("names.txt").write_text("Oslo\nLima\n")
-    settings = {"encoder": encoder, "max_steps": 60, "save_strategy": "no", "keep_labels": "labels.csv"} | tiny.BY_HEART
+    settings = {"encoder": encoder, "max_steps": 120, "save_strategy": "no", "keep_labels": "labels.csv"}
     hf_ner.distill(hf_ner.Rules("CITY=names.txt"), unlabelled="raw.txt", output_dir="student", **settings)
     assert triples(hf_ner.load("student")("Oslo and Lima")) == [(0, 4, "CITY"), (9, 13, "CITY")]
     assert ",9,13,CITY,Lima" in Path("labels.csv").read_text(encoding="utf-8-sig")
