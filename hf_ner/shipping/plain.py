@@ -147,7 +147,7 @@ def _distil(
     network: PreTrainedModel,
     tokenizer: PreTrainedTokenizerBase,
     lessons: Iterator[Lesson] | None,
-    before: Sequence[tuple[Example, list[Entity]]],
+    before: list[tuple[Example, list[Entity]]],
     near_enough: float,
 ) -> Comparison:
     """Trains in rounds until `network` is near enough to what was found `before`, and leaves it at its best."""
