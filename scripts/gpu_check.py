@@ -12,15 +12,14 @@ import re
 import subprocess
 import sys
 import tempfile
-import time
 import traceback
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
@@ -30,31 +29,24 @@ DEVICE, ON_GPU = OPTIONS.device, OPTIONS.device == "cuda"
 ROOT = Path(__file__).resolve().parents[1]
 
 os.environ["TRITON_INTERPRET"] = "0" if ON_GPU else "1"  # Triton reads this once, as it is imported.
-sys.path.insert(0, str(ROOT))
+sys.path[:0] = str(ROOT), str(ROOT / "scripts")
 
 # ruff: noqa: E402
 import torch
 import transformers
 import triton
+from gpu_check_chain import Check, chain_checks
 from torch import Tensor
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import hf_ner
 from hf_ner.kernels.encoders import fast_forward
-from hf_ner.modeling.chain import CRF, IGNORE, Chain, HostChain
-from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.head_crf import ChainOptions, TagSet
+from hf_ner.modeling.chain import CRF
+from hf_ner.modeling.head_crf import ChainOptions
 from hf_ner.modeling.model import NerModel
 from hf_ner.modeling.nesting import Observed
 from hf_ner.models.classes import MODELS
-
-Check = Callable[[], str | None]  # raises an error, or passes with an optional remark
-
-SIZES = (9, 37, 133)
-BATCH, LENGTH = (32, 128) if ON_GPU else (2, 3)
-LONG_LENGTH = 2000 if ON_GPU else 4
-REPEATS = 5 if ON_GPU else 1
 
 # What a model's loss, gradient and scores may differ by. cuDNN may use TF32 for fp32.
 TOLERANCES = {torch.float32: 5e-3, torch.bfloat16: 5e-2, torch.float16: 1e-2}
@@ -87,50 +79,6 @@ assert ner.model.classifier.crf.transitions.grad.any()
 """
 
 
-class Problem(NamedTuple):
-    start: Tensor  # (K,)
-    transitions: Tensor  # (K, K)
-    end: Tensor  # (K,)
-    emissions: Tensor  # (B, L, K)
-    tags: Tensor  # (B, L), IGNORE where masked
-
-    @classmethod
-    def draw(cls, size: int, spread: float = 1, batch: int = BATCH, length: int = LENGTH) -> "Problem":
-        """Random scores under BIO constraints, with -inf emissions, holes in the mask and an empty row."""
-        torch.manual_seed(size)
-        constraints = TagSet([f"T{index}" for index in range(size // 2)], "BIO").constraints()
-        bio = Chain.from_constraints(constraints, "cpu", "torch")
-        mask = torch.rand(batch, length) < 0.8
-        mask[0], mask[1:2] = True, False
-        forbidden = torch.rand(batch, length, size) < 0.05
-        forbidden[..., 0] = False  # so that every row has a path
-        emissions, others = (spread * torch.randn(2, batch, length, size)).masked_fill(forbidden, -torch.inf)
-        tags = bio.viterbi(others, mask)
-        scores = [part + spread * torch.randn_like(part) for part in (bio.start, bio.transitions, bio.end)]
-        emissions = emissions.masked_fill(~mask[..., None], torch.nan)
-        inputs = [part.to(DEVICE).requires_grad_() for part in (*scores, emissions)]
-        return cls._make([*inputs, tags.to(DEVICE)])
-
-    def chain(self, backend: str) -> Chain:
-        chain = Chain(self.start, self.transitions, self.end, "torch" if backend == "host" else backend)
-        chain.__class__ = HostChain if backend == "host" else type(chain)  # as where Triton is missing
-        return chain
-
-    def loss(self, backend: str) -> dict[str, Any]:
-        likelihood = self.chain(backend).log_likelihood(self.emissions, self.tags)
-        weights = torch.linspace(0.5, 1, len(likelihood), device=DEVICE)
-        *for_scores, for_emissions = torch.autograd.grad((likelihood * weights).sum(), self[:4])
-        return {"likelihood": likelihood, "score gradients": for_scores, "emission gradients": for_emissions}
-
-    def viterbi(self, backend: str) -> Tensor:
-        return self.chain(backend).viterbi(self.emissions, self.tags != IGNORE)
-
-    def results(self, backend: str) -> dict[str, Any]:
-        chain, inputs = self.chain(backend), (self.emissions, self.tags != IGNORE)
-        marginals = {"marginals": chain.marginals(*inputs), "partition": chain.log_partition(*inputs)}
-        return self.loss(backend) | marginals | {"viterbi": self.viterbi(backend)}
-
-
 class DeviceOperations(TorchDispatchMode):
     """Counts the operations that touch the device."""
 
@@ -140,56 +88,6 @@ class DeviceOperations(TorchDispatchMode):
         result = operation(*args, **kwargs or {})
         self.count += any(isinstance(value, Tensor) and value.is_cuda for value in (result, *args))
         return result
-
-
-def check_results(size: int, backend: str = "triton", **settings: Any) -> None:
-    problem = Problem.draw(size, **settings)
-    actual, expected = problem.results(backend), problem.results("torch")
-    # These are sums over the batch, in which rounding adds up while the terms cancel.
-    assert_close(actual.pop("score gradients"), expected.pop("score gradients"), atol=1e-3, rtol=1e-5)
-    assert_close(actual, expected, atol=1e-5, rtol=1e-5)
-
-
-def check_repeats(size: int) -> None:
-    problem = Problem.draw(size)
-    first = problem.results("triton")
-    for _ in range(REPEATS):
-        assert_close(problem.results("triton"), first, atol=0, rtol=0)
-
-
-def check_default() -> None:
-    assert type(Problem.draw(SIZES[0]).chain("auto")).__name__ == "TritonChain"
-
-
-def check_impossible_rows() -> None:
-    problem = Problem.draw(SIZES[0])
-    problem.emissions.detach()[0, 1] = -torch.inf
-    for work in (problem.loss, problem.viterbi):
-        try:
-            work("triton")
-        except NerError as error:
-            assert "row 0" in str(error).lower(), error
-        else:
-            raise AssertionError(f"{work.__name__} raised no error.")
-
-
-def compare_speed(size: int) -> str:
-    problem, backends = Problem.draw(size), ("triton", "host", "torch")
-    return "; ".join(
-        f"{name}: " + ", ".join(f"{backend} {milliseconds(work, backend):.2f} ms" for backend in backends)
-        for name, work in [("loss + backward", problem.loss), ("Viterbi", problem.viterbi)]
-    )
-
-
-def milliseconds(work: Callable[[str], Any], backend: str) -> float:
-    """The fastest of several runs, which leaves out compilation."""
-    times = []
-    for _ in range(REPEATS):
-        began = time.perf_counter()
-        work(backend)
-        torch.get_device_module(DEVICE).synchronize()
-        times.append(time.perf_counter() - began)
-    return 1000 * min(times)
 
 
 def save_encoder(folder: Path | str, words: list[str], width: int = 32) -> None:
@@ -376,17 +274,8 @@ def processes(folder: Path) -> Iterator[tuple[str, Check]]:
 
 
 def checks() -> Iterator[tuple[str, Check]]:
-    for size in SIZES:
-        yield f"kernels, {size} tags, results", partial(check_results, size)
-        if ON_GPU or size == SIZES[0]:  # the interpreter is slow
-            yield f"kernels, {size} tags, extreme scores", partial(check_results, size, spread=1000)
-            yield f"kernels, {size} tags, long row", partial(check_results, size, batch=1, length=LONG_LENGTH)
-            yield f"kernels, {size} tags, same bits each run", partial(check_repeats, size)
-            yield f"kernels, {size} tags, speed at {BATCH} x {LENGTH}", partial(compare_speed, size)
-    yield "kernels, impossible rows", check_impossible_rows
-    yield "kernels, on the host", partial(check_results, SIZES[0], "host")
+    yield from chain_checks()
     if ON_GPU:
-        yield "kernels, Triton is the default", check_default
         yield from ((f"pipeline, fast encoder, {dtype}", partial(check_fast_encoder, dtype)) for dtype in TOLERANCES)
         yield "pipeline, fp16 overflows", check_overflow
         yield "pipeline, memory runs out", check_memory_shortage
