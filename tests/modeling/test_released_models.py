@@ -20,6 +20,7 @@ def test_every_head_has_a_fixture():
     assert {path.name for path in (FIXTURES / f"format-{FORMAT_VERSION}").iterdir()} == {
         *tiny.HEADS,
         "bilstm",
+        "reading",
         "settings",
     }
 

@@ -20,6 +20,7 @@ from hf_ner.modeling.entities import Recognizer
 from hf_ner.models.classes import MODELS
 from hf_ner.shipping import onnx_graph, onnx_int8
 from hf_ner.shipping.export import export_onnx, write_export
+from hf_ner.shipping.saving import EXPORT_VERSION
 from hf_ner.taggers import runner
 from hf_ner.taggers.runner import Graph
 from tests import tiny
@@ -127,11 +128,21 @@ def test_an_export_is_its_original_at_any_length_and_batch_size(head, tmp_path):
     assert not [file.name for file in (tmp_path / "onnx").iterdir() if os.fsencode(tmp_path) in file.read_bytes()]
 
 
-@pytest.mark.parametrize("name", ["onnx-1/crf", "onnx-1/span", "onnx-1/stock", "onnx-2/span"])
-def test_an_export_of_an_earlier_release_predicts_what_it_did(name):
-    folder = Path(__file__).parents[1] / "fixtures" / name
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+RELEASED = [(hf_ner.load, folder) for folder in sorted(FIXTURES.glob("onnx-*/*"))]
+RELEASED += [(runner.Runner, file.parent) for file in sorted(FIXTURES.glob(f"onnx-{EXPORT_VERSION}/*/runner.json"))]
+
+
+def test_the_present_format_has_fixtures():
+    assert runner.Runner in dict(RELEASED)
+
+
+@pytest.mark.parametrize(
+    ("load", "folder"), RELEASED, ids=lambda value: "/".join(getattr(value, "parts", ())[-2:]) or None
+)
+def test_an_export_of_an_earlier_release_predicts_what_it_did(load, folder):
     rows = [json.loads(line) for line in (folder / "predictions.jsonl").read_text(encoding="utf-8").splitlines()]
-    ner, texts = hf_ner.load(folder), [row["text"] for row in rows]
+    ner, texts = load(folder), [row["text"] for row in rows]
     for row, key in itertools.product(rows, ("entities", "as_words_of_one_document")):
         # The pipeline no longer returns an entity that is invisible, whichever model finds it.
         row[key] = [entity for entity in row[key] if entity["word"] != "\u200b"]
