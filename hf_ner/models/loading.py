@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from accelerate.hooks import remove_hook_from_module
+from accelerate.utils import align_module_device
 from safetensors import SafetensorError
 from transformers import AutoTokenizer, PreTrainedConfig
 from transformers.utils import cached_file, logging
@@ -47,11 +49,24 @@ def load_whole(load: Callable[..., Any], name: Any, saved: Mapping[str, Any], *a
     if info["unexpected_keys"]:
         raise NerError(f"{name} has weights that its config has no place for: {_some(info['unexpected_keys'])}.")
     _check_tokenizer(model.tokenizer, name)
+    _keep_head_in_memory(model)
     if model.lists_words:
         hash_vocabulary(model)
     card = cached_file(name, CARD_NAME, _raise_exceptions_for_missing_entries=False, **download_options(kwargs))
     model.card = Path(card).read_text(encoding="utf-8") if card else None
     return (model, info) if wants_info else model
+
+
+def _keep_head_in_memory(model: Any) -> None:
+    """An offloaded module has its weights only during its `forward`, and a head's are also read outside that."""
+    head = model.classifier
+    if any(weight.is_meta for weight in head.parameters()) and model.device.type != "meta":
+        weights: dict[str, object] = {}
+        for prefix, module in head.named_modules():
+            with align_module_device(module, "cpu"):
+                weights |= {name: weight.data for name, weight in module.named_parameters(prefix, recurse=False)}
+        remove_hook_from_module(head, recurse=True).load_state_dict(weights, strict=False, assign=True)
+        head.to(model.device)
 
 
 def load_weights(load: Callable[..., Any], name: Any, *args: Any, **kwargs: Any) -> tuple[Any, dict[str, Any]]:

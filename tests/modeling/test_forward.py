@@ -255,6 +255,16 @@ def test_casting_keeps_every_digit_of_the_head(trained, cast):
     assert tiny.triples(model.predict("We met in Oslo")) == [(10, 14, "LOC")]
 
 
+@pytest.mark.parametrize("head", ["crf", "span"])
+def test_a_device_map_that_offloads_the_head(trained, tmp_path, head):
+    placing = {"device_map": {"encoder": "cpu", "classifier": "disk"}, "offload_folder": tmp_path}
+    model, expected = (
+        MODELS[head].from_pretrained(trained(head), **placing),
+        hf_ner.load(trained(head))("We met in Lima"),
+    )
+    assert expected and model.predict("We met in Lima") == expected
+
+
 @pytest.mark.parametrize("device_map", ["cpu", "auto"])
 def test_dtype_and_device_map(trained, encoder, device_map):
     options = {"dtype": torch.bfloat16, "device_map": device_map}
