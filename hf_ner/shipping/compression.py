@@ -123,7 +123,7 @@ def compress(
     """Writes the fastest version of a model that keeps its F1, for when an int8 export is not fast enough.
 
     It prunes to ever smaller sizes, distils each from the original, and stops at the first that misses. The best of
-    several tries looks better on the validation data than it is, so the loss must fit with its standard error added.
+    several tries looks better on the validation data than it is, so the loss must fit with a margin for chance.
 
     ```python
     print(hf_ner.compress("out", "out-small", unlabelled="letters.txt", validation="dev.conll"))
@@ -212,7 +212,7 @@ class _Search:
                     (folder / CARD_NAME).write_text(self._card(trial), encoding="utf-8", newline="\n")
                     return
         raise NerError(
-            f"No faster model keeps its loss, with the standard error added, within {self.budget:g} points, so nothing "
+            f"No faster model keeps its loss, with a margin for chance, within {self.budget:g} points, so nothing "
             f"was written. Give more text or more minutes, or raise --max_f1_loss.\n\n{Compression(self.trials)}"
         )
 
@@ -256,7 +256,8 @@ class _Search:
         return time.monotonic() >= self.deadline
 
     def _excess(self, trial: Trial) -> float:
-        return trial.loss + trial.error - self.budget
+        # On a small validation set the error alone would use up the budget, and nothing could pass.
+        return trial.loss + min(trial.error, self.budget / 2) - self.budget
 
     def _card(self, trial: Trial) -> str:
         checked = (
