@@ -23,6 +23,7 @@ from tests.shipping.hub_server import TOKEN, Hub
 ROOT = Path(__file__).parents[1]
 FILES = {
     "raw.txt": "We met in Oslo.\nAda left Lima.\n",
+    "oslo.conll": "We O\nmet O\nin O\nOslo B-LOC\n",
     "places.txt": "Oslo\nLima\n",
     "crfpp.txt": "version: 100\ncost-factor: 1\nmaxid: 2\nxsize: 1\n\nB-LOC\nO\n\nU0:%x[0,0]\n\n0 U0:Oslo\n\n1\n0\n",
 }
@@ -41,6 +42,7 @@ STAGES = [
         "export model exported": "exported",
         "distill teacher --unlabelled raw.txt --train sample/test.jsonl --model bilstm-crf --max_steps 1 "
         "--output_dir student": "",
+        "compress teacher small --unlabelled raw.txt --validation oslo.conll --max_minutes 0.1": "Wrote",
         "evaluate model sample/test.jsonl": "LOC",
         "features imported": "Oslo",
     },
