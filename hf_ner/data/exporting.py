@@ -132,19 +132,36 @@ def fit_spans(example: Example, losses: Report) -> Example:
 
 
 def to_label_studio(example: Example, predicted: bool) -> Record:
-    """A task. `predicted` entities and partial labels are `predictions`, which leaves the task for a person to do.
-
-    Label Studio counts code points, and a CRLF as two, as we do.
-    """
-    results = []
-    for number, entity in enumerate(example.entities, 1):
-        value = {"start": entity.start, "end": entity.end, "text": example.text[entity.start : entity.end]}
-        result = {"id": f"e{number}", "from_name": "label", "to_name": "text", "type": "labels"}
-        score = {} if entity.score is None else {"score": entity.score}
-        results.append(result | {"value": value | {"labels": [entity.label]}} | score)
+    """A task. `predicted` entities and partial labels are `predictions`, which leaves the task for a person to do."""
     data = _bare_record(replace(example, complete_for=None, unknown=()))
-    version = {"result": results} | partial_fields(example)
-    return {"data": data, "predictions" if predicted or example.is_partial else "annotations": [version]}
+    prediction = label_studio_prediction(example.text, example.entities)
+    if predicted or example.is_partial:
+        return {"data": data, "predictions": [prediction | partial_fields(example)]}
+    return {"data": data, "annotations": [{"result": prediction["result"]}]}
+
+
+def label_studio_prediction(
+    text: str, entities: Iterable[Entity], from_name: str = "label", to_name: str = "text"
+) -> Record:
+    """One of a task's `predictions`, or of an ML backend's `results`. Its `score` is that of the least sure entity.
+
+    Label Studio counts code points, and a CRLF as two, as we do. A discontinuous entity is a region for each fragment.
+
+    Args:
+        text: The task's text.
+        entities: What to suggest in it.
+        from_name: The name of the `<Labels>` tag in the project's labelling config.
+        to_name: The name of its `<Text>` tag.
+    """
+    results: list[Record] = []
+    for entity in entities:
+        score = {} if entity.score is None else {"score": entity.score}
+        for start, end in entity.parts:
+            region = {"id": f"e{len(results) + 1}", "from_name": from_name, "to_name": to_name, "type": "labels"}
+            value = {"start": start, "end": end, "text": text[start:end], "labels": [entity.label]}
+            results.append(region | {"value": value} | score)
+    scores = [result["score"] for result in results if "score" in result]
+    return {"result": results} | ({"score": min(scores)} if scores else {})
 
 
 def label_studio_config(labels: Iterable[str]) -> str:
