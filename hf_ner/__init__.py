@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from hf_ner.evaluation.highlight import highlight
     from hf_ner.evaluation.metric import SpanMetric
     from hf_ner.evaluation.scoring import score
-    from hf_ner.inference import evaluate, predict
+    from hf_ner.inference.evaluation import evaluate
+    from hf_ner.inference.prediction import predict
     from hf_ner.labelling.annotation import annotate
     from hf_ner.labelling.augmentation import Augmenter
     from hf_ner.modeling.chain import CRF
@@ -81,7 +82,7 @@ _MODULES = {
     "convert": "data.converting",
     "distill": "training.runs",
     "entity_labels": "data.dataset",
-    "evaluate": "inference",
+    "evaluate": "inference.evaluation",
     "export_onnx": "shipping.export",
     "export_transformers": "shipping.plain",
     "highlight": "evaluation.highlight",
@@ -90,7 +91,7 @@ _MODULES = {
     "letter_case": "modeling.subwords",
     "load": "taggers.loading",
     "load_ner_dataset": "data.dataset",
-    "predict": "inference",
+    "predict": "inference.prediction",
     "sample_path": "data.sample",
     "score": "evaluation.scoring",
     "split": "data.splitting",

@@ -21,6 +21,7 @@ from tests.shipping.conftest import hub  # noqa: F401
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+HEAVY = "<!-- heavy -->"
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +46,14 @@ def workspace(tmp_path, monkeypatch, trained, cli):
         assert cli("convert", "export.json", "--to", "conll", "-o", f"{name}.conll")[0] == 0
 
 
+def variants(page):
+    """A block after `<!-- heavy -->` needs a large library, and runs only in the page's heavy variant."""
+    name = str(page.relative_to(ROOT))
+    yield pytest.param(page, False, id=name)
+    if HEAVY in page.read_text(encoding="utf-8"):
+        yield pytest.param(page, True, id=f"{name}, heavy", marks=pytest.mark.heavy)
+
+
 def run_command(line, cli, monkeypatch):
     """`hf-ner` runs in this process, which has torch imported already. The shell does the rest."""
     before, found, command = line.partition("hf-ner ")
@@ -59,15 +68,17 @@ def run_command(line, cli, monkeypatch):
             Path(target).write_text(output)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+@pytest.mark.parametrize(("page", "is_heavy"), [variant for page in PAGES for variant in variants(page)])
 @pytest.mark.usefixtures("workspace", "hub")
-def test_examples_run_and_links_lead_somewhere(page, encoder, stock, cli, monkeypatch):
+def test_examples_run_and_links_lead_somewhere(page, is_heavy, encoder, stock, cli, monkeypatch):
     text = page.read_text(encoding="utf-8")
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", text):
         assert (page.parent / target).exists(), target
     text = re.sub("google-bert/bert-base-(cased|chinese)", encoder, text).replace("dslim/bert-base-NER", stock)
     names = {}
-    for language, code in re.findall(r"^```(python|bash)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
+    for heavy, language, code in re.findall(rf"(?ms)^({HEAVY}\s+)?```(python|bash)\n(.*?)^```", text):
+        if heavy and not is_heavy:
+            continue
         if language == "python":
             exec(compile(code, page.name, "exec"), names)
         else:

@@ -73,7 +73,7 @@ def _add_annotate_options(parser: ArgumentParser) -> None:
 
 
 def _add_model_options(parser: ArgumentParser) -> None:
-    from hf_ner.inference import ModelOptions
+    from hf_ner.inference.running import ModelOptions
 
     add_flags(parser.add_argument_group("running the model"), ModelOptions)
     _add_rule_options(parser)

@@ -1,0 +1,1 @@
+"""Whole runs of a model over data."""

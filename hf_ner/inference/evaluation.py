@@ -1,0 +1,92 @@
+"""Scoring a model on labelled text."""
+
+import json
+import logging
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hf_ner.data.options import ReadOptions
+from hf_ner.data.paths import user_path
+from hf_ner.data.reading import read_examples
+from hf_ner.data.relabelling import Relabelling, types_in
+from hf_ner.data.splits import Source, Sources, listed
+from hf_ner.data.tagging import predictions
+from hf_ner.evaluation import scoring
+from hf_ner.evaluation.report import Report, build_report
+from hf_ner.evaluation.scores import HISTORY_NAME
+from hf_ner.inference.running import ModelOptions, from_config, model_of
+from hf_ner.taggers.rules import rule_files
+
+if TYPE_CHECKING:
+    from hf_ner.inference.running import Model
+
+logger = logging.getLogger(__name__)
+
+
+def evaluate(
+    model: "Model",
+    data: Sources,
+    *,
+    split: str | None = None,
+    train: Sources = (),
+    precision: float | None = None,
+    rename: Mapping[str, str] | None = None,
+    drop: Iterable[str] = (),
+    html: Source | None = None,
+    overwrite: bool = False,
+    **options: Any,
+) -> Report:
+    """Score a model on labelled text. To score a file of predictions, use `hf_ner.score`.
+
+    Args:
+        model: A model's folder, or its name on the Hub. In Python, also a pipeline or any `Tagger`.
+        data: A file, a folder or a Hub dataset. Several are read as one.
+        split: Of data that has several. The default is test, or else validation.
+        train: The training data, to score seen and unseen names and rare types apart.
+        precision: Find the lowest score threshold that reaches this precision, such as 0.95.
+        rename: The new name of each type that gets one, in the data and in the model's entities.
+        drop: The types to leave out, of both.
+        html: Where to write a page that shows each error in its text.
+        overwrite: Replace a file at `html` that is not an earlier report.
+        options: The arguments of `ModelOptions`, such as `min_score`, of `Rules` and of `ReadOptions`.
+
+    Example:
+        >>> print(hf_ner.evaluate("out", "test.conll", drop=["MISC"]).to_text())
+    """
+    running = ModelOptions.take(options)
+    reading, relabelling = ReadOptions(**options), Relabelling(rename, drop)
+    scoring.check_precision(precision)
+    page = scoring.page_output(html, [*listed(data), *listed(train), *rule_files(running.rules)], overwrite)
+    examples = list(read_examples(data, reading, split, prefer=scoring.SCORED_SPLITS))
+    training = scoring.training_examples(train, reading, relabelling)
+    ner = running.pipeline(model)
+    schema = ner.tagger.schema
+    relabelling.check(types_in(examples) | set(schema.labels))
+    labelled = {entity.label for example in examples for entity in example.entities}
+    if unknown := sorted(relabelling.names(labelled) - relabelling.names(schema.labels)):
+        logger.warning("The model does not know these types, so they all count as missed: %s.", ", ".join(unknown))
+    report = build_report(
+        scoring.relabelled(list(predictions(ner, examples)), relabelling),
+        parents=relabelling.tree(schema.parents),
+        label_counts=relabelling.counts(from_config(ner, "label_counts", {})),
+        train=training,
+    )
+    if precision is not None:
+        report = report.at_precision(precision)
+    if page:
+        name = Path(model).name if isinstance(model, str | os.PathLike) else "A model"
+        title = f"{name} on {', '.join(Path(source).name for source in listed(data))}"
+        transitions = getattr(model_of(ner), "transition_table", lambda: None)()
+        scoring.write_page(report, page, title=title, history=_history(model), transitions=transitions)
+    return report
+
+
+def _history(model: "Model") -> list[dict[str, float]] | None:
+    if isinstance(model, str | os.PathLike) and (path := user_path(model) / HISTORY_NAME).is_file():
+        try:
+            return json.loads(path.read_bytes())
+        except ValueError as error:
+            logger.warning("%s is damaged (%s), so the page has no training curves.", path, error)
+    return None

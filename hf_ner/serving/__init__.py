@@ -1,0 +1,1 @@
+"""A model at work elsewhere: behind HTTP, on a cluster, or inside another library."""
