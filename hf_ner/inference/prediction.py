@@ -121,7 +121,8 @@ def _tag_across_processes(
     model: "Model", running: ModelOptions, examples: Iterator[Example], near_misses: float | None
 ) -> Iterator[Tagged]:
     """The first process reads a round of texts, every process tags a share, and the shares are joined in order."""
-    import torch
+    # Imported later, this would keep the process group as a default argument, and its threads can abort the exit.
+    import torch.distributed.nn
     from accelerate import PartialState
     from accelerate.utils import broadcast_object_list, gather_object
 

@@ -128,9 +128,21 @@ def test_running_the_same_command_again_resumes(encoder, tmp_path, cli, processe
     assert (tmp_path / "cut/model.safetensors").read_bytes() == (tmp_path / "whole/model.safetensors").read_bytes()
 
 
+# A thread of the process group that lives on into the exit aborts it, now and then.
+MAIN_LEAVING_NO_THREADS = """
+import pathlib, sys
+from hf_ner.cli.main import main
+
+status = main()
+threads = [name.read_text() for name in pathlib.Path("/proc/self/task").glob("*/comm")]
+sys.exit(status or [name for name in threads if "gloo" in name] or 0)
+"""
+
+
 def test_predict_shards_and_keeps_the_order(trained, tmp_path, cli):
     (tmp_path / "texts.txt").write_text("".join(f"{'x ' * (line % 7)}Oslo {line}\n" for line in range(1001)))
-    sharded, _ = finish(launch(2, "-m", "hf_ner", "predict", trained(), tmp_path / "texts.txt"))
+    (tmp_path / "main.py").write_text(MAIN_LEAVING_NO_THREADS)
+    sharded, _ = finish(launch(2, tmp_path / "main.py", "predict", trained(), tmp_path / "texts.txt"))
     alone = cli("predict", trained(), tmp_path / "texts.txt")[1]
 
     def found(output):
