@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from itertools import accumulate, chain, groupby, pairwise
 from operator import add, itemgetter
-from types import ModuleType
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -16,7 +15,7 @@ from hf_ner.classic.vocabulary import Categorical, Substrings, Vocabulary
 from hf_ner.data.example import cut_words
 from hf_ner.data.schemes import SCHEMES
 from hf_ner.data.tagging import ColumnText
-from hf_ner.modeling.errors import NerError
+from hf_ner.extras import require
 from hf_ner.modeling.spans import Document, Range
 from hf_ner.modeling.text import STANDS_ALONE, normalize, split_words, visible_parts
 from hf_ner.taggers.dictionary import normalize_visible, respell
@@ -89,14 +88,6 @@ def rule_for_words(tokens: Sequence[str]) -> str:
     return "jieba" if 10 * han > len(tokens) and 10 * kana < han else "words"
 
 
-def _jieba() -> ModuleType:
-    try:
-        import rjieba
-    except ImportError:
-        raise NerError("Chinese words and parts of speech need rjieba: pip install rjieba") from None
-    return rjieba
-
-
 def _for_jieba(text: str, normalize_text: bool) -> tuple[str, Sequence[int]]:
     """The text that jieba is to read, and the place in `text` of each of its offsets."""
     spelled = normalize(text) if normalize_text else text
@@ -108,7 +99,11 @@ def _for_jieba(text: str, normalize_text: bool) -> tuple[str, Sequence[int]]:
 def _words_by_rule(text: str, rule: str, normalize_text: bool) -> list[Range]:
     if rule == "jieba":
         spelled, offsets = _for_jieba(text, normalize_text)
-        words = list(pairwise(offsets[edge] for edge in accumulate(map(len, _jieba().cut(spelled)), initial=0)))
+        words = list(
+            pairwise(
+                offsets[edge] for edge in accumulate(map(len, require("rjieba", "chinese").cut(spelled)), initial=0)
+            )
+        )
         return visible_parts(text, words) if normalize_text else [w for w in words if not text[slice(*w)].isspace()]
     if rule == "characters" and len(text) <= len(_EACH_CHARACTER) and not _NO_WORD_ALONE.search(text):
         return _EACH_CHARACTER[: len(text)]
@@ -255,7 +250,7 @@ def _jieba_rows(sentence: Sentence) -> list[tuple[str, str, str]]:
     """For each word: jieba's word that it starts in, that word's part of speech, and its own place in that word."""
     offset = sentence.words[0][0]
     spelled, offsets = _for_jieba(sentence.text[offset : sentence.words[-1][1]], sentence.normalize_text)
-    tagged = _jieba().tag(spelled) or [("", "x")]
+    tagged = require("rjieba", "chinese").tag(spelled) or [("", "x")]
     edges = [offset + offsets[edge] for edge in accumulate((len(word) for word, _ in tagged), initial=0)]
     rows = []
     for start, end in sentence.words:

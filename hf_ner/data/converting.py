@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any, Literal
 
+from hf_ner.extras import require
 from hf_ner.modeling.errors import NerError
 
 from . import exporting, spreadsheets
@@ -70,7 +71,7 @@ class ExampleOutput(Output):
         self._suffix = data_suffix(self.path) if self.path else ""
         self.format = self._choose_format(to)
         if self.format == "spacy":
-            exporting.import_spacy()
+            require("spacy", "spacy")
         if self.format == "label-studio" and self.path:
             name = self.path.name.partition(self._suffix)[0] if self._suffix else self.path.name
             self._config = Output(self.path.with_name(f"{name}.label_config.xml"), command, inputs, overwrite)

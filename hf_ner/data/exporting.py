@@ -10,11 +10,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
 from pathlib import Path
-from types import ModuleType
 from typing import TextIO
 from xml.etree import ElementTree
 
-from hf_ner.modeling.errors import NerError
+from hf_ner.extras import require
 from hf_ner.modeling.text import split_words
 
 from .cleaning import usable_entities
@@ -195,7 +194,7 @@ def fit_spacy(example: Example, losses: Report) -> Example:
 
 def to_docbin(examples: Iterable[Example], flat: bool) -> bytes:
     """Entities are the span group `sc`, and in `flat` data also `doc.ents`. Their edges must be those of words."""
-    spacy = import_spacy()
+    spacy = require("spacy", "spacy")
     vocab, docs = spacy.vocab.Vocab(), spacy.tokens.DocBin(store_user_data=True)
     for example in examples:
         text, words, spaces = example.text, list[str](), list[bool]()
@@ -215,14 +214,6 @@ def to_docbin(examples: Iterable[Example], flat: bool) -> bytes:
             doc.ents = spans
         docs.add(doc)
     return docs.to_bytes()
-
-
-def import_spacy() -> ModuleType:
-    try:
-        import spacy
-    except ImportError:
-        raise NerError("Writing spaCy's files needs spaCy: pip install 'hf-ner[spacy]'") from None
-    return spacy
 
 
 def _bare_record(example: Example) -> Record:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from hf_ner.extras import require
 from hf_ner.modeling.errors import NerError
 
 logger = logging.getLogger(__name__)
@@ -19,11 +20,10 @@ def read_vectors(
     source: str | os.PathLike[str], entry: Callable[[str], str], wanted: Collection[str], limit: int
 ) -> dict[str, np.ndarray]:
     """By `entry(word)`, the file's first `limit` vectors and all that are `wanted`. Of two alike, the first counts."""
-    try:
-        from gensim.models import KeyedVectors
-        from gensim.utils import open as open_file
-    except ImportError as error:
-        raise NerError("Reading word vectors needs gensim: pip install gensim") from error
+    require("gensim.models", "vectors")
+    from gensim.models import KeyedVectors
+    from gensim.utils import open as open_file
+
     path = Path(source).expanduser().resolve(strict=True)
     try:
         with open_file(str(path), "rb") as file:

@@ -23,6 +23,7 @@ from hf_ner.evaluation.analysis import JudgedText
 from hf_ner.evaluation.scores import tally
 from hf_ner.evaluation.tables import Table, format_table
 from hf_ner.evaluation.uncertainty import paired_error
+from hf_ner.extras import check_installed
 from hf_ner.modeling.entities import Recognizer
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.subwords import join_texts
@@ -48,7 +49,6 @@ from hf_ner.shipping.teaching import (
     teach,
 )
 from hf_ner.taggers.loading import load
-from hf_ner.taggers.onnx import require
 from hf_ner.taggers.stock import StockModel
 
 logger = logging.getLogger(__name__)
@@ -143,7 +143,7 @@ def compress(
     if not max_minutes > 0:
         raise NerError(f"max_minutes must be more than 0, not {max_minutes}.")
     if int8:
-        require("onnx", "onnx_ir", "onnxruntime", "onnxscript")
+        check_installed("onnx", "onnx_ir", "onnxruntime", "onnxscript", extra="onnx")
     check_original(model, max_f1_loss)
     if (folder := model_folder(out)).exists() and any(folder.iterdir()):
         raise NerError(f"{out} is not empty. Give a new folder.")

@@ -15,6 +15,7 @@ from hf_ner.data.reading import DEFAULTS, read_examples
 from hf_ner.data.splits import Sources
 from hf_ner.data.tagging import predictions
 from hf_ner.evaluation.scores import Counts, tally
+from hf_ner.extras import check_installed
 from hf_ner.modeling.decoder_files import decoder_to_json
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.pipeline import NerPipeline
@@ -24,7 +25,7 @@ from hf_ner.shipping.bundling import bundle
 from hf_ner.shipping.cards import CARD_NAME, as_text, seal
 from hf_ner.shipping.saving import CONFIG_NAME, EXPORT_TYPE, check_output_folder, model_folder, writing_model
 from hf_ner.taggers.loading import load, load_model
-from hf_ner.taggers.onnx import Exportable, require, save_beside_graph
+from hf_ner.taggers.onnx import Exportable, save_beside_graph
 from hf_ner.taggers.runner import SETTINGS_NAME, Runner
 
 if TYPE_CHECKING:
@@ -85,7 +86,7 @@ def export_onnx(
         max_f1_loss: The most F1, in points out of 100, that the export may lose on `validation`.
         overwrite: Replace an earlier export at `out`.
     """
-    require("onnx", "onnx_ir", "onnxruntime", "onnxscript")
+    check_installed("onnx", "onnx_ir", "onnxruntime", "onnxscript", extra="onnx")
     if int8 and validation is None:
         raise NerError("int8 can ruin a model without a sign, so it needs labelled text to check: add --validation.")
     check_original(model, max_f1_loss)

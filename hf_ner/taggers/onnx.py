@@ -3,7 +3,6 @@
 import json
 import shutil
 from collections.abc import Mapping, Sequence
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,6 +14,7 @@ from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 from transformers.utils import cached_file
 
+from hf_ner.extras import check_installed
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.model import Head
 from hf_ner.modeling.spans import Range
@@ -38,11 +38,6 @@ HEAD_NAME = "head.safetensors"
 _ENCODER_SIDE = ("case_vectors", "boundary_vectors", "layer_mix")
 
 
-def require(*packages: str) -> None:
-    if missing := [package for package in packages if find_spec(package) is None]:
-        raise NerError(f'ONNX models need {", ".join(missing)}. In the hf-ner folder, run: pip install ".[onnx]"')
-
-
 class OnnxModel(PredictOnlyModel):
     """An export, with the config, tokenizer and head that the rest of hf-ner asks a model for."""
 
@@ -53,7 +48,7 @@ class OnnxModel(PredictOnlyModel):
     ) -> None:
         super().__init__(config, head, tokenizer)
         self.files = files
-        require("onnxruntime")
+        check_installed("onnxruntime", extra="onnx")
         self.graph = Graph(files[GRAPH_NAME], threads_per_batch(head.hidden_size, torch.get_num_threads()))
         self.card = files[CARD_NAME].read_text(encoding="utf-8") if CARD_NAME in files else None
         self.eval()

@@ -7,6 +7,7 @@ from dataclasses import replace
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from hf_ner.extras import require
 from hf_ner.modeling.errors import NerError
 
 if TYPE_CHECKING:
@@ -31,14 +32,6 @@ def register_default_targets(constants: ModuleType) -> None:
     constants.TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING.update(targets)
 
 
-def import_peft() -> ModuleType:
-    try:
-        import peft
-    except ImportError:
-        raise NerError("Training an adapter needs PEFT: pip install 'hf-ner[peft]'") from None
-    return peft
-
-
 def has_adapter(model: AnyModel) -> bool:
     return hasattr(model, "get_base_model")
 
@@ -56,7 +49,7 @@ def add_adapter(model: "PretrainedNerModel", config: "PeftConfig") -> "PeftModel
     if config.task_type == "TOKEN_CLS" and hasattr(config, "modules_to_save"):
         config.modules_to_save = list(dict.fromkeys([*(config.modules_to_save or ()), "classifier"]))
     try:
-        adapted = import_peft().get_peft_model(model, config)
+        adapted = require("peft", "peft").get_peft_model(model, config)
     except ValueError as error:
         raise NerError(f"PEFT cannot adapt this encoder: {error}") from error
     _share_config(model)

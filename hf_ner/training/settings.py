@@ -6,12 +6,12 @@ from dataclasses import Field, dataclass, fields
 from typing import TYPE_CHECKING, Any
 
 from hf_ner.classic.options import OPTIONS as CLASSIC_OPTIONS
+from hf_ner.extras import require
 from hf_ner.labelling.pseudo_labels import DEFAULT_CONFIDENCE
 from hf_ner.modeling.errors import NerError
 from hf_ner.models.base import DEFAULT_ENCODER
 from hf_ner.models.classes import MODELS
 from hf_ner.options import not_a_setting, option
-from hf_ner.training.adapters import import_peft
 from hf_ner.training.arguments import NerTrainingArguments
 
 if TYPE_CHECKING:
@@ -82,7 +82,7 @@ class LoraSettings:
         if self.lora_r < 1 or not 0 <= self.lora_dropout < 1:
             raise NerError("lora_r must be at least 1, and lora_dropout at least 0 and below 1.")
         targets = self.lora_target_modules
-        return import_peft().LoraConfig(
+        return require("peft", "peft").LoraConfig(
             task_type="TOKEN_CLS",
             r=self.lora_r,
             lora_alpha=self.lora_alpha,

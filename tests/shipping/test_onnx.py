@@ -389,4 +389,4 @@ def test_a_missing_extra_names_the_install_command(trained, exported, cli, tmp_p
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     for words in (["export", trained(), tmp_path / "onnx"], ["predict", exported, "--text", "Oslo"]):
         status, _, error = cli(*words)
-        assert status == 2 and 'pip install ".[onnx]"' in error
+        assert status == 2 and "pip install 'hf-ner[onnx]'" in error

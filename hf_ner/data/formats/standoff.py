@@ -9,6 +9,7 @@ from dataclasses import replace
 from itertools import product
 from typing import TYPE_CHECKING, Any
 
+from hf_ner.extras import require
 from hf_ner.modeling.errors import NerError
 
 from ..example import ranges_where
@@ -144,11 +145,9 @@ def _bioc_span(annotation: "BioCAnnotation", label: str, pieces: Sequence[tuple[
 
 
 def read_docbin(file: TextFile, options: ReadOptions) -> Iterator[Record]:
-    try:
-        from spacy.tokens import DocBin
-        from spacy.vocab import Vocab
-    except ImportError:
-        raise NerError(f"{file.name} is a DocBin, which takes spaCy to read: pip install 'hf-ner[spacy]'") from None
+    require("spacy.tokens", "spacy")
+    from spacy.tokens import DocBin
+    from spacy.vocab import Vocab
 
     with file.open_bytes() as stream:
         content = stream.read()
