@@ -1,5 +1,7 @@
 """The BERT family's forward pass for tagging on a GPU in fp16, where the time goes to launching kernels."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -12,9 +14,19 @@ from transformers.utils import ModelOutput
 
 from hf_ner.kernels.packed import Names, Words
 
-# Not cuDNN's, which compiles anew for each shape of input.
 _ATTENTION = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 _MASK_ALIGNMENT = 16  # or else each layer would copy the mask
+
+
+@contextmanager
+def without_cudnn_attention() -> Iterator[None]:
+    """On recent GPUs torch may choose it, and it compiles anew for each shape, which nearly every batch changes."""
+    was_enabled = torch.backends.cuda.cudnn_sdp_enabled()
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(was_enabled)
 
 
 class HalfEncoder:

@@ -17,6 +17,7 @@ from transformers.dynamic_module_utils import get_relative_import_files, get_rel
 
 from hf_ner.kernels.cpu_layers import fast_cpu_layers
 from hf_ner.kernels.encoders import encode_fast
+from hf_ner.kernels.gpu_encoder import without_cudnn_attention
 from hf_ner.kernels.packed import is_recording_hook
 from hf_ner.modeling import bilstm
 from hf_ner.modeling.chain import CRF
@@ -209,6 +210,7 @@ class PretrainedNerModel(NerModel):
         with fast_cpu_layers() if gains else nullcontext():
             return super().encode(input_ids, attention_mask, word_positions, case_ids, boundary_ids, **inputs)
 
+    @without_cudnn_attention()
     def encode_batches(self, batches: Iterable[Mapping[str, Tensor]], allows_bf16: bool) -> list[Tensor]:
         arguments = (self.encode, self.config.pooling, self.classifier.layer_mix, batches, allows_bf16)
         fast = None if self.config.is_bilstm else encode_fast(self.encoder, *arguments)

@@ -22,6 +22,7 @@ from transformers.utils import SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME, cache
 
 from hf_ner.kernels.cpu_layers import fast_cpu_layers
 from hf_ner.kernels.encoders import encode_fast
+from hf_ner.kernels.gpu_encoder import without_cudnn_attention
 from hf_ner.modeling.decoding import FlatDecoder, StockDecoder
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.head_crf import FlatConfig, TagSet
@@ -167,6 +168,7 @@ class StockModel(PredictOnlyModel):
         is_pooled = isinstance(output, Tensor)
         return output if is_pooled else pool_words(output.logits.float(), word_positions, "first"), None
 
+    @without_cudnn_attention()
     def encode_batches(self, batches: Iterable[Mapping[str, Tensor]], allows_bf16: bool) -> list[Tensor]:
         fast = encode_fast(self.network, self.encode, "first", None, batches, allows_bf16)
         return fast or [self.encode(**batch)[0] for batch in batches]

@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader
 from transformers import DataCollator, Trainer, TrainerState
 from transformers.trainer_utils import TrainOutput
 
+from hf_ner.kernels.gpu_encoder import without_cudnn_attention
 from hf_ner.kernels.memory import keep_freed_memory
 from hf_ner.modeling.errors import NerError
 from hf_ner.models.base import PretrainedNerModel
@@ -100,6 +101,7 @@ class TrainingLoop(Trainer):
         own = {"progress": progress, "skip_logits": not (return_outputs or self.compute_loss_func)}
         return super().compute_loss(model, {**inputs, **own}, return_outputs, **kwargs)
 
+    @without_cudnn_attention()
     def training_step(self, *args: Any, **kwargs: Any) -> Tensor:
         step = partial(super().training_step, *args, **kwargs)
         loss = adversarial_step(step, self.ner_model.get_input_embeddings()) if self.args.preset else step()

@@ -87,7 +87,7 @@ def main() -> None:
     firsts = range(0, len(texts), SENTENCES_PER_DOCUMENT)
     documents = [" ".join(texts[first : first + SENTENCES_PER_DOCUMENT]) for first in firsts]
     trained_words, tagged_words = (sum(len(example.words) for example in part) for part in (examples, test))
-    # cuDNN's attention compiles for each new shape, which would count against whoever meets the most shapes.
+    # cuDNN's attention compiles for each new shape. hf-ner goes without it, and so may the peer.
     torch.backends.cuda.enable_cudnn_sdp(False)
     rows = []
     for encoder in args.encoders:

@@ -304,3 +304,12 @@ def test_no_kernels_are_fetched_on_a_gpu(encoder, trained, tmp_path, monkeypatch
     assert devices == []
     AutoModel.from_pretrained(encoder).train()
     assert set(devices) == {"cuda"}
+
+
+def test_training_and_tagging_go_without_cudnn_attention_and_then_allow_it_again(encoder, tmp_path):
+    run, seen = tiny.trainer("crf", encoder, tmp_path, max_steps=1), set()
+    run.model.encoder.register_forward_pre_hook(lambda *_: seen.add(torch.backends.cuda.cudnn_sdp_enabled()))
+    run.train()
+    run.model.predict("We met in Oslo")
+    assert seen == {False}
+    assert torch.backends.cuda.cudnn_sdp_enabled()
