@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from hf_ner.data.converting import convert
     from hf_ner.data.dataset import entity_labels, load_ner_dataset
     from hf_ner.data.inspection import inspect
-    from hf_ner.data.sample import sample_path
+    from hf_ner.data.sample import sample_path, write_sample
     from hf_ner.data.splitting import split
     from hf_ner.data.tagging import ColumnText
     from hf_ner.evaluation.highlight import highlight
@@ -97,6 +97,7 @@ _MODULES = {
     "split": "data.splitting",
     "strongest_features": "classic",
     "train": "training.runs",
+    "write_sample": "data.sample",
 }
 __all__ = list(_MODULES)
 

@@ -31,6 +31,7 @@ FILES = {
 STAGES = [
     {
         "train --encoder encoder --train sample --max_steps 2 --output_dir model": "test split",
+        "sample data": "",
         "inspect sample": "LOC",
         "convert sample/test.jsonl --to conll": "B-LOC",
         "split sample/test.jsonl parts": "validation",

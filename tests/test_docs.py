@@ -36,9 +36,32 @@ def stock(trained, tmp_path_factory):
     return str(folder)
 
 
+@pytest.fixture(autouse=True)
+def tiny_sample(tmp_path_factory, monkeypatch):
+    """In place of the bundled sample, what the tiny models know."""
+    folder = tmp_path_factory.mktemp("sample")
+    rows = "".join(json.dumps(tiny.example(marked)) + "\n" for marked in tiny.sentences("crf"))
+    for split in ("train", "validation", "test"):
+        (folder / f"{split}.jsonl").write_text(rows)
+    monkeypatch.setattr("hf_ner.data.sample.sample_path", lambda: str(folder))
+    return folder
+
+
 @pytest.fixture
-def workspace(tmp_path, monkeypatch, trained, cli):
+def with_tiny_models(encoder, stock, trained):
+    def swap(code):
+        code = re.sub("google-bert/bert-base-(cased|chinese)", encoder, code).replace("dslim/bert-base-NER", stock)
+        return code.replace("sentence-transformers/all-MiniLM-L6-v2", trained())
+
+    return swap
+
+
+@pytest.fixture
+def workspace(page, tmp_path, monkeypatch, trained, cli):
+    """A newcomer's pages start in an empty folder. The reference takes a model and labelled files for granted."""
     monkeypatch.chdir(tmp_path)
+    if page.parent.name == "guide" or page.parent == ROOT:
+        return
     shutil.copytree(trained(), "out")
     rows = [tiny.example(marked) for marked in tiny.sentences("crf")[:4]]
     Path("export.json").write_text(json.dumps(rows))
@@ -56,6 +79,7 @@ def variants(page):
 
 def run_command(line, cli, monkeypatch):
     """`hf-ner` runs in this process, which has torch imported already. The shell does the rest."""
+    line = re.sub(r"^python\b", shlex.quote(sys.executable), line)
     before, found, command = line.partition("hf-ner ")
     if not found or before:
         output = subprocess.run(before.rstrip(" |"), shell=True, check=True, capture_output=True).stdout
@@ -70,12 +94,11 @@ def run_command(line, cli, monkeypatch):
 
 @pytest.mark.parametrize(("page", "is_heavy"), [variant for page in PAGES for variant in variants(page)])
 @pytest.mark.usefixtures("workspace", "hub")
-def test_examples_run_and_links_lead_somewhere(page, is_heavy, encoder, stock, cli, monkeypatch):
+def test_examples_run_and_links_lead_somewhere(page, is_heavy, with_tiny_models, cli, monkeypatch):
     text = page.read_text(encoding="utf-8")
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", text):
         assert (page.parent / target).exists(), target
-    text = re.sub("google-bert/bert-base-(cased|chinese)", encoder, text).replace("dslim/bert-base-NER", stock)
-    names = {}
+    text, names = with_tiny_models(text), {}
     for heavy, language, code in re.findall(rf"(?ms)^({HEAVY}\s+)?```(python|bash)\n(.*?)^```", text):
         if heavy and not is_heavy:
             continue

@@ -99,11 +99,8 @@ def _for_jieba(text: str, normalize_text: bool) -> tuple[str, Sequence[int]]:
 def _words_by_rule(text: str, rule: str, normalize_text: bool) -> list[Range]:
     if rule == "jieba":
         spelled, offsets = _for_jieba(text, normalize_text)
-        words = list(
-            pairwise(
-                offsets[edge] for edge in accumulate(map(len, require("rjieba", "chinese").cut(spelled)), initial=0)
-            )
-        )
+        lengths = map(len, require("rjieba", "chinese").cut(spelled))
+        words = list(pairwise(offsets[edge] for edge in accumulate(lengths, initial=0)))
         return visible_parts(text, words) if normalize_text else [w for w in words if not text[slice(*w)].isspace()]
     if rule == "characters" and len(text) <= len(_EACH_CHARACTER) and not _NO_WORD_ALONE.search(text):
         return _EACH_CHARACTER[: len(text)]

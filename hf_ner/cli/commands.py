@@ -133,6 +133,7 @@ FUNCTION_COMMANDS = {
     "features": Command("strongest_features", add_options=None, as_text=_features, as_json=dict),
     "inspect": Command("inspect", as_text=_summary, as_json=dict),
     "predict": Predict("predict", _add_model_options),
+    "sample": Command("write_sample", add_options=None),
     "score": Command("score", as_text=methodcaller("to_text"), as_json=methodcaller("to_dict")),
     "split": Command("split", as_text=_sizes),
 }

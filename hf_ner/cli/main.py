@@ -22,6 +22,7 @@ COMMANDS = {
     "inspect": "describe labelled text and list its problems",
     "convert": "rewrite labelled text in another format, or with other types",
     "split": "divide labelled text into train, validation and test",
+    "sample": "write a small labelled sample to try things on",
     "export": "write a model as ONNX, for fast prediction on CPUs, or as a plain transformers model",
     "compress": "write the fastest version of a model that keeps its F1",
     "push": "upload a model to the Hugging Face Hub",
