@@ -41,6 +41,7 @@ if TYPE_CHECKING:
         BertSpanForNestedNER,
     )
     from hf_ner.models.collator import DataCollatorForNer
+    from hf_ner.serving.http.server import create_app, serve
     from hf_ner.shipping.compression import compress
     from hf_ner.shipping.export import export_onnx
     from hf_ner.shipping.plain import export_transformers
@@ -80,6 +81,7 @@ _MODULES = {
     "bilstm_model": "models.bilstm",
     "compress": "shipping.compression",
     "convert": "data.converting",
+    "create_app": "serving.http.server",
     "distill": "training.runs",
     "entity_labels": "data.dataset",
     "evaluate": "inference.evaluation",
@@ -94,6 +96,7 @@ _MODULES = {
     "predict": "inference.prediction",
     "sample_path": "data.sample",
     "score": "evaluation.scoring",
+    "serve": "serving.http.server",
     "split": "data.splitting",
     "strongest_features": "classic",
     "train": "training.runs",

@@ -18,6 +18,7 @@ from pathlib import Path
 
 from hf_ner.cli.main import COMMANDS
 from tests import tiny
+from tests.serving.servers import started
 from tests.shipping.hub_server import TOKEN, Hub
 
 ROOT = Path(__file__).parents[1]
@@ -46,6 +47,7 @@ STAGES = [
         "compress teacher small --unlabelled raw.txt --validation oslo.conll --max_minutes 0.1": "Wrote",
         "evaluate model sample/test.jsonl": "LOC",
         "features imported": "Oslo",
+        "serve imported": "Oslo",
     },
     {"predict exported raw.txt": "We met in Oslo.", "push student me/student": "/commit/"},
 ]
@@ -101,7 +103,13 @@ def main(work: Path) -> None:
     env = outside() | {"HF_ENDPOINT": hub.url, "HF_TOKEN": TOKEN, "HF_HOME": str(work / "hf"), "OMP_NUM_THREADS": "1"}
 
     def check(line: str, expected: str) -> None:
-        if expected not in (output := run(work / "venv/bin/hf-ner", *line.split(), cwd=work, env=env)):
+        command = [work / "venv/bin/hf-ner", *line.split()]
+        if line.startswith("serve "):
+            with started(*command, cwd=work, env=env) as server:
+                output = server.post("/highlight", {"inputs": "Oslo"}).text if server.get("/").status == 200 else ""
+        else:
+            output = run(*command, cwd=work, env=env)
+        if expected not in output:
             sys.exit(f"hf-ner {line} did not print {expected!r}:\n{output}")
         print(f"ok: hf-ner {line}", flush=True)
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator, Mapping
@@ -63,6 +64,14 @@ class Predict(Command):
         super().run(args)
 
 
+class Serve(Command):
+    """Ends with status 0 on SIGTERM, which uvicorn passes on once it has answered what it had accepted."""
+
+    def run(self, args: Namespace) -> None:
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+        super().run(args)
+
+
 def _add_rule_options(parser: ArgumentParser) -> None:
     add_flags(parser.add_argument_group("dictionaries and patterns"), hf_ner.Rules)
 
@@ -72,11 +81,15 @@ def _add_annotate_options(parser: ArgumentParser) -> None:
     add_read_arguments(parser, without=("partial", "complete_for"))
 
 
-def _add_model_options(parser: ArgumentParser) -> None:
+def _add_running_options(parser: ArgumentParser) -> None:
     from hf_ner.inference.running import ModelOptions
 
     add_flags(parser.add_argument_group("running the model"), ModelOptions)
     _add_rule_options(parser)
+
+
+def _add_model_options(parser: ArgumentParser) -> None:
+    _add_running_options(parser)
     add_read_arguments(parser)
 
 
@@ -135,5 +148,6 @@ FUNCTION_COMMANDS = {
     "predict": Predict("predict", _add_model_options),
     "sample": Command("write_sample", add_options=None),
     "score": Command("score", as_text=methodcaller("to_text"), as_json=methodcaller("to_dict")),
+    "serve": Serve("serve", _add_running_options),
     "split": Command("split", as_text=_sizes),
 }

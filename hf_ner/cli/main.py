@@ -25,6 +25,7 @@ COMMANDS = {
     "sample": "write a small labelled sample to try things on",
     "export": "write a model as ONNX, for fast prediction on CPUs, or as a plain transformers model",
     "compress": "write the fastest version of a model that keeps its F1",
+    "serve": "answer requests for entities over HTTP",
     "push": "upload a model to the Hugging Face Hub",
     "annotate": "label raw text from dictionaries and patterns",
     "distill": "train a model on raw text that another model labels",

@@ -1,0 +1,38 @@
+import re
+import threading
+
+import pytest
+
+from hf_ner import NerError, Schema, Span
+from tests.serving.servers import PATIENCE
+
+
+class Names:
+    """Finds words with a capital, and notes its batches. A text with `wait` waits for `gate`, and two others fail."""
+
+    schema = Schema(["NAME"])
+
+    def __init__(self):
+        self.batches, self.gate, self.is_waiting = [], threading.Event(), threading.Event()
+
+    def tag(self, documents, options):
+        self.batches.append(batch := [])
+        for document in documents:
+            batch.append(text := document.text)
+            if "wait" in text:
+                self.is_waiting.set()
+                assert self.gate.wait(PATIENCE)
+            if "refuse" in text or "crash" in text:
+                raise (NerError if "refuse" in text else RuntimeError)(f"Cannot read {text}")
+            yield [Span(*match.span(), "NAME", 0.5) for match in re.finditer(r"[A-Z]\w+", text)]
+
+
+@pytest.fixture
+def names():
+    yield (tagger := Names())
+    tagger.gate.set()
+
+
+@pytest.fixture(autouse=True)
+def no_token(monkeypatch):
+    monkeypatch.delenv("HF_NER_TOKEN", raising=False)
