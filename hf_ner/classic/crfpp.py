@@ -164,31 +164,27 @@ class Rows(NamedTuple):
     cells: Sequence[Sequence[str]]
 
 
-def crf_test(
-    model: Tagger,
-    data: Source | Iterable[Example],
-    options: ReadOptions,
-    marginals: Marginals = None,
-    nbest: int | None = None,
-) -> Iterator[str]:
-    """For each sentence, its rows with a tag added, and an empty line.
-
-    Args:
-        model: A template CRF, an MEMM or an HMM.
-        data: A file or texts. A column file keeps its rows, gold tags and all; anything else is split into words.
-        options: How to read the file.
-        marginals: Add the probability of the `"best"` tag (-v1), or of `"all"` tags too (-v2).
-        nbest: Give this many of the likeliest taggings (-n).
-    """
+def crf_test_input(model: Tagger, data: Source | Iterable[Example], options: ReadOptions) -> Iterator[Rows]:
+    """The sentences of a file or of texts. A column file keeps its rows, gold tags and all; the rest is split up."""
     if not isinstance(model, ClassicModel):
         raise NerError(
             "--columns is for a template CRF, an MEMM or an HMM, with no dictionary or patterns beside it. "
             "Otherwise, use --to conll."
         )
-    if isinstance(data, str | os.PathLike):
-        sentences = _read_rows(model, user_path(data), options)
-    else:
-        sentences = _split(model, data)
+    return _read_rows(model, user_path(data), options) if isinstance(data, str | os.PathLike) else _split(model, data)
+
+
+def crf_test(
+    model: ClassicModel, sentences: Iterable[Rows], marginals: Marginals = None, nbest: int | None = None
+) -> Iterator[str]:
+    """For each sentence, its rows with a tag added, and an empty line.
+
+    Args:
+        model: A template CRF, an MEMM or an HMM.
+        sentences: From `crf_test_input`.
+        marginals: Add the probability of the `"best"` tag (-v1), or of `"all"` tags too (-v2).
+        nbest: Give this many of the likeliest taggings (-n).
+    """
     for buffer in buffers(sentences, lambda rows: len(rows.cells) + 1, 3 * BATCH_WORDS):
         blocks = ["\n"] * len(buffer)
         for batch in batches_by_length([len(rows.cells) for rows in buffer], BATCH_WORDS // (nbest or 1)):

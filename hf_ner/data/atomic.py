@@ -23,19 +23,23 @@ _COMPRESSORS: dict[str, Callable[[BinaryIO], Any]] = {
     ".bz2": partial(bz2.BZ2File, mode="wb"),
     ".xz": partial(lzma.LZMAFile, mode="wb"),
 }
+# Is given the finished draft, before that takes its place.
+Finish = Callable[[Path], None] | None
 
 
 @contextmanager
-def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
+def atomic_path(path: str | os.PathLike[str], finish: Finish = None) -> Iterator[Path]:
     """A free name beside `path`. The file or folder made there takes the place of `path` if the block succeeds.
 
     A folder replaces a folder with all that is in it, so check first that nothing there is the user's.
     """
     target = Path(path).resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f"{_draft_prefix(target)}{uuid.uuid4().hex}.partial")
+    draft = hidden_beside(target, f"{uuid.uuid4().hex}.partial")
     try:
         yield draft
+        if finish:
+            finish(draft)
         if target.exists():
             shutil.copymode(target, draft)
         if draft.is_dir() and target.is_dir():
@@ -48,14 +52,20 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 def remove_drafts(path: Path) -> None:
     """Removes what `atomic_path` left of `path` in a process that was killed."""
-    target = path.resolve()
+    pattern = hidden_beside(path, "*.partial")
     with suppress(OSError):
-        for draft in target.parent.glob(f"{_draft_prefix(target)}*.partial"):
+        for draft in pattern.parent.glob(pattern.name):
             _remove(draft)
 
 
+def hidden_beside(path: Path, ending: str) -> Path:
+    """A name for a file that belongs to `path`, whose own name may be too long to add to."""
+    target = path.resolve()
+    return target.with_name(f".{zlib.crc32(os.fsencode(target.name)):08x}-{ending}")
+
+
 @contextmanager
-def atomic_bytes(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+def atomic_bytes(path: str | os.PathLike[str], finish: Finish = None) -> Iterator[BinaryIO]:
     """A binary handle, which compresses if `path` ends in .gz, .bz2 or .xz. A failure leaves `path` as it was."""
     path = Path(path)
     if path.is_dir():
@@ -65,15 +75,15 @@ def atomic_bytes(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         with path.open("wb") as file, compress(file) as handle:
             yield handle
     else:
-        with atomic_path(path) as draft, draft.open("wb") as file, compress(file) as handle:
+        with atomic_path(path, finish) as draft, draft.open("wb") as file, compress(file) as handle:
             yield handle
 
 
 @contextmanager
-def atomic_write(path: str | os.PathLike[str]) -> Iterator[TextIO]:
+def atomic_write(path: str | os.PathLike[str], finish: Finish = None) -> Iterator[TextIO]:
     """`atomic_bytes` for text, in UTF-8 and with its line ends as they are given."""
     # Half of a surrogate pair, which JSON input can hold, goes out as the escape that it came in as.
-    with atomic_bytes(path) as file, io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="") as handle:
+    with atomic_bytes(path, finish) as file, io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="") as handle:
         yield handle
 
 
@@ -81,11 +91,6 @@ def use_utf8_stdout() -> None:
     """Results are UTF-8 whatever the locale: a pipe on Windows would otherwise refuse Chinese."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
-
-
-def _draft_prefix(target: Path) -> str:
-    """The name itself may be too long to add to."""
-    return f".{zlib.crc32(os.fsencode(target.name)):08x}-"
 
 
 def _remove(draft: Path) -> None:

@@ -85,9 +85,8 @@ class Output:
             sys.stdout.flush()
         else:
             remove_drafts(self.path)
-            with atomic_write(self.path) as file:
+            with atomic_write(self.path, self._sign) as file:
                 yield file
-            self._sign(self.path)
 
     @contextmanager
     def binary(self) -> Iterator[BinaryIO]:
@@ -97,19 +96,17 @@ class Output:
         with tempfile.TemporaryFile() as draft:
             yield draft
             draft.seek(0)
-            with atomic_bytes(self.path) as file:
+            with atomic_bytes(self.path, self._sign) as file:
                 shutil.copyfileobj(draft, file)
-        self._sign(self.path)
 
     @contextmanager
     def folder(self) -> Iterator[Path]:
         """An empty folder, which takes the place of `path` if the block succeeds."""
         assert self.path, "only text goes to standard output"
         remove_drafts(self.path)
-        with atomic_path(self.path) as draft:
+        with atomic_path(self.path, self._sign) as draft:
             draft.mkdir()
             yield draft
-        self._sign(self.path)
 
     def _check_file(self, path: Path, sources: list[str], overwrite: bool) -> None:
         is_own = self._is_unchanged(path)
@@ -148,18 +145,27 @@ class Output:
 
     def _is_unchanged(self, path: Path) -> bool:
         receipts = (receipt.removesuffix(_BESIDE_INPUT) for receipt in _receipts(path))
-        return self._was_written(path) and f"{self._command} {_digest(path)}" in receipts
+        return self._was_written(path) and f"{self._command} {digest(path)}" in receipts
 
-    def _sign(self, path: Path) -> None:
-        """The receipt is an extended attribute where the system has those, so that it moves with the file."""
-        if not (path.is_file() or path.is_dir()):
-            return
-        receipt = f"{self._command} {_digest(path)}" + _BESIDE_INPUT * self._is_beside_input
+    def _sign(self, draft: Path) -> None:
+        """The receipt is an extended attribute where the system has those, so that it moves with the file.
+
+        It is written first, or a kill could leave an output that the same command refuses to replace.
+        """
+        assert self.path
+        receipt = f"{self._command} {digest(draft)}" + _BESIDE_INPUT * self._is_beside_input
         try:
-            os.setxattr(path, _ATTRIBUTE, receipt.encode())
+            os.setxattr(draft, _ATTRIBUTE, receipt.encode())
         except (AttributeError, OSError):
-            with suppress(OSError), atomic_write(_receipt_file(path)) as file:  # Without it, a rerun only asks first.
+            with suppress(OSError), atomic_write(_receipt_file(self.path)) as file:  # Without it, a rerun asks first.
                 file.write(receipt)
+
+
+def named_path(source: Source) -> Path:
+    """The path in `FILE` or `TYPE=FILE`."""
+    if os.path.exists(path := user_path(source)):  # noqa: PTH110 (`Path.exists` raises on a name that is too long.)
+        return path
+    return user_path(os.fspath(source).partition("=")[2] or source)
 
 
 def _is_folder(source: str) -> bool:
@@ -172,9 +178,7 @@ def _reads(source: str, output: Path, is_own: bool) -> bool:
         with suppress(OSError, ValueError):
             return os.path.samestat(os.fstat(sys.stdin.fileno()), output.stat())
         return False
-    path = user_path(source)
-    if not os.path.exists(path):  # noqa: PTH110 (`Path.exists` raises on a name that is too long.)
-        path = user_path(source.partition("=")[2] or source)
+    path = named_path(source)
     files = _files(path)
     if not any(map(output.samefile, files)):
         return False
@@ -200,9 +204,10 @@ def _belongs_to_model(path: Path) -> bool:
     return is_model_file(path) or is_model_file(path.resolve())
 
 
-def _digest(path: Path) -> str:
+def digest(path: Path) -> str:
+    """Of the contents of a file, or of the files in a folder with their names."""
     if path.is_dir():
-        listing = repr([(file.relative_to(path).as_posix(), _digest(file)) for file in _files(path)])
+        listing = repr([(file.relative_to(path).as_posix(), digest(file)) for file in _files(path)])
         return hashlib.sha256(listing.encode()).hexdigest()
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
@@ -216,6 +221,11 @@ def _receipts(path: Path) -> Iterator[str]:
 
 
 def _receipt_file(path: Path) -> Path:
+    return cache_file("outputs", str(path.resolve()))
+
+
+def cache_file(folder: str, key: str) -> Path:
+    """A name for `key` in hf-ner's part of the Hugging Face cache."""
     from huggingface_hub.constants import HF_ASSETS_CACHE
 
-    return Path(HF_ASSETS_CACHE, "hf-ner", "outputs", hashlib.sha256(os.fsencode(path.resolve())).hexdigest())
+    return Path(HF_ASSETS_CACHE, "hf-ner", folder, hashlib.sha256(os.fsencode(key)).hexdigest())

@@ -1,16 +1,19 @@
 """Handing examples to a pipeline, with all that their file says of them except the labels."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import tee
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from hf_ner.modeling.entities import Recognizer
 from hf_ner.modeling.spans import Document
 from hf_ner.modeling.text import join_words
+from hf_ner.modeling.windows import passages
 
 from .example import Entity, Example
 from .writing import Record
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,30 @@ def tagged(ner: Recognizer, examples: Iterable[Example], **options: Any) -> Iter
 
 def predictions(ner: Recognizer, examples: Iterable[Example], **options: Any) -> Iterator[tuple[Example, list[Entity]]]:
     return ((example, list(map(Entity.from_prediction, found))) for example, found in tagged(ner, examples, **options))
+
+
+def as_record(entity: Record) -> Record:
+    """One of the pipeline's entities, with the names that it has in files and columns."""
+    rest = {key: value for key, value in entity.items() if key not in ("entity_group", "start_word", "end_word")}
+    return {"start": entity["start"], "end": entity["end"], "label": entity["entity_group"]} | rest
+
+
+def reads_documents(ner: Recognizer) -> bool:
+    """Whether the model has document context, so that what it finds in a text depends on the neighbours."""
+    return bool(getattr(getattr(_model_tagger(ner), "config", None), "document_context", False))
+
+
+def read_together(ner: Recognizer, items: Iterable[T], document: Callable[[T], Document]) -> Iterator[list[T]]:
+    """The runs of items that the model reads as one. Cutting a stream only between them changes no entity."""
+    if not reads_documents(ner):
+        return ([item] for item in items)
+    split = _model_tagger(ner).text_encoder.split
+    return passages(items, lambda item: document(item).document_id, lambda item: len(split(document(item))) + 1)
+
+
+def _model_tagger(ner: Recognizer) -> Any:
+    """Rules may stand in front of it."""
+    return getattr(ner.tagger, "tagger", ner.tagger)
 
 
 def share_of(document_ids: Sequence[str | None], index: int, count: int, whole_documents: bool) -> range:

@@ -1,21 +1,24 @@
 """Tagging a file, in one process or several."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, Literal
 
 from hf_ner.data.converting import ExampleOutput, Format
-from hf_ner.data.example import Example
+from hf_ner.data.example import Entity, Example
 from hf_ner.data.options import ReadOptions
 from hf_ner.data.paths import user_path
 from hf_ner.data.splits import Source
-from hf_ner.data.tagging import ColumnText, share_of, tagged
+from hf_ner.data.tagging import ColumnText, as_record, read_together, reads_documents, share_of, tagged
 from hf_ner.data.texts import read_texts
 from hf_ner.data.writing import Record
-from hf_ner.inference.running import ModelOptions, from_config
+from hf_ner.inference.resuming import Journal
+from hf_ner.inference.running import ModelOptions
 from hf_ner.labelling import selection
+from hf_ner.modeling.entities import Recognizer
 from hf_ner.modeling.errors import NerError
 from hf_ner.taggers.rules import rule_files
 
@@ -23,8 +26,8 @@ if TYPE_CHECKING:
     from hf_ner.inference.running import Model
 
 Tagged = tuple[Example, list[Record]]
+TagChunk = Callable[[list[ColumnText]], list[list[Record]]]
 
-_TEXTS_PER_PROCESS = 500
 _MAX_NBEST = 1000
 # A span that is less likely than this to be an entity gives no reason to label its text.
 _NEAR_MISS_FLOOR = 0.02
@@ -49,7 +52,8 @@ def predict(
 ) -> None:
     """Tag a file and write what is found, as a stream. For entities in memory, call the pipeline of `hf_ner.load`.
 
-    Under `torchrun`, the processes share the texts and the first one writes.
+    If it is stopped, the same call goes on where it was. Under `torchrun`, the processes share the texts and the first
+    one writes.
 
     Args:
         model: A model's folder, or its name on the Hub. In Python, also a pipeline or any `Tagger`.
@@ -78,27 +82,20 @@ def predict(
     target = ExampleOutput(
         output, "predict", [data, *rule_files(running.rules)], overwrite, to or ("conll" if columns else None)
     )
-    examples = map(Example, texts) if data is None else read_texts(data, target.reading(reading), whole_files, split)
-    is_distributed = int(os.environ.get("WORLD_SIZE", 1)) > 1
+    reading = target.reading(reading)
+    examples = map(Example, texts) if data is None else read_texts(data, reading, whole_files, split)
+    journal = Journal(model, running, data, target)
     if columns:
-        if running.min_score is not None or least_confident is not None or is_distributed:
-            raise NerError("--columns tags every word in one process, with no --min_score or --least_confident.")
-        if target.format != "conll":
-            raise NerError(f"--columns writes CoNLL, not {target.format}. Leave one of the two out.")
-        if nbest is not None and not 1 <= nbest <= _MAX_NBEST:
-            raise NerError(f"--nbest must be between 1 and {_MAX_NBEST:,}, not {nbest}.")
-        from hf_ner.classic.crfpp import crf_test
-
+        _check_columns(target, nbest, is_filtered=running.min_score is not None or least_confident is not None)
         has_rows = data is not None and not whole_files and (data == "-" or user_path(data).is_file())
-        rows = crf_test(running.pipeline(model).tagger, str(data) if has_rows else examples, reading, marginals, nbest)
-        with target.text() as file:
+        rows = _columns(
+            running.pipeline(model), str(data) if has_rows else examples, reading, journal, marginals, nbest
+        )
+        with journal, target.text() as file:
             return file.writelines(rows)
+
     near_misses = None if least_confident is None else _NEAR_MISS_FLOOR
-    if is_distributed:
-        results = _tag_across_processes(model, running, examples, near_misses)
-    else:
-        first = list(islice(examples, 1))  # A mistake in the file shows before the model takes its time to load.
-        results = tagged(running.pipeline(model, only_tags=True), chain(first, examples), near_misses=near_misses)
+    results = _tag(model, running, examples, journal, near_misses=near_misses)
     if int(os.environ.get("RANK", 0)):
         list(results)  # Tags this process's shares. Only the first one gets any results.
         return
@@ -107,44 +104,97 @@ def predict(
             (replace(example, fields=example.fields | {"confidence": confidence}), entities)
             for example, entities, confidence in selection.least_confident(results, least_confident)
         )
+    with journal:
+        target.write_predictions(_records(results, on_tagged), keep_empty=least_confident is not None)
 
-    def records() -> Iterator[Tagged]:
-        for example, entities in results:
-            if on_tagged:
-                on_tagged(example.text, entities)
-            yield example, [_as_record(entity) for entity in entities]
 
-    target.write_predictions(records(), keep_empty=least_confident is not None)
+def _tag(
+    model: "Model", running: ModelOptions, examples: Iterator[Example], journal: Journal, **options: Any
+) -> Iterator[Tagged]:
+    """Each example with what the pipeline gives for it under `options`."""
+    if _processes() > 1:
+        return _tag_across_processes(model, running, examples, journal, options)
+    examples = chain(list(islice(examples, 1)), examples)  # A mistake in the file shows before the model loads.
+    ner = running.pipeline(model, only_tags=True)
+    if journal.path is None:
+        return tagged(ner, examples, **options)
+    return _tag_in_chunks(ner, partial(ner, **options), examples, journal, options)
+
+
+def _tag_in_chunks(
+    ner: Recognizer, tag: TagChunk, examples: Iterable[Example], journal: Journal, options: dict[str, Any]
+) -> Iterator[Tagged]:
+    """The journal gets the entities without their words, which masking must leave in no file."""
+
+    def work(chunk: list[Example]) -> list[list[Record]]:
+        found = tag(list(map(ColumnText.from_example, chunk)))
+        return [[entity | {"word": None} for entity in entities] for entities in found]
+
+    groups = read_together(ner, examples, ColumnText.from_example)
+    for example, entities in journal.run(work, groups, lambda example: len(example.text), options, _processes()):
+        yield example, [each | {"word": Entity.from_prediction(each).text_in(example.text)} for each in entities]
 
 
 def _tag_across_processes(
-    model: "Model", running: ModelOptions, examples: Iterator[Example], near_misses: float | None
+    model: "Model", running: ModelOptions, examples: Iterator[Example], journal: Journal, options: dict[str, Any]
 ) -> Iterator[Tagged]:
-    """The first process reads a round of texts, every process tags a share, and the shares are joined in order."""
+    """The first process reads a chunk of texts, every process tags a share, and the shares are joined in order."""
     # Imported later, this would keep the process group as a default argument, and its threads can abort the exit.
     import torch.distributed.nn
     from accelerate import PartialState
     from accelerate.utils import broadcast_object_list, gather_object
 
-    from hf_ner.modeling.windows import buffers, passages
-
     state = PartialState(cpu=not torch.accelerator.is_available())
     ner = replace(running, device=running.device or str(state.device)).pipeline(model)
-    examples = examples if state.is_main_process else iter(())
-    together = passages(examples, lambda example: example.document_id, lambda example: len(example.text.split()))
-    rounds = buffers(together, len, _TEXTS_PER_PROCESS * state.num_processes)
-    while True:
-        batch = list(chain.from_iterable(next(rounds, [])))
-        (texts,) = broadcast_object_list([[ColumnText.from_example(example) for example in batch]])
-        if not texts:
-            break
-        process = state.process_index, state.num_processes
-        share = share_of([text.document_id for text in texts], *process, from_config(ner, "document_context", False))
-        found = gather_object(ner(texts[share.start : share.stop], near_misses=near_misses))
-        yield from zip(batch, found, strict=state.is_main_process)
+
+    def tag(chunk: list[ColumnText]) -> list[list[Record]]:
+        (texts,) = broadcast_object_list([chunk])
+        ids = [text.document_id for text in texts]
+        share = share_of(ids, state.process_index, state.num_processes, reads_documents(ner))
+        return gather_object(ner(texts[share.start : share.stop], **options))
+
+    if state.is_main_process:
+        yield from _tag_in_chunks(ner, tag, examples, journal, options)
+    while tag([]):  # The others help until the first has no chunk left, and sends an empty one.
+        pass
     state.destroy_process_group()
 
 
-def _as_record(entity: Record) -> Record:
-    rest = {key: value for key, value in entity.items() if key not in ("entity_group", "start_word", "end_word")}
-    return {"start": entity["start"], "end": entity["end"], "label": entity["entity_group"]} | rest
+def _processes() -> int:
+    return int(os.environ.get("WORLD_SIZE", 1))
+
+
+def _records(results: Iterable[Tagged], on_tagged: Callable[[str, list[Record]], None] | None) -> Iterator[Tagged]:
+    for example, entities in results:
+        if on_tagged:
+            on_tagged(example.text, entities)
+        yield example, list(map(as_record, entities))
+
+
+def _check_columns(target: ExampleOutput, nbest: int | None, is_filtered: bool) -> None:
+    if is_filtered or _processes() > 1:
+        raise NerError("--columns tags every word in one process, with no --min_score or --least_confident.")
+    if target.format != "conll":
+        raise NerError(f"--columns writes CoNLL, not {target.format}. Leave one of the two out.")
+    if nbest is not None and not 1 <= nbest <= _MAX_NBEST:
+        raise NerError(f"--nbest must be between 1 and {_MAX_NBEST:,}, not {nbest}.")
+
+
+def _columns(
+    ner: Recognizer,
+    data: Source | Iterable[Example],
+    reading: ReadOptions,
+    journal: Journal,
+    marginals: Literal["best", "all"] | None,
+    nbest: int | None,
+) -> Iterator[str]:
+    """What `crf_test` would write, a sentence at a time."""
+    from hf_ner.classic.crfpp import crf_test, crf_test_input
+
+    results = journal.run(
+        lambda chunk: list(crf_test(ner.tagger, chunk, marginals, nbest)),
+        ([rows] for rows in crf_test_input(ner.tagger, data, reading)),
+        lambda rows: len(rows.sentence.text),
+        (marginals, nbest),
+    )
+    return (block for _, block in results)
