@@ -1,5 +1,6 @@
 """The one shape that labelled text has inside hf-ner, whatever file it came from."""
 
+import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,6 +14,9 @@ from hf_ner.modeling.text import join_words
 Offsets = Sequence[tuple[int, int]]
 # The first word of an entity, the word after its last, and its type.
 WordSpan = tuple[int, int, str]
+
+# `a.conll:7`, `a.json:1 (record 7)`, `a.parquet, row 7`, `a.xml, document 7`, or only a file.
+_ORIGIN = re.compile(r"(?P<file>.*?)(?:(?::|, row )(?P<line>\d+)(?: \(record (?P<record>\d+)\))?|, document .*)?", re.S)
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -106,6 +110,13 @@ class Example:
     @property
     def has_fragments(self) -> bool:
         return any(entity.fragments for entity in self.entities)
+
+    def location(self) -> dict[str, str | int]:
+        """Where known: its `file`, the `line` or row that it starts on, its `record` there, and its `id`."""
+        match = _ORIGIN.fullmatch(self.origin)
+        parts = match.groupdict() if match else {}
+        found = {name: part if name == "file" else int(part) for name, part in parts.items() if part}
+        return found if self.id is None else found | {"id": self.id}
 
     def may_lack(self, entity: Entity) -> bool:
         """Whether `entity` could be right without having been labelled."""

@@ -3,30 +3,33 @@
 import math
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from itertools import cycle
 from operator import attrgetter
 from pathlib import PurePath
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from hf_ner.data.example import Entity
 from hf_ner.evaluation import tables
 from hf_ner.evaluation.analysis import NO_ENTITY, JudgedText, Outcome, OutcomeKind
+from hf_ner.evaluation.changes import Change
 from hf_ner.evaluation.highlight import HUES, mark_up
-from hf_ner.evaluation.report import Report
+from hf_ner.evaluation.report import Report, Rival
 from hf_ner.evaluation.scores import Figures
 from hf_ner.evaluation.tables import printable
 
 # These bound the size of the page, whatever the size of the data.
 MAX_ERRORS = 3000
+MAX_CHANGES = 1500
 MAX_CORRECT = 300
 CONTEXT = 130
 MAX_EXCERPT = 1000
 _MAX_NEIGHBOURS = 20
 _LONGEST_WORD = 20
 
+T = TypeVar("T")
 History = Sequence[Mapping[str, float]]
 Transitions = tuple[Sequence[str], Sequence[Sequence[float | None]]]
 
@@ -61,7 +64,8 @@ def render_html(
         title: what was scored, for the heading.
     """
     figures = report.figures
-    hues = dict(zip(figures["per_label"], cycle(HUES), strict=False))
+    labels = [label for each in (report, *(rival.report for rival in report.rivals)) for label in each.tally.labels]
+    hues = dict(zip(dict.fromkeys(labels), cycle(HUES), strict=False))
     return _TEMPLATES.get_template("report.html.jinja").render(
         title=title,
         figures=figures,
@@ -76,43 +80,74 @@ def render_html(
         charts=training_charts(history or []),
         transitions=transition_map(transitions) if transitions else None,
         cases=select_cases(report.texts, hues),
+        change_tables=map(report.change_table, report.rivals),
+        changes=select_changes(report, hues),
+        change_count=sum(len(rival.changes) for rival in report.rivals),
     )
 
 
 class Case(NamedTuple):
-    """An outcome, with its excerpt as HTML twice: marked with the gold entities, and with the predicted ones."""
+    """An outcome, with its excerpt as HTML: marked with the gold entities, and then with those of each system."""
 
+    kind: str
     outcome: Outcome
     source: str
-    gold_html: str
-    predicted_html: str
+    excerpts: list[str]
 
 
 def select_cases(texts: Sequence[JudgedText], hues: Mapping[str, int]) -> list[Case]:
     """Errors and then correct entities, the most confident first. Those with no score follow in reading order."""
     ranked = [(number, outcome) for number, text in enumerate(texts) for outcome in text.outcomes]
     ranked.sort(key=lambda item: -_confidence(item[1]))
-    errors = _balanced_sample([item for item in ranked if item[1].kind is not OutcomeKind.CORRECT], MAX_ERRORS)
-    correct = _balanced_sample([item for item in ranked if item[1].kind is OutcomeKind.CORRECT], MAX_CORRECT)
-    return [_case(texts[number], number, outcome, hues) for number, outcome in errors + correct]
+
+    def sample(is_correct: bool, limit: int) -> list[tuple[int, Outcome]]:
+        own = [item for item in ranked if (item[1].kind is OutcomeKind.CORRECT) == is_correct]
+        return _balanced_sample(own, limit, lambda item: (item[1].kind, item[1].entities[0].label))
+
+    return [
+        Case(
+            outcome.kind,
+            outcome,
+            _source(texts[number], number),
+            _excerpts(outcome, [(texts[number], outcome.predicted)], hues),
+        )
+        for number, outcome in sample(False, MAX_ERRORS) + sample(True, MAX_CORRECT)
+    ]
+
+
+def select_changes(report: Report, hues: Mapping[str, int]) -> list[Case]:
+    """What broke and then what was mended, the most confident errors first."""
+    ranked = [(rival, change) for rival in report.rivals for change in rival.changes]
+    ranked.sort(key=lambda item: (item[1].direction, -_confidence(item[1].error)))
+
+    def case(rival: Rival, change: Change) -> Case:
+        old, new = rival.report.texts[change.number], report.texts[change.number]
+        source = _source(new, change.number) + f", against {rival.name}" * (len(report.rivals) > 1)
+        excerpts = _excerpts(change.error, [(old, change.old), (new, change.new)], hues)
+        return Case(change.direction, change.error, source, excerpts)
+
+    kept = _balanced_sample(ranked, MAX_CHANGES, lambda item: (item[1].direction, item[1].error.entities[0].label))
+    return [case(*item) for item in kept]
 
 
 def _confidence(outcome: Outcome) -> float:
     return outcome.predicted.score if outcome.predicted and outcome.predicted.score is not None else float("-inf")
 
 
-def _balanced_sample(ranked: list[tuple[int, Outcome]], limit: int) -> list[tuple[int, Outcome]]:
-    """At most `limit` items, in order, taken evenly from each kind and type so that every filter finds some."""
-    taken: Counter[tuple[OutcomeKind, str]] = Counter()
-    turns = []
-    for position, (_, outcome) in enumerate(ranked):
-        group = outcome.kind, outcome.entities[0].label
+def _balanced_sample(ranked: list[T], limit: int, group_of: Callable[[T], Hashable]) -> list[T]:
+    """At most `limit` items, in order, taken evenly from each group so that every filter finds some."""
+    taken, turns = Counter[Hashable](), []
+    for position, group in enumerate(map(group_of, ranked)):
         turns.append((taken[group], position))
         taken[group] += 1
     return [ranked[position] for position in sorted(position for _, position in sorted(turns)[:limit])]
 
 
-def _case(judged: JudgedText, number: int, outcome: Outcome, hues: Mapping[str, int]) -> Case:
+def _excerpts(
+    outcome: Outcome, systems: Sequence[tuple[JudgedText, Entity | None]], hues: Mapping[str, int]
+) -> list[str]:
+    """The place of `outcome` in the gold data, and as each system has it, with that system's answer in focus."""
+    judged = systems[0][0]
     text = judged.example.text
     start, end = _excerpt(text, outcome.entities)
 
@@ -121,10 +156,13 @@ def _case(judged: JudgedText, number: int, outcome: Outcome, hues: Mapping[str, 
         shown = dict.fromkeys(focused + _clipped(_neighbours(entities, outcome.entities[0]), start, end))
         return "… " * (start > 0) + mark_up(text[start:end], shown, hues, focused) + " …" * (end < len(text))
 
-    # Where to go to mend the label. Folders are left out, as pages get passed around.
+    return [side(judged.gold, outcome.gold), *(side(each.predicted, answer) for each, answer in systems)]
+
+
+def _source(judged: JudgedText, number: int) -> str:
+    """Where to go to mend the label. Folders are left out, as pages get passed around."""
     source = PurePath(judged.example.origin).name or f"text {number + 1}"
-    source += "" if judged.example.id is None else f", id {judged.example.id}"
-    return Case(outcome, source, side(judged.gold, outcome.gold), side(judged.predicted, outcome.predicted))
+    return source if judged.example.id is None else f"{source}, id {judged.example.id}"
 
 
 def _excerpt(text: str, entities: Sequence[Entity]) -> tuple[int, int]:

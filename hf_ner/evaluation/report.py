@@ -1,20 +1,24 @@
 """A full evaluation: the scores, how sure they are and where the errors lie, as figures and as text."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from heapq import nsmallest
-from typing import Self
+from typing import NamedTuple, Self
 
 from hf_ner.data.example import Entity, Example
 from hf_ner.evaluation import analysis, uncertainty
-from hf_ner.evaluation.analysis import NO_ENTITY, JudgedText
+from hf_ner.evaluation.analysis import NO_ENTITY, JudgedText, Outcome, OutcomeKind
+from hf_ner.evaluation.changes import Change, changes
 from hf_ner.evaluation.scores import Figures, Tally, recall_only, seqeval_scores
 from hf_ner.evaluation.tables import Table, format_table, heading, percent, printable, score_table, type_table
 from hf_ner.modeling.errors import NerError
 
 CONFUSIONS_SHOWN = 5
+# The characters to either side of an error that its record quotes. Whole texts would be repeated for each error.
+CONTEXT = 60
 _BREAKDOWNS = {
     "by_level": "level of the tree",
     "by_frequency": "training entities",
@@ -24,6 +28,14 @@ _BREAKDOWNS = {
 }
 
 
+class Rival(NamedTuple):
+    """A system that a report was compared with, and what has changed since it."""
+
+    name: str
+    report: "Report"
+    changes: Sequence[Change]
+
+
 @dataclass(frozen=True, repr=False)
 class Report:
     """The figures of one evaluation, and the judged texts behind them. Made by `build_report`."""
@@ -31,14 +43,29 @@ class Report:
     figures: Figures
     texts: Sequence[JudgedText]
     tally: Tally
+    rivals: Sequence[Rival] = ()
 
     def to_dict(self) -> Figures:
         """The object that `--json` prints. A section that does not apply to the data is absent."""
-        return deepcopy(self.figures)
+        figures = deepcopy(self.figures)
+        figures["error_list"] = [
+            self._record(number, outcome, predicted=outcome.predicted)
+            for number, text in enumerate(self.texts)
+            for outcome in text.outcomes
+            if outcome.kind is not OutcomeKind.CORRECT
+        ]
+        for comparison, rival in zip(_comparisons(figures), self.rivals, strict=True):
+            comparison["changes"] = [
+                {"change": change.direction}
+                | self._record(change.number, change.error, predicted=change.new, against=change.old)
+                for change in rival.changes
+            ]
+        return figures
 
     def to_text(self) -> str:
         """The per-type table and the other sections, laid out for a terminal."""
-        tables = [_error_table(self.figures), _confusion_table(self.figures), *self.breakdown_tables()]
+        tables = [*map(self.change_table, self.rivals), _error_table(self.figures), _confusion_table(self.figures)]
+        tables += self.breakdown_tables()
         blocks = [format_table(type_table(self.figures)), "\n".join(self.remarks())]
         blocks += [format_table(table) for table in tables if table.rows]
         return "\n\n".join(filter(None, blocks))
@@ -52,9 +79,12 @@ class Report:
             raise NerError("A paired test needs two reports on the same examples, in the same order.")
         metric = self.tally.metric
         test = uncertainty.paired_test(self.texts, other.texts, metric)
-        tests = [*self._comparisons(), {"against": name, metric: other.figures[metric], **test}]
+        rival = Rival(name, other, changes(other.texts, self.texts))
+        counts = Counter(change.direction for change in rival.changes)
+        test |= {"mended": counts["mended"], "broken": counts["broken"]}
+        tests = [*_comparisons(self.figures), {"against": name, metric: other.figures[metric], **test}]
         section = {"comparisons": tests} if len(tests) > 1 else {"comparison": tests[0]}
-        return replace(self, figures=self.figures | section)
+        return replace(self, figures=self.figures | section, rivals=(*self.rivals, rival))
 
     def at_precision(self, wanted: float) -> Self:
         """This report with an `at_precision` section: the lowest score threshold that reaches `wanted`."""
@@ -65,6 +95,21 @@ class Report:
             raise NerError(f'--precision needs a "score" for every predicted entity, and {missing:,} have none.')
         section = uncertainty.threshold_for(wanted, scored, complete.gold.total())
         return replace(self, figures=self.figures | {"at_precision": section})
+
+    def change_table(self, rival: Rival) -> Table:
+        """Each type's score before and now, and its changes. A change counts for the gold type, if there is one."""
+        metric, sides = self.tally.metric, (rival.report.figures, self.figures)
+        counts = Counter((change.error.entities[0].label, change.direction) for change in rival.changes)
+
+        def row(name: str, labels: Sequence[str], scores: Iterable[Figures]) -> list[object]:
+            old, new = (each.get(metric, 0) for each in scores)
+            totals = (sum(counts[label, direction] for label in labels) for direction in ("mended", "broken"))
+            return [name, percent(old), percent(new), f"{100 * (new - old):+z.2f}", *totals]
+
+        labels = sorted({label for side in sides for label in side["per_label"]})
+        rows = [row(label, [label], (side["per_label"].get(label, {}) for side in sides)) for label in labels]
+        header = [f"against {printable(rival.name)}", f"its {heading(metric, self.tally.is_partial)}", "now", "change"]
+        return Table([*header, "mended", "broken"], rows, [row("all", labels, sides)])
 
     def breakdown_tables(self) -> Iterator[Table]:
         per_label = self.figures["per_label"]
@@ -92,7 +137,7 @@ class Report:
             )
         if seqeval := figures.get("seqeval"):
             yield f"seqeval F1 {percent(seqeval['f1'])}: the figure to compare with papers."
-        for test in self._comparisons():
+        for test in _comparisons(figures):
             verdict = "significant" if test["p_value"] < 0.05 else "not significant"
             yield (
                 f"Against {printable(test['against'])} ({name} {percent(test[metric])}): "
@@ -107,9 +152,17 @@ class Report:
         if section := figures.get("at_precision"):
             yield _threshold_remark(section, scope)
 
-    def _comparisons(self) -> list[Figures]:
-        first = [self.figures["comparison"]] if "comparison" in self.figures else []
-        return self.figures.get("comparisons", first)
+    def _record(self, number: int, error: Outcome, **predictions: Entity | None) -> Figures:
+        example = self.texts[number].example
+        start, end = min(error.entities).start, max(entity.end for entity in error.entities)
+        entities = {"gold": error.gold, **predictions}
+        return {
+            "kind": error.kind.value,
+            "text_number": number + 1,
+            **example.location(),
+            "context": example.text[max(0, start - CONTEXT) : end + CONTEXT],
+            **{name: entity and _entity_record(entity, example.text) for name, entity in entities.items()},
+        }
 
     def __repr__(self) -> str:
         headline = f"{self.tally.metric}={self.figures[self.tally.metric]:.4f}"
@@ -173,6 +226,15 @@ def build_report(
         **{name: section for name, section in sections.items() if section},
     }
     return Report(figures, texts, tally)
+
+
+def _comparisons(figures: Figures) -> list[Figures]:
+    return figures.get("comparisons", [figures["comparison"]] if "comparison" in figures else [])
+
+
+def _entity_record(entity: Entity, text: str) -> Figures:
+    is_scored = entity.score is not None and math.isfinite(entity.score)
+    return entity.to_row() | {"word": entity.text_in(text)} | ({"score": entity.score} if is_scored else {})
 
 
 def _threshold_remark(section: Figures, scope: str) -> str:

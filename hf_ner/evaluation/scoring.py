@@ -58,7 +58,7 @@ def score(
         gold: Labelled text: a file, a folder or a Hub dataset.
         predicted: The same texts with predicted labels, in any format. `-` is standard input.
         split: Of data that has several. The default is test, or else validation.
-        against: One or more other files of predictions, each for a paired test.
+        against: One or more other files of predictions, each for a paired test and a list of what has changed.
         strict: An ill-formed run of predicted tags is no entity, instead of being repaired.
         hierarchy: One or more YAML trees of types, to score each level. They name the types as `rename` leaves them.
         predicted_tag_column: Where the predictions are, if not in `tag_column`.

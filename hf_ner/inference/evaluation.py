@@ -3,7 +3,7 @@
 import json
 import logging
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,7 @@ from hf_ner.evaluation import scoring
 from hf_ner.evaluation.report import Report, build_report
 from hf_ner.evaluation.scores import HISTORY_NAME
 from hf_ner.inference.running import ModelOptions, from_config, model_of
+from hf_ner.modeling.entities import Recognizer
 from hf_ner.taggers.rules import rule_files
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ def evaluate(
     data: Sources,
     *,
     split: str | None = None,
+    against: "Model | Sequence[Model]" = (),
     train: Sources = (),
     precision: float | None = None,
     rename: Mapping[str, str] | None = None,
@@ -44,6 +46,8 @@ def evaluate(
         model: A model's folder, or its name on the Hub. In Python, also a pipeline or any `Tagger`.
         data: A file, a folder or a Hub dataset. Several are read as one.
         split: Of data that has several. The default is test, or else validation.
+        against: One or more older models, each for a paired test and a list of what was mended and what broke. Every
+            other argument applies to them as it does to `model`.
         train: The training data, to score seen and unseen names and rare types apart.
         precision: Find the lowest score threshold that reaches this precision, such as 0.95.
         rename: The new name of each type that gets one, in the data and in the model's entities.
@@ -54,6 +58,8 @@ def evaluate(
 
     Example:
         >>> print(hf_ner.evaluate("out", "test.conll", drop=["MISC"]).to_text())
+        >>> hf_ner.evaluate("new", "test.conll", against="old").to_dict()["comparison"]["broken"]
+        12
     """
     running = ModelOptions.take(options)
     reading, relabelling = ReadOptions(**options), Relabelling(rename, drop)
@@ -61,18 +67,26 @@ def evaluate(
     page = scoring.page_output(html, [*listed(data), *listed(train), *rule_files(running.rules)], overwrite)
     examples = list(read_examples(data, reading, split, prefer=scoring.SCORED_SPLITS))
     training = scoring.training_examples(train, reading, relabelling)
-    ner = running.pipeline(model)
-    schema = ner.tagger.schema
-    relabelling.check(types_in(examples) | set(schema.labels))
-    labelled = {entity.label for example in examples for entity in example.entities}
-    if unknown := sorted(relabelling.names(labelled) - relabelling.names(schema.labels)):
-        logger.warning("The model does not know these types, so they all count as missed: %s.", ", ".join(unknown))
+    rivals = list(against) if isinstance(against, Sequence) and not isinstance(against, str) else [against]
+    # All are opened first, so that a mistake in the last one's name costs no tagging.
+    ner, *others = pipelines = [running.pipeline(each) for each in (model, *rivals)]
+    relabelling.check(types_in(examples).union(*(each.tagger.schema.labels for each in pipelines)))
+    labelled = relabelling.names(entity.label for example in examples for entity in example.entities)
+
+    def judged(pipeline: Recognizer, name: str) -> Sequence[scoring.Pair]:
+        if unknown := sorted(labelled - relabelling.names(pipeline.tagger.schema.labels)):
+            logger.warning("%s does not know these types, so they all count as missed: %s.", name, ", ".join(unknown))
+        return scoring.relabelled(list(predictions(pipeline, examples)), relabelling)
+
     report = build_report(
-        scoring.relabelled(list(predictions(ner, examples)), relabelling),
-        parents=relabelling.tree(schema.parents),
+        judged(ner, "The model"),
+        parents=relabelling.tree(ner.tagger.schema.parents),
         label_counts=relabelling.counts(from_config(ner, "label_counts", {})),
         train=training,
     )
+    for number, (rival, pipeline) in enumerate(zip(rivals, others, strict=True), 1):
+        name = os.fspath(rival) if isinstance(rival, str | os.PathLike) else f"other model {number}"
+        report = report.compared_with(build_report(judged(pipeline, name)), name)
     if precision is not None:
         report = report.at_precision(precision)
     if page:

@@ -43,10 +43,26 @@ def test_errors_come_most_confident_first_then_those_with_no_score():
     assert kinds == ["wrong_boundary", "wrong_type", "spurious", "missed", "correct", "correct"]
 
 
+def compared():
+    old = pair("Oslo and Lima", [(0, 4, "LOC"), (9, 13, "LOC")], [(0, 4, "OLD"), (9, 13, "LOC")])
+    return build_report(PAIRS).compared_with(build_report([PAIRS[0], old, *PAIRS[2:]]))
+
+
+def test_a_change_is_shown_as_the_gold_data_and_both_systems_have_it():
+    changes = articles(render_html(compared()))[:2]
+    focused = [(kind, re.findall(r"focus[^>]*>(\w+)<small>(\w+)", body)) for kind, body in changes]
+    assert focused == [
+        ("broken", [("Lima", "LOC"), ("Lima", "LOC"), ("Lima", "PER")]),
+        ("mended", [("Oslo", "LOC"), ("Oslo", "OLD"), ("Oslo", "LOC")]),
+    ]
+
+
 def test_users_text_stays_text_and_nothing_is_fetched():
     hostile = Example(MARKUP + "\ud800", (Entity(0, 4, MARKUP),), id=MARKUP + "\ud800")
     report = build_report([*PAIRS, (hostile, [])])
-    page = render_html(report.compared_with(report, MARKUP), transitions=([MARKUP], [[0.5]]), title=MARKUP)
+    old = build_report([*PAIRS, (hostile, hostile.entities)])
+    report = report.compared_with(old, MARKUP).compared_with(old, MARKUP)
+    page = render_html(report, transitions=([MARKUP], [[0.5]]), title=MARKUP)
     assert b"<img" not in page.encode()
     assert page.count("</script>") == 1
     assert not re.search(r"https?:|<link|url\(|@import", page)
@@ -104,7 +120,7 @@ def test_an_empty_report_renders():
     assert "0 gold entities" in render_html(build_report([]))
 
 
-USER = """<script>
+USER = """
 const seen = {};
 const shown = () => [...document.querySelectorAll("article")].filter((a) => a.offsetHeight).map((a) => a.dataset.kind);
 function choose(id, text) {
@@ -117,7 +133,8 @@ function click(text) {
   [...document.querySelectorAll("button")].find((button) => button.textContent === text).click();
   return shown();
 }
-seen.first = shown().length;
+"""
+FILTERING = """seen.first = shown().length;
 seen.more = click("Show more").length;
 seen.person = choose("label", "PER");
 seen.missedPerson = choose("kind", "missed");
@@ -128,15 +145,22 @@ seen.clickedType = click("ORG");
 seen.clickedKind = click("wrong type");
 seen.count = document.getElementById("count").value;
 seen.images = document.images.length;
-document.body.textContent = JSON.stringify(seen);
-</script>"""
+"""
+COMPARING = """
+const headings = () => [...document.querySelectorAll(".columns")].find((row) => row.offsetHeight).textContent;
+seen.first = [headings(), ...shown()];
+document.querySelector('.comparison tfoot [data-kind="mended"]').click();
+seen.mended = shown();
+choose("kind", "all errors");
+seen.errors = [headings(), shown().length];
+"""
+needs_chromium = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
-def test_the_filters_in_a_browser(tmp_path):
+def seen_in_a_browser(report, steps, tmp_path):
     page = tmp_path / "report.html"
-    report = build_report(PAIRS + [pair("x", [(0, 1, "MISC")], [])] * 60)
-    page.write_text(render_html(report).replace("</body>", USER + "</body>"), encoding="utf-8")
+    script = f"<script>{USER}{steps}document.body.textContent = JSON.stringify(seen);</script>"
+    page.write_text(render_html(report).replace("</body>", script + "</body>"), encoding="utf-8")
     flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
     command = [
         "chromium",
@@ -147,7 +171,22 @@ def test_the_filters_in_a_browser(tmp_path):
     if hasattr(os, "geteuid") and os.geteuid() == 0:
         command.append("--no-sandbox")
     dom = subprocess.run([*command, "--dump-dom", page.as_uri()], capture_output=True, check=True, timeout=120).stdout
-    assert json.loads(html.unescape(re.search(r"<body>(\{.*\})", dom.decode())[1])) == {
+    return json.loads(html.unescape(re.search(r"<body>(\{.*\})", dom.decode())[1]))
+
+
+@needs_chromium
+def test_a_comparison_opens_on_what_changed(tmp_path):
+    assert seen_in_a_browser(compared(), COMPARING, tmp_path) == {
+        "first": ["goldbeforenow", "broken", "mended"],
+        "mended": ["mended"],
+        "errors": ["goldpredicted", 4],
+    }
+
+
+@needs_chromium
+def test_the_filters_in_a_browser(tmp_path):
+    report = build_report(PAIRS + [pair("x", [(0, 1, "MISC")], [])] * 60)
+    assert seen_in_a_browser(report, FILTERING, tmp_path) == {
         "first": 50,
         "more": 64,
         "person": ["wrong_type", "missed"],

@@ -1,8 +1,8 @@
 "use strict";
 
 const PAGE_SIZE = 50;
-const [label, kind, search, count, more, correctNote] = ["label", "kind", "search", "count", "more", "correct-note"].map(
-  (id) => document.getElementById(id),
+const [label, kind, search, count, more] = ["label", "kind", "search", "count", "more"].map((id) =>
+  document.getElementById(id),
 );
 
 // The text without the labels that are drawn into it.
@@ -23,10 +23,11 @@ let limit = PAGE_SIZE;
 function show(newLimit) {
   limit = newLimit;
   const query = search.value.trim().toLowerCase();
+  const kinds = kind.value.split(" ");
   let found = 0;
   for (const item of cases) {
     const matches =
-      (kind.value ? item.kind === kind.value : item.kind !== "correct") &&
+      kinds.includes(item.kind) &&
       (!label.value || item.labels.includes(label.value)) &&
       item.text.includes(query);
     if (matches) found += 1;
@@ -34,7 +35,9 @@ function show(newLimit) {
   }
   count.value = found > limit ? `first ${limit} of ${found}` : `${found} found`;
   more.hidden = found <= limit;
-  if (correctNote) correctNote.hidden = kind.value !== "correct";
+  for (const element of document.querySelectorAll("[data-about]")) {
+    element.hidden = !element.dataset.about.split(" ").includes(kinds[0]);
+  }
 }
 
 document.getElementById("filters").addEventListener("input", () => show(PAGE_SIZE));
@@ -43,7 +46,7 @@ more.addEventListener("click", () => show(limit + 4 * PAGE_SIZE));
 for (const button of document.querySelectorAll("button[data-label], button[data-kind]")) {
   button.addEventListener("click", () => {
     label.value = button.dataset.label ?? "";
-    kind.value = button.dataset.kind ?? "";
+    kind.value = button.dataset.kind ?? document.getElementById("all-errors").value;
     search.value = "";
     show(PAGE_SIZE);
     document.getElementById("cases").scrollIntoView();
