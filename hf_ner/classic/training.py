@@ -240,7 +240,7 @@ def _tag_examples(
         labels.update(label for *_, label in flat)
         across_lines.update(e.label for e in example.entities if any(line_breaks(example.text, e.start, e.end)))
         sentences.append(sentence)
-        tags.append(_encode(flat, len(sentence.words), scheme))
+        tags.append(encode_tags(flat, len(sentence.words), scheme))
     _check_totals(totals, labels)
     names = sorted({tag for row in tags for tag in row})
     numbers = {name: number for number, name in enumerate(names)}
@@ -293,7 +293,7 @@ def _check_totals(totals: Counter[str], labels: Counter[str]) -> None:
         logger.warning("%d training entities cover no word, and are left out.", totals["blank"])
 
 
-def _encode(spans: Sequence[WordSpan], length: int, scheme: str) -> list[str]:
+def encode_tags(spans: Sequence[WordSpan], length: int, scheme: str) -> list[str]:
     """The tags of `length` words, spelled as files spell them: `B` where there are no types."""
     if scheme == PLAIN:
         return [tag.removeprefix("I-") for tag in SCHEMES["io"].encode(spans, length)]

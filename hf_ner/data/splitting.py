@@ -83,7 +83,7 @@ def split(
     return {name: sizes[name] for name in files}
 
 
-def _text_key(text: str) -> bytes:
+def text_key(text: str) -> bytes:
     """The same for two copies of a text, whatever their spacing, letter case and Unicode form."""
     plain = "".join(unicodedata.normalize("NFKC", text).casefold().split())
     return blake2b(plain.encode(errors="replace"), digest_size=12).digest()
@@ -110,7 +110,7 @@ def _groups(examples: Iterable[Example], by: str | None) -> list[int]:
         without += not values
         keys: list[Hashable] = [("field", value) for value in values]
         keys += [("document", example.document_id)] * (example.document_id not in (None, ""))
-        keys += [_text_key(example.text)] * bool(example.text.strip())
+        keys += [text_key(example.text)] * bool(example.text.strip())
         for key in keys:
             first, second = sorted((root(first_with.setdefault(key, number)), root(number)))
             parents[second] = first

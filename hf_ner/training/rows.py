@@ -113,7 +113,7 @@ class RowBuilder:
         words = cut_words(by_rule, (edge for entity in example.entities for edge in entity.edges))
         new_cuts = {start for start, _ in words} - {start for start, _ in by_rule}
         counts["inside_words"] += sum(not new_cuts.isdisjoint(entity.edges) for entity in example.entities)
-        spans = self._spans(example, words, counts)
+        spans = self.spans(example, words, counts)
         is_unknown = np.zeros(len(words), bool)
         for characters in example.unknown:
             is_unknown[slice(*overlapping(words, *characters))] = True
@@ -128,7 +128,7 @@ class RowBuilder:
             shifted = [(left - start, right - start, label) for left, right, label in own]
             yield Segment(encoded.words(start, end), shifted, partial, (number, words[start][0], words[end - 1][1]))
 
-    def _spans(self, example: Example, words: Sequence[Range], counts: Counter[str]) -> list[WordSpan]:
+    def spans(self, example: Example, words: Sequence[Range], counts: Counter[str]) -> list[WordSpan]:
         known = [(e, self.label_ids[e.label]) for e in example.entities if e.label in self.label_ids]
         spans = {
             (*overlapping(words, entity.start, entity.end), label) for entity, label in known if not entity.fragments
