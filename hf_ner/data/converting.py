@@ -1,7 +1,7 @@
 """Writing examples in the format that a file's name asks for, and `convert`."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any, Literal
@@ -102,6 +102,29 @@ class ExampleOutput(Output):
         else:
             self.write(replace(example, entities=tuple(map(Entity.from_row, found))) for example, found in tagged)
 
+    def write_rows(self, rows: Callable[[], Iterable[Record]], known: Record) -> None:
+        """A table. `known` has its columns, with a value of the right type for each that no row may fill."""
+        if self.format == "parquet":
+            with self.binary() as binary:
+                spreadsheets.write_parquet(rows, known, binary)
+        elif self.format == "xlsx":
+            with self.binary() as binary:
+                spreadsheets.write_xlsx(rows(), list(known), binary)
+        else:
+            with self.text() as file:
+                spreadsheets.write_csv(rows(), list(known), file, "," if self.format == "csv" else "\t")
+
+    def write_tasks(self, tasks: Iterable[Record], types: Iterable[str]) -> None:
+        """Label Studio's tasks, and beside them a labelling config that offers `types`."""
+        with self.text() as file:
+            write_json(tasks, file, lines=False)
+        config = exporting.label_studio_config(types)
+        if self.path is None or not self.path.is_file():
+            return logger.info("The project's labelling config:\n%s", config)
+        with self._config.text() as file:
+            file.write(config + "\n")
+        logger.info("Wrote the project's labelling config, %s", self._config.path)
+
     def _choose_format(self, to: Format | None) -> Format:
         if to is not None and to not in SUFFIXES:
             raise NerError(f"--to {to} is unknown. Choose from {', '.join(SUFFIXES)}.")
@@ -133,16 +156,7 @@ class ExampleOutput(Output):
         def rows() -> Iterator[Record]:
             return spreadsheets.entity_rows(numbered(), keep_empty)
 
-        if self.format == "parquet":
-            known = dict.fromkeys(columns) | {"text": "", **_ENTITY, "word": "", "score": 0.0}
-            with self.binary() as binary:
-                spreadsheets.write_parquet(rows, known, binary)
-        elif self.format == "xlsx":
-            with self.binary() as binary:
-                spreadsheets.write_xlsx(rows(), columns, binary)
-        else:
-            with self.text() as file:
-                spreadsheets.write_csv(rows(), columns, file, "," if self.format == "csv" else "\t")
+        self.write_rows(rows, dict.fromkeys(columns) | {"text": "", **_ENTITY, "word": "", "score": 0.0})
 
     def _write_conll(self, examples: Iterable[Example], scheme: str, layers: bool, lossy: bool, notes: bool) -> None:
         tags, losses, depth, widths = scheme_named(scheme), Report(), 1, set()
@@ -179,14 +193,7 @@ class ExampleOutput(Output):
         if scored or any(example.is_partial for example in examples):
             logger.info("Scored and partial labels are written as predictions: --tag_column predictions reads them.")
         tasks = (exporting.to_label_studio(example, scored or self._command == "predict") for example in fitted)
-        with self.text() as file:
-            write_json(tasks, file, lines=False)
-        config = exporting.label_studio_config(types_in(examples))
-        if self.path is None or not self.path.is_file():
-            return logger.info("The project's labelling config:\n%s", config)
-        with self._config.text() as file:
-            file.write(config + "\n")
-        logger.info("Wrote the project's labelling config, %s", self._config.path)
+        self.write_tasks(tasks, types_in(examples))
 
     def _refuse_or_warn(self, losses: Report, lossy: bool) -> None:
         name, counts = _TITLES.get(self.format, self.format), "; ".join(map(str, losses.problems.values()))
