@@ -13,7 +13,9 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     import datasets
+    from huggingface_hub import constants
 
+    os.environ["HF_ASSETS_CACHE"] = constants.HF_ASSETS_CACHE = str(tmp_path_factory.mktemp("assets"))
     folder = tmp_path_factory.mktemp("datasets")
     os.environ["HF_DATASETS_CACHE"] = str(folder)
     datasets.config.HF_DATASETS_CACHE = folder

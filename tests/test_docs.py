@@ -17,11 +17,13 @@ from transformers import AutoTokenizer, BertForTokenClassification
 
 import hf_ner
 from tests import tiny
+from tests.llm_server import LlmServer
 from tests.shipping.conftest import hub  # noqa: F401
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 HEAVY = "<!-- heavy -->"
+GLINER = "urchade/gliner_multi-v2.1"
 
 
 @pytest.fixture(scope="module")
@@ -47,9 +49,21 @@ def tiny_sample(tmp_path_factory, monkeypatch):
     return folder
 
 
+@pytest.fixture(scope="module")
+def llm():
+    """In place of a language model, a server that knows the names of the tiny sentences."""
+    rows = map(tiny.example, tiny.sentences("crf"))
+    names = {row["text"][start:end]: label for row in rows for start, end, label in tiny.triples(row["entities"])}
+    with LlmServer(names) as server:
+        yield server
+
+
 @pytest.fixture
-def with_tiny_models(encoder, stock, trained):
+def with_tiny_models(encoder, stock, trained, llm, is_heavy, tmp_path_factory):
     def swap(code):
+        code = code.replace("http://127.0.0.1:8080/v1", llm.url)
+        if is_heavy and GLINER in code:
+            code = code.replace(GLINER, tiny.save_gliner(tmp_path_factory.mktemp("gliner")))
         code = re.sub("google-bert/bert-base-(cased|chinese)", encoder, code).replace("dslim/bert-base-NER", stock)
         return code.replace("sentence-transformers/all-MiniLM-L6-v2", trained())
 

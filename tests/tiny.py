@@ -97,10 +97,21 @@ def save_encoder(folder, **settings):
     vocabulary = {token: index for index, token in enumerate(dict.fromkeys(tokens))}
     BertTokenizer(vocab=vocabulary).save_pretrained(folder)
     sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
+    settings = {"max_position_embeddings": WINDOW_SIZE} | settings
     torch.manual_seed(0)
-    config = BertConfig(vocab_size=len(vocabulary), max_position_embeddings=WINDOW_SIZE, **sizes | settings)
+    config = BertConfig(vocab_size=len(vocabulary), **sizes | settings)
     BertModel(config).save_pretrained(folder)
     return str(folder)
+
+
+def save_gliner(folder, positions=64, **settings):
+    """An untrained GLiNER, which only heavy tests can make."""
+    from gliner import GLiNER
+
+    encoder = save_encoder(folder / "encoder", max_position_embeddings=positions)
+    config = {"model_name": encoder, "hidden_size": 16, "max_width": 4, "max_len": 24, "max_types": 8} | settings
+    GLiNER.from_config(config).save_pretrained(folder / "model", safe_serialization=True)
+    return str(folder / "model")
 
 
 def trainer(head, encoder, output_dir, data=None, validation=None, options=None, **arguments):

@@ -83,8 +83,10 @@ def _add_annotate_options(parser: ArgumentParser) -> None:
 
 def _add_running_options(parser: ArgumentParser) -> None:
     from hf_ner.inference.running import ModelOptions
+    from hf_ner.taggers.zero_shot import ZeroShotOptions
 
     add_flags(parser.add_argument_group("running the model"), ModelOptions)
+    add_flags(parser.add_argument_group("for openai:MODEL and gliner:NAME"), ZeroShotOptions)
     _add_rule_options(parser)
 
 

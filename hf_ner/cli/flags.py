@@ -4,14 +4,15 @@ import argparse
 import inspect
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import is_dataclass
 from functools import partial
 from typing import Any, get_args, get_origin
 
-from hf_ner.options import choices_of
+from hf_ner.options import choices_of, options_of
 
 # The entries under `Args:` in a docstring, which may run over several lines.
 _ARGUMENT = re.compile(r"^ {4}(\w+): (.*(?:\n {8}.*)*)", re.MULTILINE)
-_PYTHON_ONLY = ("on_tagged", "rules")
+_PYTHON_ONLY = ("on_tagged", "rules", "zero_shot")
 _METAVARS = {"output": "OUT", "dictionary": "[TYPE=]FILE", "rename": "OLD=NEW", "drop": "TYPE", "complete_for": "TYPE"}
 
 
@@ -36,11 +37,13 @@ class Parser(argparse.ArgumentParser):
 
 
 def add_flags(parser: argparse._ActionsContainer, function: Callable[..., object]) -> None:
-    """A flag for each argument of `function`, with the help that its docstring gives.
+    """A flag for each argument of `function`, with the help that its docstring or its `option` gives.
 
     `data` and what has no default are positional. What defaults to `()` may be repeated, and adds up.
     """
     helps = dict(_ARGUMENT.findall(inspect.getdoc(function) or ""))
+    if is_dataclass(function):
+        helps |= {name: setting.metadata["help"] for name, setting in options_of(function).items()}
     for name, argument in inspect.signature(function).parameters.items():
         if argument.kind is argument.VAR_KEYWORD or name in _PYTHON_ONLY:
             continue
@@ -56,7 +59,7 @@ def add_flags(parser: argparse._ActionsContainer, function: Callable[..., object
         elif name in ("rename", "drop", "complete_for"):
             flag |= {"action": _Rename if name == "rename" else "extend", "type": _comma_separated}
             flag["help"] += " May be repeated, or list several with commas."
-        elif default == ():
+        elif default == () or name == "types":
             flag["action"] = "append"
             flag["help"] += " May be repeated."
         else:

@@ -44,6 +44,8 @@ def yaml_errors(name: str) -> Iterator[None]:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         cure = "Write each line as `name: value`, indent with spaces, and begin a title or comment with #."
+        if error.problem == "mapping values are not allowed here":
+            cure += " Put quotation marks around a value that has a colon."
         raise NerError(f"{name}:{line}: {error.problem}. {cure}") from None
     except NerError:
         raise

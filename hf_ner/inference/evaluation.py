@@ -18,7 +18,6 @@ from hf_ner.evaluation.report import Report, build_report
 from hf_ner.evaluation.scores import HISTORY_NAME
 from hf_ner.inference.running import ModelOptions, from_config, model_of
 from hf_ner.modeling.entities import Recognizer
-from hf_ner.taggers.rules import rule_files
 
 if TYPE_CHECKING:
     from hf_ner.inference.running import Model
@@ -43,7 +42,7 @@ def evaluate(
     """Score a model on labelled text. To score a file of predictions, use `hf_ner.score`.
 
     Args:
-        model: A model's folder, or its name on the Hub. In Python, also a pipeline or any `Tagger`.
+        model: A model's folder or Hub name, `openai:MODEL` or `gliner:NAME`. In Python, also a pipeline or a `Tagger`.
         data: A file, a folder or a Hub dataset. Several are read as one.
         split: Of data that has several. The default is test, or else validation.
         against: One or more older models, each for a paired test and a list of what was mended and what broke. Every
@@ -64,12 +63,12 @@ def evaluate(
     running = ModelOptions.take(options)
     reading, relabelling = ReadOptions(**options), Relabelling(rename, drop)
     scoring.check_precision(precision)
-    page = scoring.page_output(html, [*listed(data), *listed(train), *rule_files(running.rules)], overwrite)
+    page = scoring.page_output(html, [*listed(data), *listed(train), *running.files], overwrite)
     examples = list(read_examples(data, reading, split, prefer=scoring.SCORED_SPLITS))
     training = scoring.training_examples(train, reading, relabelling)
     rivals = list(against) if isinstance(against, Sequence) and not isinstance(against, str) else [against]
     # All are opened first, so that a mistake in the last one's name costs no tagging.
-    ner, *others = pipelines = [running.pipeline(each) for each in (model, *rivals)]
+    ner, *others = pipelines = [running.pipeline(each, beside=[model, *rivals]) for each in (model, *rivals)]
     relabelling.check(types_in(examples).union(*(each.tagger.schema.labels for each in pipelines)))
     labelled = relabelling.names(entity.label for example in examples for entity in example.entities)
 

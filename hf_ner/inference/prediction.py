@@ -20,7 +20,6 @@ from hf_ner.inference.running import ModelOptions
 from hf_ner.labelling import selection
 from hf_ner.modeling.entities import Recognizer
 from hf_ner.modeling.errors import NerError
-from hf_ner.taggers.rules import rule_files
 
 if TYPE_CHECKING:
     from hf_ner.inference.running import Model
@@ -56,7 +55,7 @@ def predict(
     one writes.
 
     Args:
-        model: A model's folder, or its name on the Hub. In Python, also a pipeline or any `Tagger`.
+        model: A model's folder or Hub name, `openai:MODEL` or `gliner:NAME`. In Python, also a pipeline or a `Tagger`.
         data: A text per line, JSONL, a table, any labelled data, or `-` for standard input.
         output: Its extension decides the format, and a table has a row per entity. The default is standard output.
         text: One or more texts to tag instead of `data`.
@@ -79,9 +78,7 @@ def predict(
     if bool(texts) == (data is not None):
         raise NerError("Give either a file or --text, not both." if texts else "Give a file to tag, or --text.")
     columns = columns or bool(marginals) or nbest is not None
-    target = ExampleOutput(
-        output, "predict", [data, *rule_files(running.rules)], overwrite, to or ("conll" if columns else None)
-    )
+    target = ExampleOutput(output, "predict", [data, *running.files], overwrite, to or ("conll" if columns else None))
     reading = target.reading(reading)
     examples = map(Example, texts) if data is None else read_texts(data, reading, whole_files, split)
     journal = Journal(model, running, data, target)

@@ -1,7 +1,7 @@
 """Opening a model for a command, with its options and the rules beside it."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
@@ -13,7 +13,8 @@ from hf_ner.modeling.entities import Recognizer
 from hf_ner.modeling.errors import NerError
 from hf_ner.options import take_arguments
 from hf_ner.taggers.protocol import Tagger
-from hf_ner.taggers.rules import Preference, Rules
+from hf_ner.taggers.rules import Preference, Rules, rule_files
+from hf_ner.taggers.zero_shot import ZeroShotOptions, is_zero_shot
 
 if TYPE_CHECKING:
     from hf_ner.modeling.pipeline import NerPipeline
@@ -34,6 +35,7 @@ class ModelOptions:
         min_score: Leave out entities that score less, or back off to a coarser type.
         prefer: Whose entity stays where the rules and the model conflict. By default, that of the rules.
         rules: The arguments of `Rules`.
+        zero_shot: What `openai:MODEL` and `gliner:NAME` take, such as their types.
     """
 
     device: str | None = None
@@ -42,14 +44,25 @@ class ModelOptions:
     min_score: float | None = None
     prefer: Preference | None = None
     rules: Mapping[str, Any] = field(default_factory=dict)
+    zero_shot: ZeroShotOptions = field(default_factory=ZeroShotOptions)
 
     @classmethod
     def take(cls, keywords: dict[str, Any]) -> Self:
-        """Removes its own from `keywords`, and those of `Rules`."""
-        return cls(**take_arguments(keywords, cls), rules=take_arguments(keywords, Rules))
+        """Removes its own from `keywords`, and those of `Rules` and `ZeroShotOptions`."""
+        rules, zero_shot = take_arguments(keywords, Rules), ZeroShotOptions.take(keywords)
+        return cls(**take_arguments(keywords, cls), rules=rules, zero_shot=zero_shot)
 
-    def pipeline(self, model: "Model", only_tags: bool = False) -> Recognizer:
-        """With `only_tags`, the caller will not ask for the model's config, which lets an export open without torch."""
+    @property
+    def files(self) -> list[Source]:
+        """Those of the rules and the types, which no output may replace."""
+        return [*rule_files(self.rules), *self.zero_shot.files]
+
+    def pipeline(self, model: "Model", only_tags: bool = False, beside: Iterable["Model"] = ()) -> Recognizer:
+        """With `only_tags`, the caller will not ask for the model's config, which lets an export open without torch.
+
+        `beside` are the other models that these options are for.
+        """
+        self.zero_shot.check([model, *beside])
         if not (self.prefer or any(self.rules.values())):
             return self._load(model, only_tags)
         rules = Rules(**self.rules)  # A mistake in them shows before the model takes its time to load.
@@ -58,6 +71,8 @@ class ModelOptions:
     def _load(self, model: "Model", only_tags: bool) -> Recognizer:
         given = {"batch_size": self.batch_size, "min_score": self.min_score}
         options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+        if is_zero_shot(model):
+            return Recognizer(self.zero_shot.open(str(model), device=self.device, dtype=self.dtype), **options)
         if self.device in (None, "cpu") and not self.dtype and (tagger := _without_torch(model, only_tags)):
             return Recognizer(tagger, **options)
         import torch
