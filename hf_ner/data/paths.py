@@ -35,7 +35,8 @@ def sibling(path: Path, suffix: str) -> Path:
 
 def is_model_folder(folder: Path) -> bool:
     config = folder / "config.json"
-    return (folder / "adapter_config.json").is_file() or (config.is_file() and b'"model_type"' in config.read_bytes())
+    is_other = any((folder / name).is_file() for name in ("adapter_config.json", "gliner_config.json"))
+    return is_other or (config.is_file() and b'"model_type"' in config.read_bytes())
 
 
 def is_model_file(path: Path) -> bool:

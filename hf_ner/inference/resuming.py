@@ -24,7 +24,7 @@ from hf_ner.data.paths import is_model_file, user_path
 from hf_ner.data.splits import Source
 from hf_ner.inference.running import ModelOptions
 from hf_ner.modeling.windows import buffers
-from hf_ner.taggers.rules import rule_files
+from hf_ner.taggers.zero_shot import is_llm
 from hf_ner.version import __version__
 
 logger = logging.getLogger(__name__)
@@ -49,7 +49,9 @@ class Journal:
 
     def __init__(self, model: object, running: ModelOptions, data: Source | None, target: Output) -> None:
         self._model, self._running = model, running
-        self.path = _place(model, data, target.path) if isinstance(model, str | os.PathLike) else None
+        # An LLM has its reply cache, which also notices when the server has loaded another model.
+        is_named = isinstance(model, str | os.PathLike) and not is_llm(model)
+        self.path = _place(model, data, target.path) if is_named else None
 
     def __enter__(self) -> Self:
         return self
@@ -126,12 +128,12 @@ class Journal:
     @cached_property
     def _fingerprint(self) -> str:
         """Goes by contents, since a machine that takes over a job has its own copies of the files."""
-        files = [*map(named_path, rule_files(self._running.rules)), *_model_files(str(self._model))]
+        files = [*map(named_path, self._running.files), *_model_files(str(self._model))]
         contents = [digest(file) if file.is_file() else _unique() for file in files]
         return json.dumps([__version__, self._model, self._running, contents], default=_as_json)
 
 
-def _place(model: Source, data: Source | None, output: Path | None) -> Path | None:
+def _place(model: object, data: Source | None, output: Path | None) -> Path | None:
     if data is None:
         return None
     if output and not _is_stream(output):

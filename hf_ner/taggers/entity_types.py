@@ -67,12 +67,11 @@ def _is_file(source: object) -> bool:
 
 def _read_file(source: Source) -> object:
     path = user_path(source)
-    if not path.exists() or path.is_dir():
+    if not os.path.isfile(path):  # noqa: PTH113
         raise NerError(f"{source} is not a file. Give a YAML file of types, or their names joined by commas.")
     if path.suffix.lower() in (".csv", ".tsv", ".xlsx"):
         raise NerError(f"{source} is a table, and types are read from YAML. {_CURE}")
-    # A pipe, such as `<(...)`, can be read only once.
-    text = TextFile(path).read() if path.is_file() else path.read_text(encoding="utf-8-sig", errors="replace")
+    text = TextFile(path).read()
     with yaml_errors(str(source)):
         content = yaml.load(text.expandtabs(4), TextLoader)
     if isinstance(content, str):  # Plain lines, which YAML has joined into one.

@@ -38,6 +38,15 @@ _FAULTS = {
     "error": "the server's answer was not a chat completion",
     "abort": "the server broke off the reply",
 }
+_REPORTS = {
+    "cached": (logging.INFO, "answers from the cache: {cached:,}."),
+    "requests": (
+        logging.INFO,
+        "used {prompt_tokens:,} prompt tokens and {completion_tokens:,} completion tokens. Requests: {requests:,}.",
+    ),
+    "dropped": (logging.WARNING, "mentions dropped (not in the text, overlapping, or of no given type): {dropped:,}."),
+    "unanswered": (logging.WARNING, "texts or pieces with no answer, which are left unknown: {unanswered:,}."),
+}
 _PROMPT = """\
 Find the entities of these types in the user's text:
 
@@ -102,7 +111,7 @@ class LlmTagger:
         finally:  # The requests that are under way are paid for, so they get time to reach the cache.
             run.stop.set()
             wait([future for *_, future in run.pending], grace if self._cache else 0)
-            self._report(run.usage)
+            self._report(run)
 
     def _read_all(self, run: _Run, may_skip: bool, pieces: Iterator[tuple[Document, Piece]]) -> Iterator[list[Span]]:
         """Reads ahead far enough that one slow answer does not leave the server idle, and no further."""
@@ -223,18 +232,11 @@ class LlmTagger:
             run.usage.update(counts)
             self.usage.update(counts)
 
-    def _report(self, usage: Counter[str]) -> None:
-        if usage["requests"] or usage["cached"]:
-            counts = (f"{usage[name]:,}" for name in ("prompt_tokens", "completion_tokens", "requests", "cached"))
-            message = "%s used %s prompt tokens and %s completion tokens. Requests: %s. Answers from the cache: %s."
-            logger.info(message, self.server.model, *counts)
-        if usage["dropped"]:
-            message = "Mentions dropped, as not in the text, inside a longer one or of an unknown type: %s."
-            logger.warning(message, f"{usage['dropped']:,}")
-        if usage["unanswered"]:
-            logger.warning(
-                "Texts, or pieces of one, that got no answer and are unknown: %s.", f"{usage['unanswered']:,}"
-            )
+    def _report(self, run: _Run) -> None:
+        """The figures are totals, since a command may make many calls."""
+        for name, (level, message) in _REPORTS.items():
+            if run.usage[name]:
+                logger.log(level, "%s: %s", self.server.model, message.format_map(self.usage))
 
 
 def _pieces(text: str) -> list[Piece]:

@@ -20,6 +20,11 @@ def is_zero_shot(model: object) -> bool:
     return isinstance(model, str) and model.startswith((_OPENAI, _GLINER))
 
 
+def is_llm(model: object) -> bool:
+    """Whether `model` is a name such as `openai:MODEL`."""
+    return isinstance(model, str) and model.startswith(_OPENAI)
+
+
 @dataclass(frozen=True)
 class ZeroShotOptions:
     """What `hf_ner.load` and every command take for such a model. The key is not among them, so they can be saved."""
