@@ -18,6 +18,7 @@ def register_with_transformers() -> None:
     register_post_import_hook(_register_lattice_search, "hf_ner.modeling.lattice")
     register_post_import_hook(_register_span_logits, "hf_ner.modeling.head_span")
     register_post_import_hook("hf_ner.training.adapters:register_default_targets", "peft.utils.constants")
+    register_post_import_hook(_register_map_results, "datasets")
 
 
 def _register_when_ready(imported: ModuleType) -> None:
@@ -29,6 +30,10 @@ def _register_when_ready(imported: ModuleType) -> None:
 
 def _is_loading(module: ModuleType) -> bool:
     return getattr(module.__spec__, "_initializing", False)
+
+
+def _register_map_results(_: ModuleType) -> None:
+    import_module("hf_ner.data.typed_results").register()
 
 
 def _register_chain_backends(_: ModuleType) -> None:

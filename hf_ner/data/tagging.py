@@ -51,19 +51,19 @@ def as_record(entity: Record) -> Record:
 
 def reads_documents(ner: Recognizer) -> bool:
     """Whether the model has document context, so that what it finds in a text depends on the neighbours."""
-    return bool(getattr(getattr(_model_tagger(ner), "config", None), "document_context", False))
+    return bool(getattr(getattr(model_tagger(ner), "config", None), "document_context", False))
 
 
 def read_together(ner: Recognizer, items: Iterable[T], document: Callable[[T], Document]) -> Iterator[list[T]]:
     """The runs of items that the model reads as one. Cutting a stream only between them changes no entity."""
     if not reads_documents(ner):
         return ([item] for item in items)
-    split = _model_tagger(ner).text_encoder.split
+    split = model_tagger(ner).text_encoder.split
     return passages(items, lambda item: document(item).document_id, lambda item: len(split(document(item))) + 1)
 
 
-def _model_tagger(ner: Recognizer) -> Any:
-    """Rules may stand in front of it."""
+def model_tagger(ner: Recognizer) -> Any:
+    """The tagger behind any rules."""
     return getattr(ner.tagger, "tagger", ner.tagger)
 
 

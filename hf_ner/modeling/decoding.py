@@ -26,6 +26,7 @@ class Decoder:
     """Plain data, so that an export can carry it. A subclass can `find` spans."""
 
     labels: list[str]
+    detail = ""  # what else its entities may have
 
     @property
     def margin(self) -> int | None:

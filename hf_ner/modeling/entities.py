@@ -1,9 +1,10 @@
 """The one path from texts to entities, in front of any tagger. It needs neither torch nor transformers."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import replace
 from itertools import pairwise, tee, zip_longest
+from numbers import Real
 from typing import Any
 
 from .errors import NerError
@@ -12,6 +13,7 @@ from .text import join_words, line_breaks, overlapping, visible_parts
 
 _STRATEGIES = ("none", "simple", "first", "average", "max")
 _OPTIONS = ("aggregation_strategy", "is_split_into_words", "delimiter", *TagOptions._fields[:-1])
+DOCUMENT_COLUMNS = ("document_id", "doc_id", "doc_key")
 
 
 class Recognizer:
@@ -21,16 +23,38 @@ class Recognizer:
         self.tagger, self.options = tagger, self._sanitize_parameters(**options)[2]
 
     def __call__(self, inputs: Any, *, document_ids: Iterable[Any] | None = None, **options: Any) -> Any:
-        """A string gives a list of entities, a list gives a list of those, and a generator gives a generator."""
+        """A string gives a list of entities, a list or a table a list of those, and a generator a generator."""
         options = self.options | self._sanitize_parameters(**options)[2]
-        is_single = isinstance(inputs, str | bytes | Mapping) or not isinstance(inputs, Iterable | Sized)
-        if options.get("is_split_into_words") and isinstance(inputs, list | tuple) and inputs:
-            is_single = isinstance(inputs[0], str)
-        items = (self.preprocess(item, **options) for item in ([inputs] if is_single else inputs))
-        documents, copies = tee(items if document_ids is None else _with_ids(items, document_ids))
+        is_split = options.get("is_split_into_words", False)
+        if (names := _column_names(inputs)) is not None:
+            inputs, own_ids = _texts_and_ids(inputs, names, is_split)
+            document_ids = own_ids if document_ids is None and not _is_one_text(inputs, is_split) else document_ids
+        is_single = _is_one_text(inputs, is_split)
+        given = self.documents([self.preprocess(inputs, **options)] if is_single else inputs, document_ids, **options)
+        # A mistake in the last row of a list shows before the others have taken their time.
+        documents, copies = tee(list(given) if isinstance(inputs, Sized) else given)
         tagged = zip(copies, self._forward(documents, **options), strict=True)
-        results = (self.postprocess(document, spans, **options) for document, spans in tagged)
+        as_result = self._result_type(options)
+        results = (as_result(self.postprocess(document, spans, **options)) for document, spans in tagged)
         return next(results) if is_single else list(results) if isinstance(inputs, Sized) else results
+
+    def documents(
+        self, items: Iterable[Any], document_ids: Iterable[Any] | None = None, first_row: int = 0, **options: Any
+    ) -> Iterator[Document]:
+        """The texts of a column, checked, and with their ids."""
+        ids = () if document_ids is None else document_ids
+        for row, (item, document_id) in enumerate(zip_longest(items, ids, fillvalue=...), first_row):
+            if document_ids is not None and (item is ... or document_id is ...):
+                raise NerError("document_ids must hold exactly one id for each text.")
+            try:
+                document = self.preprocess(item, **options)
+            except NerError as error:
+                raise NerError(f"Row {row:,} (the first is 0): {error}") from None
+            yield document if document_ids is None else replace(document, document_id=plain_cell(document_id))
+
+    def _result_type(self, options: Mapping[str, Any]) -> Callable[[list[Any]], list[Any]]:
+        """Within `Dataset.map`, hf-ner has this be a list that knows its Arrow type."""
+        return list
 
     def _sanitize_parameters(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
         # `stride` is the stock pipeline's way to cover a long text, which here is always covered.
@@ -51,12 +75,19 @@ class Recognizer:
     def preprocess(self, item: Any, is_split_into_words: bool = False, delimiter: Any = None, **_: Any) -> Document:
         if isinstance(item, Document) or (isinstance(item, str) and not is_split_into_words):
             return Document(item) if isinstance(item, str) else item
+        if isinstance(item := plain_cell(item), Mapping):
+            text, document_id = _texts_and_ids(item, list(item), is_split_into_words)
+            return replace(self.preprocess(text, is_split_into_words, delimiter), document_id=plain_cell(document_id))
+        if item is None or (isinstance(item, str) and not is_split_into_words):
+            return Document(item or "")
         if not is_split_into_words:
-            cure = 'Give a column, such as dataset["text"]; for lists of words, pass is_split_into_words=True'
+            cure = "For words, pass is_split_into_words=True" if isinstance(item, Sized) else "Give a string or None"
+            cure = "Decode it first" if isinstance(item, bytes) else cure
             raise NerError(f"The pipeline tags strings, not {type(item).__name__}. {cure}.")
-        if isinstance(item, str) or not all(isinstance(word, str) for word in item):
+        words = list(item) if isinstance(item, Iterable) and not isinstance(item, str) else None
+        if words is None or not all(isinstance(word, str) for word in words):
             raise NerError("With is_split_into_words=True, each text must be a list of strings.")
-        return Document(*join_words(item, delimiter))
+        return Document(*join_words(words, delimiter))
 
     def _forward(self, documents: Iterable[Document], **options: Any) -> Iterator[list[Span]]:
         asked = TagOptions(**{name: options[name] for name in options.keys() & TagOptions._fields})
@@ -114,8 +145,37 @@ def _by_given_word(document: Document, spans: list[Span]) -> list[Span]:
     return tagged or spans
 
 
-def _with_ids(documents: Iterable[Document], document_ids: Iterable[Any]) -> Iterator[Document]:
-    for document, document_id in zip_longest(documents, document_ids, fillvalue=...):
-        if document is ... or document_id is ...:
-            raise NerError("document_ids must hold exactly one id for each text.")
-        yield replace(document, document_id=document_id)
+def text_column_of(names: Sequence[Any], usual: str = "text") -> Any | None:
+    """The column that a table's texts are in, if it is the only one or has the usual name."""
+    found = [name for name in names if name == usual] or [name for name in names if str(name).lower() == usual] or names
+    return found[0] if len(found) == 1 else None
+
+
+def _column_names(inputs: Any) -> list[Any] | None:
+    """Those of a dict, a `Dataset`, an Arrow table or a data frame, whose libraries need not be installed."""
+    if isinstance(inputs, Mapping):
+        return list(inputs)
+    names = getattr(inputs, "column_names", getattr(inputs, "columns", None)) if isinstance(inputs, Sized) else None
+    return None if names is None else list(names)
+
+
+def _texts_and_ids(table: Any, names: list[Any], is_split: bool) -> tuple[Any, Any]:
+    """The column of texts and any of document ids, or those two cells of a row."""
+    usual = "tokens" if is_split else "text"
+    if (name := text_column_of(names, usual)) is None:
+        raise NerError(f"Which of {names!r:.200} holds the texts? Call one {usual!r}, or give it alone, as data[NAME].")
+    return table[name], next((table[each] for each in DOCUMENT_COLUMNS if each in names), None)
+
+
+def _is_one_text(inputs: Any, is_split: bool) -> bool:
+    if isinstance(inputs, str | bytes) or not isinstance(inputs, Iterable | Sized):
+        return True
+    # A column of strings is more likely a mistake than the words of one text.
+    return is_split and isinstance(inputs, list | tuple) and bool(inputs) and isinstance(inputs[0], str)
+
+
+def plain_cell(value: Any) -> Any:
+    """A value of Arrow's as Python's, and every library's blank as None."""
+    value = value.as_py() if hasattr(value, "as_py") else value
+    is_blank = type(value).__name__ in ("NAType", "NaTType") or (isinstance(value, Real) and value != value)
+    return None if is_blank else value

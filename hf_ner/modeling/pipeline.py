@@ -24,6 +24,8 @@ class NerPipeline(Recognizer, Pipeline):
     ner("我住在北京市。")  # [{"entity_group": "LOC", "score": 0.99, "word": "北京市", "start": 3, "end": 6}]
     ```
 
+    It also takes a list, an array or a column of texts, and a table with a `text` column. None and NaN are blank texts.
+
     Args:
         aggregation_strategy: `"none"` gives a row per word. Every other stock value gives whole entities.
         ignore_labels: Types or tags to leave out. The default is `["O"]`.

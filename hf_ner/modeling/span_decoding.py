@@ -117,6 +117,8 @@ def sure_spans(spans: Iterable[Span], threshold: float, inner_share: float) -> I
 class FragmentDecoder(SpanDecoder):
     """A discontinuous entity is a path of fragments and gaps through an extent, and scores the product of them all."""
 
+    detail = "fragments"
+
     def candidates(self, network: Network, features: Features, lengths: np.ndarray, floor: float) -> list[list[Span]]:
         starts, ends, channels, scores = self.cells(network, features, lengths, floor)
         types, has_gap = np.divmod(channels - FIRST_TYPE_CHANNEL, 2)
@@ -195,6 +197,7 @@ class HierarchicalDecoder(SpanScoringDecoder):
     lattice: Lattice
     paths: list[list[int]]  # for each label, the labels from the top of the tree down to it
     threshold: float
+    detail = "path"
 
     def search(self, network: Network, features: Features, lengths: np.ndarray, least: float) -> list[list[Span]]:
         starts, ends, tops, scores = self.lattice.entities(self._path(features, lengths), lengths)

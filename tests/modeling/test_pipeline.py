@@ -112,8 +112,8 @@ def test_odd_text_is_tagged(ner, text):
     ("inputs", "options", "message"),
     [
         ([["We", "met"]], {}, "is_split_into_words=True"),
-        (None, {}, "tags strings, not NoneType"),
-        ({"text": "Oslo"}, {}, "tags strings, not dict"),
+        (7, {}, "tags strings, not int"),
+        ({"title": "Oslo", "body": "Lima"}, {}, "holds the texts"),
         ("We met", {"is_split_into_words": True}, "list of strings"),
         ("Oslo", {"aggregation_strategy": "best"}, "must be one of"),
         ("Oslo", {"min_score": 50}, "between 0 and 1"),
