@@ -1,6 +1,7 @@
 """Dictionaries and regular expressions as a tagger, alone or beside a model."""
 
 import logging
+import os
 import time
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -18,11 +19,11 @@ from hf_ner.data.example import Entity, Example, cut_words
 from hf_ner.data.files import TextFile
 from hf_ner.data.paths import user_path
 from hf_ner.data.splits import Source, Sources, listed
-from hf_ner.modeling.entities import Recognizer, tidy
+from hf_ner.modeling.entities import Recognizer, plain_cell, tidy
 from hf_ner.modeling.errors import NerError
 from hf_ner.modeling.spans import Document, Overlap, Range, Schema, Span, TagOptions, keep_compatible, outer_first
 from hf_ner.modeling.text import line_breaks, normalize, overlapping, split_words, visible_parts
-from hf_ner.taggers.dictionary import Dictionary, Match, read_entries, respell
+from hf_ner.taggers.dictionary import Dictionary, Entry, Match, read_entries, respell
 from hf_ner.taggers.protocol import Tagger
 
 logger = logging.getLogger(__name__)
@@ -30,7 +31,7 @@ logger = logging.getLogger(__name__)
 Ner = TypeVar("Ner", bound=Recognizer)
 Ambiguous = Literal["skip", "first", "all"]
 Preference = Literal["rules", "model", "longer"]
-PatternSources = Sources | Mapping[str, str | Iterable[str]]
+RuleSources = Sources | Mapping[str, str | Iterable[str]]
 
 MARKED_GROUP = "entity"
 # What one pattern may take over one text. A sound one needs about a hundredth of it.
@@ -48,7 +49,7 @@ class Rules:
     """Tags names from dictionaries and matches of regular expressions, alone or beside a model.
 
     ```python
-    rules = Rules({"Oslo": "LOC"}, {"YEAR": r"\\b\\d{4}\\b"})
+    rules = Rules({"LOC": ["Oslo", "Lima"]}, {"YEAR": r"\\b\\d{4}\\b"})
     rules("Oslo in 1952")  # as a pipeline answers, with a score of 1
     ner = rules.wrap(hf_ner.load("out"))
     ```
@@ -58,7 +59,7 @@ class Rules:
 
     Args:
         dictionary: One or more of `FILE`, a table of names and their types (text, CSV or xlsx), and `TYPE=FILE`, a list
-            of names. In Python, also a mapping from name to type.
+            of names. In Python, also a mapping from each type to a list of names, or from each name to its type.
         patterns: One or more YAML files that give each type a regular expression or a list of them. In Python, also
             such a mapping.
         ignore_case: Match names in any letter case. A pattern says so itself, with `(?i)`.
@@ -68,8 +69,8 @@ class Rules:
 
     def __init__(
         self,
-        dictionary: Sources | Mapping[str, str] = (),
-        patterns: PatternSources = (),
+        dictionary: RuleSources = (),
+        patterns: RuleSources = (),
         *,
         ignore_case: bool = False,
         keep_nested: bool = False,
@@ -79,7 +80,7 @@ class Rules:
             raise NerError(f"ambiguous must be one of {', '.join(get_args(Ambiguous))}, not {ambiguous!r}.")
         self._ambiguous = ambiguous
         self._patterns = read_patterns(patterns)
-        entries = dictionary.items() if isinstance(dictionary, Mapping) else read_entries(dictionary)
+        entries = _entries(dictionary) if isinstance(dictionary, Mapping) else read_entries(_files(dictionary))
         self._dictionary = Dictionary(entries, ignore_case)
         self.labels = sorted(self._dictionary.labels | {pattern.label for pattern in self._patterns})
         if not self.labels:
@@ -210,7 +211,41 @@ class RulesBesideModel:
 
 def rule_files(options: Mapping[str, Any]) -> list[Source]:
     """The files that `Rules(**options)` reads."""
-    return [*listed(options.get("dictionary")), *listed(options.get("patterns"))]
+    given = (options.get("dictionary"), options.get("patterns"))
+    return [file for sources in given if not isinstance(sources, Mapping) for file in _files(sources)]
+
+
+def _files(sources: Sources | None) -> list[Source]:
+    """The rows of a table, or its column names, would otherwise be taken for the names of files."""
+    if not hasattr(sources, "items"):
+        files = listed(sources)
+        if all(isinstance(file, str | os.PathLike) for file in files):
+            return files
+    raise NerError(
+        f"Rules come from files or a dict, not from this {type(sources).__name__}. "
+        "Give {TYPE: [NAME, ...]} or {NAME: TYPE} as the dictionary, and {TYPE: PATTERN} as the patterns."
+    )
+
+
+def _entries(dictionary: Mapping[str, str | Iterable[str]]) -> Iterator[Entry]:
+    """Either each name has its type, or each type has a list of names."""
+    has_lists = any(isinstance(value, Iterable) and not isinstance(value, str) for value in dictionary.values())
+    for key, value in dictionary.items():
+        if has_lists and isinstance(value, str):
+            raise NerError(f"The dictionary gives types lists of names, but {key!r} a string. Write it as [{value!r}].")
+        for each in _strings(key, value, "dictionary"):
+            yield (each, key) if has_lists else (key, each)
+
+
+def _strings(key: object, value: object, argument: str) -> Iterator[str]:
+    """The one string or the several that a mapping has for `key`. Empty cells in a column of them are passed over."""
+    cells = [value]
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping):
+        cells = [cell for cell in map(plain_cell, value) if cell is not None]
+    for each in cells:
+        if not (isinstance(key, str) and isinstance(each, str)):
+            raise NerError(f"{argument}[{key!r}] has {each!r:.60}. Write every type, name and pattern as a string.")
+        yield each
 
 
 def _refuse_per_word(options: TagOptions) -> None:
@@ -288,15 +323,15 @@ class Pattern:
         return spans and visible_parts(text, spans)
 
 
-def read_patterns(sources: PatternSources) -> list[Pattern]:
+def read_patterns(sources: RuleSources) -> list[Pattern]:
     """From YAML files, or from a mapping like theirs: a type to a regular expression, or to a list of them."""
     if isinstance(sources, Mapping):
         return [
             Pattern(label, expression, f"patterns[{label!r}]")
             for label, value in sources.items()
-            for expression in ([value] if isinstance(value, str) else value)
+            for expression in _strings(label, value, "patterns")
         ]
-    return [pattern for path in listed(sources) for pattern in _read_file(user_path(path))]
+    return [pattern for path in _files(sources) for pattern in _read_file(user_path(path))]
 
 
 def _read_file(path: Path) -> Iterator[Pattern]:

@@ -2,6 +2,7 @@ import random
 import re
 import unicodedata
 
+import pandas as pd
 import pytest
 
 from hf_ner import NerError, Rules
@@ -197,3 +198,29 @@ def test_entities_keep_to_the_lines_of_a_list(given):
 )
 def test_a_pattern_that_asks_for_several_lines_gets_them(pattern):
     assert tagged(Rules(patterns={"KEY": pattern}), "BEGIN\nabc\nEND") == ["BEGIN\nabc\nEND/KEY"]
+
+
+@pytest.mark.parametrize("names", [["Oslo", "Lima"], {"Oslo", "Lima"}, pd.Series(["Oslo", None, "Lima"])])
+def test_a_dictionary_can_list_the_names_of_each_type(names):
+    text = "Ada left Oslo for Lima"
+    assert (
+        Rules({"LOC": names, "PER": ["Ada"]})(text) == Rules({"Oslo": "LOC", "Lima": "LOC", "Ada": "PER"})(text) != []
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([{"LOC": ["Oslo"], "PER": "Ada"}], r"Write it as \['Ada'\]"),
+        ([{"LOC": ["Oslo", 7]}], r"dictionary\['LOC'\] has 7"),
+        ([{"Oslo": None}], r"dictionary\['Oslo'\] has None"),
+        ([{7: "LOC"}], "as a string"),
+        ([{"LOC": {"Oslo": "CITY"}}], "as a string"),
+        ([[("Oslo", "LOC")]], "not from this list"),
+        ([pd.DataFrame({"name": ["Oslo"], "type": ["LOC"]})], "not from this DataFrame"),
+        ([(), {"YEAR": 1867}], r"patterns\['YEAR'\] has 1867"),
+    ],
+)
+def test_rules_of_another_shape_are_refused(arguments, message):
+    with pytest.raises(NerError, match=message):
+        Rules(*arguments)
