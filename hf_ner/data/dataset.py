@@ -22,11 +22,15 @@ from hf_ner.modeling.errors import NerError
 
 from .atomic import atomic_path, atomic_write
 from .example import Example
+from .files import Spool
 from .formats import arrow, brat
 from .options import ReadOptions
+from .output import digest
+from .own_columns import own_cells, with_own_columns, write_own_columns
 from .reading import read_parts
 from .report import Problem, Report, UnlabelledError
 from .splits import Part, Sources, named_splits
+from .writing import Record
 
 logger = logging.getLogger(__name__)
 
@@ -44,6 +48,8 @@ FEATURES = Features(
 FEATURES_WITH_FRAGMENTS = Features(
     FEATURES | {"entities": List(FEATURES["entities"].feature | {"fragments": List(List(Value("int32")))})}
 )
+# A trainer takes data with `input_ids` to be tokenized.
+_TAKEN_NAMES = {*FEATURES, "input_ids"}
 _ENOUGH_HELD_OUT = 1000
 # With fewer examples, none is held out. With fewer documents, examples are held out in runs.
 MIN_TO_HOLD_OUT = 10
@@ -59,6 +65,7 @@ def load_ner_dataset(
     test: Sources | None = None,
     validation_share: float | None = None,
     seed: int = 42,
+    own_columns: bool = True,
     **read_options: Any,
 ) -> DatasetDict:
     """Reads labelled text, in any format that hf-ner knows, into datasets to train and score on.
@@ -76,6 +83,7 @@ def load_ner_dataset(
         validation_share: How much of `train` is held out when there is no validation split. 0 holds out nothing. By
             default a tenth, but at most 1,000 examples.
         seed: Decides what is held out.
+        own_columns: Keep the data's other columns and fields. Training does not read them.
         read_options: The fields of `ReadOptions`, such as `encoding` or `tag_column`. `partial` and
             `complete_for` mark the training data only.
 
@@ -83,6 +91,7 @@ def load_ner_dataset(
         The splits `train`, `validation` and `test`, as far as there are any. Each row has `text`, `entities` (`start`,
         `end`, `label`), `word_starts`, `word_ends`, `id` and `document_id`, and for partial labels `complete_for` and
         `unknown`. In a split that has discontinuous entities, each entity also has `fragments`, or None.
+        The data's own columns follow, the same in every split.
 
     Raises:
         NerError: A row is broken, or a file can be read in two ways. The message names the line and the cure.
@@ -100,30 +109,33 @@ def load_ner_dataset(
         raise NerError("No data was named. Give a file, a folder or a Hub dataset as `path` or `train`.")
 
     data: dict[str, Dataset] = {}
+    own: dict[str, Dataset] = {}
     for name, parts in splits.items():
         try:
-            data[name] = _cached(parts, options if name == "train" else options.unmarked())
+            data[name], columns = _cached(parts, options if name == "train" else options.unmarked(), own_columns)
+            own |= {} if columns is None else {name: columns}
         except UnlabelledError as error:  # Shared tasks keep their test labels to themselves.
             if name != "test" or test is not None:
                 raise
             logger.warning("The test split has no labels, and is left out. %s", error)
+    data = with_own_columns(data, own)
     if "train" in data and "validation" not in data and validation_share != 0:
         data = _hold_out(data.pop("train"), validation_share, seed) | data
     return DatasetDict(data)
 
 
 def as_ner_dataset(dataset: Dataset) -> Dataset:
-    """A dataset with `tokens` and `ner_tags`, or `text` and `entities`, checked and in the form of our own."""
+    """A dataset with `tokens` and `ner_tags`, or `text` and `entities`, checked and with our own columns alone."""
     if not isinstance(dataset, Dataset):
         hint = ' Pass one split, such as data["train"].' if isinstance(dataset, dict) else ""
         raise NerError(f"Expected a datasets.Dataset, not {type(dataset).__name__}.{hint}")
     features = FEATURES_WITH_FRAGMENTS if has_fragments(dataset) else FEATURES
     is_ours = all(dataset.features.get(name) == feature for name, feature in features.items())
     if is_ours and "partial" not in dataset.features:
-        return dataset
+        return _only_ours(dataset)
     # There are no flags to ask for here, and `text` with `entities` is our own form.
     offsets = "characters" if {"text", "entities", "tokens"} & dataset.features.keys() == {"text", "entities"} else None
-    return _cached([arrow.Table.from_dataset(dataset, "the dataset", "a Dataset")], ReadOptions(offsets=offsets))
+    return _cached([arrow.Table.from_dataset(dataset, "the dataset", "a Dataset")], ReadOptions(offsets=offsets))[0]
 
 
 def entity_labels(dataset: Dataset) -> list[str]:
@@ -145,7 +157,7 @@ def entity_labels(dataset: Dataset) -> list[str]:
 
 def examples_of(dataset: Dataset) -> Iterator[Example]:
     """The rows of one of our datasets as examples."""
-    for batch in dataset.iter(batch_size=_BATCH_SIZE):
+    for batch in _only_ours(dataset).iter(batch_size=_BATCH_SIZE):
         for values in zip(*batch.values(), strict=True):
             yield Example.from_row(dict(zip(batch, values, strict=True)))
 
@@ -162,12 +174,20 @@ def with_fragments(dataset: Dataset) -> Dataset:
 
 def join_datasets(parts: Sequence[Dataset]) -> Dataset:
     """Some of our datasets, end to end."""
+    parts = list(map(_only_ours, parts))
     return concatenate_datasets(list(map(with_fragments, parts) if any(map(has_fragments, parts)) else parts))
 
 
-def _cached(parts: Sequence[Part], options: ReadOptions) -> Dataset:
-    rows = Path(datasets.config.HF_DATASETS_CACHE, "hf_ner", f"{_fingerprint(parts, options)}.arrow")
-    summary = rows.with_suffix(".json")
+def _only_ours(dataset: Dataset) -> Dataset:
+    others = [name for name in dataset.column_names if name not in FEATURES]
+    return dataset.remove_columns(others) if others else dataset
+
+
+def _cached(parts: Sequence[Part], options: ReadOptions, own_columns: bool = False) -> tuple[Dataset, Dataset | None]:
+    """The rows, and apart from them the user's own columns, if those are asked for and there are any."""
+    key = _fingerprint(parts, options) + "-all" * own_columns
+    rows = Path(datasets.config.HF_DATASETS_CACHE, "hf_ner", f"{key}.arrow")
+    summary, own = rows.with_suffix(".json"), rows.with_suffix(".own.arrow")
     report = Report()
     if rows.is_file() and summary.is_file():
         said = json.loads(summary.read_text(encoding="utf-8"))
@@ -176,14 +196,24 @@ def _cached(parts: Sequence[Part], options: ReadOptions) -> Dataset:
         report.problems = {kind: Problem(**problem) for kind, problem in said["problems"].items()}
     else:
         with atomic_path(rows) as draft:
-            examples = read_parts(parts, options, report)
+            examples, cells = read_parts(parts, options, report), Spool[Record]()
+            examples = _setting_aside(examples, cells) if own_columns else examples
             if unfit := _write(examples, draft, FEATURES):
                 written = examples_of(Dataset.from_file(str(draft), in_memory=True))
                 _write(chain(written, [unfit], examples), draft, FEATURES_WITH_FRAGMENTS)
+        if any(cells):
+            with atomic_path(own) as draft:
+                write_own_columns(cells, draft)
         with atomic_write(summary) as output:
             json.dump(asdict(report), output)
     report.warn()
-    return Dataset.from_file(str(rows))
+    return Dataset.from_file(str(rows)), Dataset.from_file(str(own)) if own.is_file() else None
+
+
+def _setting_aside(examples: Iterable[Example], cells: Spool[Record]) -> Iterator[Example]:
+    for example in examples:
+        cells.append(own_cells(example, _TAKEN_NAMES))
+        yield example
 
 
 def _write(examples: Iterable[Example], path: Path, features: Features) -> Example | None:
@@ -208,20 +238,15 @@ def _fingerprint(parts: Sequence[Part], options: ReadOptions) -> str:
         else:
             for path in part.files() if isinstance(part, brat.Collection) else [part]:
                 # A pipe can be read only once, and is never the same data again.
-                marks += [str(path), _digest(path) if path.is_file() else random.SystemRandom().randbytes(16).hex()]
+                marks += [str(path), digest(path) if path.is_file() else random.SystemRandom().randbytes(16).hex()]
     return hashlib.sha256(json.dumps(marks).encode()).hexdigest()[:32]
 
 
 @cache
 def _code_digest() -> str:
     return "".join(
-        map(_digest, [*sorted(Path(__file__).parent.rglob("*.py")), Path(spans.__file__), Path(text.__file__)])
+        map(digest, [*sorted(Path(__file__).parent.rglob("*.py")), Path(spans.__file__), Path(text.__file__)])
     )
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _hold_out(dataset: Dataset, share: float | None, seed: int) -> dict[str, Dataset]:

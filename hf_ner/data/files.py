@@ -132,12 +132,16 @@ class TextFile:
 class Spool(Generic[T]):
     """A stream kept in a temporary file, to be gone through more than once."""
 
-    def __init__(self, items: Iterable[T]) -> None:
+    def __init__(self, items: Iterable[T] = ()) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
+        self._end = 0
         for item in items:
-            pickle.dump(item, self._file)
-        self._end = self._file.tell()
+            self.append(item)
+
+    def append(self, item: T) -> None:
+        """Only before the first pass."""
+        self._end += self._file.write(pickle.dumps(item))
 
     def __iter__(self) -> Iterator[T]:
         position = 0

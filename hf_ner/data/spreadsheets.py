@@ -5,7 +5,7 @@ import json
 import logging
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from itertools import pairwise, starmap
 from operator import eq
 from typing import TYPE_CHECKING, BinaryIO, TextIO
@@ -111,27 +111,37 @@ def write_xlsx(rows: Iterable[Record], columns: Sequence[str], file: BinaryIO) -
 
 
 def write_parquet(rows: Callable[[], Iterable[Record]], known: Record, file: BinaryIO) -> None:
-    """Goes through the rows twice. A column whose values have no type in common is written as text.
+    from pyarrow import parquet
+
+    schema, tables = arrow_tables(rows, known)
+    with parquet.ParquetWriter(file, schema) as writer:
+        for table in tables:
+            writer.write_table(table)
+
+
+def arrow_tables(rows: Callable[[], Iterable[Record]], known: Record) -> tuple["pa.Schema", Iterator["pa.Table"]]:
+    """Goes through the rows twice. A column whose values have no type in common becomes text.
 
     `known` is a row that shows the types of the columns that must be there, even if no row fills them.
     """
     import pyarrow as pa
-    from pyarrow import parquet
 
     types: dict[str, pa.DataType | None] = dict.fromkeys(known, pa.null())
     for batch in _batches(rows()):
         for name in dict.fromkeys(name for row in batch for name in row):
-            types[name] = _common_type(types.get(name, pa.null()), [row.get(name) for row in batch])
+            types[name] = common_type(types.get(name, pa.null()), _type_of([row.get(name) for row in batch]))
     for name, value in known.items():
-        types[name] = _common_type(types[name], [value])
+        types[name] = common_type(types[name], _type_of([value]))
     schema = pa.schema({name: pa.string() if kind is None else kind for name, kind in types.items()})
-    with parquet.ParquetWriter(file, schema) as writer:
-        for batch in _batches(rows()):
-            columns = {
-                name: [_as_text(row.get(name)) if kind is None else row.get(name) for row in batch]
-                for name, kind in types.items()
-            }
-            writer.write_table(pa.table(columns, schema))
+
+    def table(batch: list[Record]) -> pa.Table:
+        columns = {
+            name: [as_text(row.get(name)) if kind is None else row.get(name) for row in batch]
+            for name, kind in types.items()
+        }
+        return pa.table(columns, schema)
+
+    return schema, map(table, _batches(rows()))
 
 
 def _own_cells(record: Record) -> Record:
@@ -150,13 +160,13 @@ def _own_cells(record: Record) -> Record:
 def _cells(rows: Iterable[Record], columns: Sequence[str]) -> Iterator[Sequence[object]]:
     yield columns
     for row in rows:
-        yield [_as_text(value) if isinstance(value, list | dict) else value for value in map(row.get, columns)]
+        yield [as_text(value) if isinstance(value, list | dict) else value for value in map(row.get, columns)]
 
 
-def _as_text(value: object) -> str | None:
+def as_text(value: object) -> str | None:
     if value is None:
         return None
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
     return text.encode(errors="backslashreplace").decode()
 
 
@@ -172,7 +182,7 @@ def _batches(rows: Iterable[Record]) -> Iterator[list[Record]]:
     batch, size = [], 0
     for row in rows:
         batch.append(row)
-        size += len(row["text"]) + 100 * len(row)
+        size += sum(100 + len(value) if isinstance(value, Sized) else 100 for value in row.values())
         if size > _BATCH_CHARACTERS:
             yield batch
             batch, size = [], 0
@@ -180,14 +190,24 @@ def _batches(rows: Iterable[Record]) -> Iterator[list[Record]]:
         yield batch
 
 
-def _common_type(earlier: "pa.DataType | None", values: Sequence[object]) -> "pa.DataType | None":
+def common_type(*kinds: "pa.DataType | None") -> "pa.DataType | None":
+    """The type that holds the values of them all. None stands for there being no such type."""
     import pyarrow as pa
 
-    if earlier is None:
+    if any(kind is None for kind in kinds):
         return None
     try:
-        schemas = [pa.schema({"column": kind}) for kind in (earlier, pa.array(values).type)]
-        kind = pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+        schemas = [pa.schema({"column": kind}) for kind in kinds]
+        return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+    except pa.ArrowException:
+        return None
+
+
+def _type_of(values: Sequence[object]) -> "pa.DataType | None":
+    import pyarrow as pa
+
+    try:
+        kind = pa.array(values).type
     except (pa.ArrowException, OverflowError, UnicodeError):
         return None
     return None if "struct<>" in str(kind) else kind  # Parquet has no type for `{}`.

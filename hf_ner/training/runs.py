@@ -201,7 +201,8 @@ class NeuralRun:
         return NeuralRun(replace(self.run, model="fragments"), dict(self.settings))
 
     def read_data(self) -> Mapping[str, Dataset]:
-        return load_ner_dataset(**self.run.splits, validation_share=self.run.validation_share, **self.reading)
+        share = self.run.validation_share
+        return load_ner_dataset(**self.run.splits, validation_share=share, own_columns=False, **self.reading)
 
     def train(self, data: Mapping[str, Dataset]) -> RunResult:
         trainer = self.trainer(data)
