@@ -4,7 +4,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import IO
@@ -134,8 +134,11 @@ def open_file(path: Path, options: ReadOptions) -> Iterator[TextFile]:
 
 @contextmanager
 def spool(stream: IO[bytes], name: str, options: ReadOptions) -> Iterator[TextFile]:
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "input")
+    with ExitStack() as stack:
+        # Where a file with no name can be opened again, a kill leaves no copy of the text behind.
+        path = Path(f"/proc/self/fd/{stack.enter_context(tempfile.TemporaryFile()).fileno()}")
+        if not path.is_file():
+            path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "input")
         with path.open("wb") as copy:
             shutil.copyfileobj(stream, copy)
         yield TextFile(path, options.encoding, name)

@@ -1,9 +1,11 @@
+import io
 import json
 import os
 import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -109,7 +111,7 @@ def test_standard_output_resumes_too(model, cli, interrupt):
 
 @pytest.mark.parametrize("change", ["weights", "option", "dictionary", "first text", "nothing but the times"])
 def test_a_change_starts_afresh(change, cli, interrupt, tagged):
-    shutil.copytree(CLASSIC, "model")
+    shutil.copytree(NEURAL, "model")
     Path("names.txt").write_text("Lima")
     command = ["predict", "model", "texts.txt", "--dictionary", "CITY=names.txt", "-o", "model/out.jsonl"]
     interrupt(*command)
@@ -158,6 +160,16 @@ def test_a_small_run_reads_no_file_twice_and_keeps_none(cli, monkeypatch):
     monkeypatch.delattr(resuming, "digest")
     monkeypatch.delattr(resuming.Journal, "_write")
     assert cli("predict", CLASSIC, "texts.txt", "-o", "out.jsonl")[0] == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only there can a file with no name be opened again.")
+def test_a_piped_table_is_copied_to_no_file_that_a_kill_could_leave(monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"id,text\n1,We met in Oslo\n")))
+    seen = []
+    rules = hf_ner.Rules({"LOC": ["Oslo"]})
+    hf_ner.predict(rules, "-", format="csv", on_tagged=lambda *_: seen.extend(tmp_path.iterdir()))
+    assert seen == [tmp_path / "texts.txt"]
 
 
 def test_a_journal_that_cannot_be_written_stops_nothing(cli):
