@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from hf_ner.evaluation.highlight import highlight
     from hf_ner.evaluation.metric import SpanMetric
     from hf_ner.evaluation.scoring import score
+    from hf_ner.inference.columns import add_entities
     from hf_ner.inference.evaluation import evaluate
     from hf_ner.inference.prediction import predict
     from hf_ner.labelling.annotation import annotate
@@ -42,6 +43,8 @@ if TYPE_CHECKING:
     )
     from hf_ner.models.collator import DataCollatorForNer
     from hf_ner.serving.http.server import create_app, serve
+    from hf_ner.serving.ray_data import tag_on_ray
+    from hf_ner.serving.spark import spark_udf, tag_on_spark
     from hf_ner.shipping.compression import compress
     from hf_ner.shipping.export import export_onnx
     from hf_ner.shipping.plain import export_transformers
@@ -77,6 +80,7 @@ _MODULES = {
     "SpanMetric": "evaluation.metric",
     "TagOptions": "modeling.spans",
     "Tagger": "taggers.protocol",
+    "add_entities": "inference.columns",
     "annotate": "labelling.annotation",
     "bilstm_model": "models.bilstm",
     "compress": "shipping.compression",
@@ -97,8 +101,11 @@ _MODULES = {
     "sample_path": "data.sample",
     "score": "evaluation.scoring",
     "serve": "serving.http.server",
+    "spark_udf": "serving.spark",
     "split": "data.splitting",
     "strongest_features": "classic",
+    "tag_on_ray": "serving.ray_data",
+    "tag_on_spark": "serving.spark",
     "train": "training.runs",
     "write_sample": "data.sample",
 }
