@@ -125,10 +125,9 @@ class ClassicModel(ABC):
             windows, found = list(self._windows(sentences)), [list[Span]() for _ in sentences]
             for batch in batches_by_length([len(window.sentence.words) for window in windows], BATCH_WORDS):
                 scores = self.scores([windows[index].sentence for index in batch])
-                for row, start, end, label, score in self.config.tag_set.decode(scores, options):
-                    text, (_, words, *_), own = windows[batch[row]]
-                    if start in own:
-                        found[text].append(Span(words[start][0], words[end - 1][1], label, score))
+                for index, spans in zip(batch, self.config.tag_set.decode(scores, options), strict=True):
+                    text, (_, words, *_), own = windows[index]
+                    found[text] += (span.in_characters(words) for span in spans if span.start in own)
             yield from found
 
     def _windows(self, sentences: Sequence[Sentence]) -> Iterator[_Window]:

@@ -1,20 +1,19 @@
 """A model's tags, and reading entities off their scores."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hf_ner.data.schemes import OUTSIDE, SCHEMES, has_prefixes
+from hf_ner.modeling.decoding import FlatDecoder
 from hf_ner.modeling.lattice import Lattice, joining_tags
-from hf_ner.modeling.spans import TagOptions, split_tag
+from hf_ner.modeling.spans import Span, TagOptions, split_tag
 
 # The scheme of tags that are bare types, such as parts of speech.
 PLAIN = "plain"
-# The sentence, first word, end, label and score of a span.
-Found = tuple[int, int, int, str | None, float]
 
 
 class Constraints(NamedTuple):
@@ -53,8 +52,8 @@ class Tags:
         opening, steps, closing = self._penalties
         return Scores(emissions, lengths, start + opening, transitions + steps, closing)
 
-    def decode(self, scores: Scores, options: TagOptions) -> Iterator[Found]:
-        """The spans that `options` ask for."""
+    def decode(self, scores: Scores, options: TagOptions) -> list[list[Span]]:
+        """Each sentence's spans that `options` ask for, in words."""
         lattice, lengths = Lattice(*scores[2:], self.table), scores.lengths
         if scores.transitions.ndim == 2:
             path = lattice.search(scores.emissions, lengths)
@@ -62,25 +61,13 @@ class Tags:
             from hf_ner.classic.batch import Batch  # Tagging needs torch for nothing else.
 
             path = Batch.of(scores).path(self.joins)
-        rows = np.repeat(np.arange(len(lengths)), lengths)
-        places = np.arange(len(rows)) - (lengths.cumsum() - lengths)[rows]
-
-        def spans(starts: np.ndarray, ends: np.ndarray, labels: list[str | None], sure: np.ndarray) -> Iterator[Found]:
-            columns = rows[starts], places[starts], places[starts] + ends - starts
-            return zip(*(column.tolist() for column in columns), labels, sure.clip(max=1).tolist(), strict=True)
-
-        if options.per_word:
-            words = np.arange(len(rows))
-            yield from spans(words, words + 1, [self.names[tag] for tag in path.tags.tolist()], path.marginals)
-            return
-        # An entity that opens with I, as in IO and IOB1, opens there only because of the tag before it.
-        needs_previous = np.asarray(self.joins.any(0))[path.tags] & (places > 0)
-        openings = np.where(needs_previous, np.roll(path.marginals, 1) * path.arrivals, path.marginals)
-        starts, ends, types, sure = lattice.entities(path._replace(marginals=openings), lengths)
-        yield from spans(starts, ends, [self.labels[label] for label in types.tolist()], sure)
-        if options.near_misses:
-            words = np.flatnonzero((self.table[path.tags, 0] < 0) & (1 - path.marginals >= options.near_misses))
-            yield from spans(words, words + 1, [None] * len(words), 1 - path.marginals[words])
+        if not options.per_word:
+            # An entity that opens with I, as in IO and IOB1, opens there only because of the tag before it.
+            needs_previous = np.asarray(self.joins.any(0))[path.tags]
+            needs_previous[lengths.cumsum() - lengths] = False
+            openings = np.where(needs_previous, np.roll(path.marginals, 1) * path.arrivals, path.marginals)
+            path = path._replace(marginals=openings)
+        return FlatDecoder(self.labels, list(self.names), lattice).read(path, lengths, options)
 
 
 def _constraints(parts: Sequence[tuple[str, str]], scheme: str | None) -> Constraints:

@@ -67,7 +67,8 @@ class FlatDecoder(Decoder):
             return spans_by_text((words, words + 1, path.tags, path.marginals), self.tag_names, lengths)
         found = spans_by_text(self.lattice.entities(path, lengths), self.labels, lengths)
         if options.near_misses:
-            for spans, more in zip(found, doubted_words(path, lengths, options.near_misses), strict=True):
+            doubted = doubted_words(self.lattice, path, lengths, self.labels, options)
+            for spans, more in zip(found, doubted, strict=True):
                 spans += more
         return found
 
@@ -107,10 +108,24 @@ def on_host(features: Features) -> np.ndarray:
     return features if isinstance(features, np.ndarray) else features.numpy(force=True)
 
 
-def doubted_words(path: Path, lengths: np.ndarray, probability: float) -> list[list[Span]]:
-    """The words that have tag 0, although they are in an entity with at least `probability`."""
-    (words,) = ((path.tags == 0) & (1 - path.marginals >= probability)).nonzero()
-    return spans_by_text((words, words + 1, path.tags[words], 1 - path.marginals[words]), [None], lengths)
+def doubted_words(
+    lattice: Lattice, path: Path, lengths: np.ndarray, labels: Sequence[str], options: TagOptions
+) -> list[list[Span]]:
+    """The near misses among the words that `path` puts in no entity, or in one of an ignored type.
+
+    `labels` are the lattice's types. One that has none only tells entities from the rest.
+    """
+    types, least = lattice.table[:, 0], options.near_misses or 1
+    is_ignored = [label in options.ignore_labels for label in labels]
+    is_wanted = (types >= 0) & ~np.isin(types, np.flatnonzero(is_ignored))  # (K,)
+    scores = path.beliefs.dot(is_wanted).clip(max=1)
+    (words,) = (~is_wanted[path.tags] & (scores >= least)).nonzero()
+    shares = (path.beliefs[words] * is_wanted).dot(types[:, None] == np.arange(len(labels)))  # (count, labels)
+    typed = (
+        {label: share for label, share in zip(labels, row, strict=True) if share >= least} for row in shares.tolist()
+    )
+    found = spans_by_text((words, words + 1, np.zeros_like(words), scores[words]), [None], lengths)
+    return [[span._replace(details={"types": next(typed)}) if labels else span for span in spans] for spans in found]
 
 
 def spans_by_text(spans: Iterable[np.ndarray], labels: Sequence[Any], lengths: np.ndarray) -> list[list[Span]]:

@@ -13,7 +13,7 @@ import numpy as np
 from .decoding import Decoder, Features, Network, doubted_words, on_host, spans_by_text
 from .errors import NerError
 from .lattice import Lattice, Path
-from .spans import Overlap, Schema, Span, TagOptions, outer_first
+from .spans import Overlap, Range, Schema, Span, TagOptions, outer_first
 from .windows import batches_by_length
 
 # Under this, every span of a text would be a candidate.
@@ -46,19 +46,30 @@ class SpanScoringDecoder(Decoder):
         """Each text's entities. `least` is the caller's `min_score`, or 0."""
         raise NotImplementedError
 
-    def near_misses(self, network: Network, features: Features, lengths: np.ndarray, least: float) -> list[list[Span]]:
-        """Where in each text an entity is at least so likely."""
-        return self.search(network, features, lengths, least)
+    def candidates(self, network: Network, features: Features, lengths: np.ndarray, floor: float) -> list[list[Span]]:
+        """Each text's entities that score at least `floor`, whether they fit together or not."""
+        return self.search(network, features, lengths, floor)
+
+    def near_misses(
+        self, network: Network, features: Features, lengths: np.ndarray, options: TagOptions
+    ) -> list[list[Span]]:
+        """Where in each text an entity is at least as likely as `options` ask."""
+        found = []
+        for spans in self.candidates(network, features, lengths, options.near_misses or 1):
+            places: dict[Range, dict[str | None, float]] = defaultdict(dict)
+            for span in sorted(spans, key=attrgetter("score")):
+                if span.label not in options.ignore_labels:
+                    places[span[:2]][span.label] = span.score
+            found.append([Span(*place, None, max(types.values()), {"types": types}) for place, types in places.items()])
+        return found
 
     def find(self, network: Network, features: Features, lengths: np.ndarray, options: TagOptions) -> list[list[Span]]:
         if options.per_word:
             raise NerError('This model has no single tag per word, so it cannot serve aggregation_strategy="none".')
         found = self.search(network, features, lengths, options.min_score or 0)
         if options.near_misses:
-            for spans, more in zip(
-                found, self.near_misses(network, features, lengths, options.near_misses), strict=True
-            ):
-                spans += [Span(start, end, None, score) for start, end, _, score, _ in more]
+            for spans, more in zip(found, self.near_misses(network, features, lengths, options), strict=True):
+                spans += more
         return found
 
 
@@ -80,7 +91,6 @@ class SpanDecoder(SpanScoringDecoder):
         return [schema.resolve(sure_spans(spans, threshold, self.inner_share)) for spans in candidates]
 
     def candidates(self, network: Network, features: Features, lengths: np.ndarray, floor: float) -> list[list[Span]]:
-        """Each text's entities that score at least `floor`, whether they fit together or not."""
         return spans_by_text(self.cells(network, features, lengths, floor), self.labels, lengths)
 
     def cells(self, network: Network, features: Features, lengths: np.ndarray, floor: float) -> tuple[np.ndarray, ...]:
@@ -173,9 +183,11 @@ class LayeredDecoder(SpanScoringDecoder):
         candidates = spans_by_text(map(np.concatenate, zip(*layers, strict=True)), self.labels, lengths)
         return list(map(self.schema.resolve, candidates))
 
-    def near_misses(self, network: Network, features: Features, lengths: np.ndarray, least: float) -> list[list[Span]]:
-        *_, (_, outermost) = self._paths(network, features, lengths)
-        return doubted_words(outermost, lengths, least)
+    def near_misses(
+        self, network: Network, features: Features, lengths: np.ndarray, options: TagOptions
+    ) -> list[list[Span]]:
+        *_, outermost = self._paths(network, features, lengths)
+        return doubted_words(*outermost, lengths, self.labels, options)
 
     def _paths(self, network: Network, features: Features, lengths: np.ndarray) -> Iterator[tuple[Lattice, Path]]:
         inputs, seams = [features], lengths.cumsum()[:-1]
@@ -217,9 +229,14 @@ class HierarchicalDecoder(SpanScoringDecoder):
         path = [{"label": label, "score": score} for label, score in sure]
         return Span(span.start, span.end, *sure[-1], {"path": path})
 
-    def near_misses(self, network: Network, features: Features, lengths: np.ndarray, least: float) -> list[list[Span]]:
-        words = doubted_words(self._path(features, lengths), lengths, least)
-        return [spans + more for spans, more in zip(self.search(network, features, lengths, least), words, strict=True)]
+    def near_misses(
+        self, network: Network, features: Features, lengths: np.ndarray, options: TagOptions
+    ) -> list[list[Span]]:
+        tops = list(dict.fromkeys(self.labels[path[0]] for path in self.paths))
+        is_typed = self.lattice.table[:, 0].max() + 1 == len(tops)
+        words = doubted_words(self.lattice, self._path(features, lengths), lengths, tops if is_typed else (), options)
+        spans = super().near_misses(network, features, lengths, options)
+        return [own + more for own, more in zip(spans, words, strict=True)]
 
     def rescore(self, span: Span, change: Callable[[float], float]) -> Span:
         path = [step | {"score": change(step["score"])} for step in span.details["path"]]
