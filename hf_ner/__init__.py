@@ -23,9 +23,11 @@ if TYPE_CHECKING:
     from hf_ner.evaluation.scoring import score
     from hf_ner.inference.columns import add_entities
     from hf_ner.inference.evaluation import evaluate
+    from hf_ner.inference.masking import mask
     from hf_ner.inference.prediction import predict
     from hf_ner.labelling.annotation import annotate
     from hf_ner.labelling.augmentation import Augmenter
+    from hf_ner.masking.masker import Masker
     from hf_ner.modeling.chain import CRF
     from hf_ner.modeling.errors import NerError
     from hf_ner.modeling.pipeline import NerPipeline
@@ -69,6 +71,7 @@ _MODULES = {
     "ColumnText": "data.tagging",
     "DataCollatorForNer": "models.collator",
     "Document": "modeling.spans",
+    "Masker": "masking.masker",
     "NerError": "modeling.errors",
     "NerPipeline": "modeling.pipeline",
     "NerTrainer": "training.trainer",
@@ -97,6 +100,7 @@ _MODULES = {
     "letter_case": "modeling.subwords",
     "load": "taggers.loading",
     "load_ner_dataset": "data.dataset",
+    "mask": "inference.masking",
     "predict": "inference.prediction",
     "sample_path": "data.sample",
     "score": "evaluation.scoring",

@@ -78,7 +78,9 @@ class Batch:
         following = pairs[np.roll(words, -1), tags] / beliefs[words, tags, None]  # (words, K), given the word's tag
         closings = (following * ~joins[tags]).sum(1)
         closings[lasts] = 1
-        return Path(tags, beliefs, beliefs[words, tags], following[words - 1, tags], closings, np.empty(0))
+        # In float32, a sum of probabilities can pass 1.
+        marginals, arrivals, closings = np.minimum([beliefs[words, tags], following[words - 1, tags], closings], 1)
+        return Path(tags, beliefs, marginals, arrivals, closings, np.empty(0))
 
     def _states(self, tags: Tensor) -> Tensor:
         return torch.where(self.mask, previous_tags(tags) * self.size + tags, IGNORE) if self.paired else tags

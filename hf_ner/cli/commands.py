@@ -95,6 +95,13 @@ def _add_model_options(parser: ArgumentParser) -> None:
     add_read_arguments(parser)
 
 
+def _add_predict_options(parser: ArgumentParser) -> None:
+    from hf_ner.inference.masking import MaskOptions
+
+    add_flags(parser.add_argument_group("masking"), MaskOptions)
+    _add_model_options(parser)
+
+
 def _features(strongest: Mapping[str, Mapping[str, float]]) -> str:
     lines = []
     for tag, features in strongest.items():
@@ -147,7 +154,7 @@ FUNCTION_COMMANDS = {
     "evaluate": Command("evaluate", _add_model_options, methodcaller("to_text"), methodcaller("to_dict")),
     "features": Command("strongest_features", add_options=None, as_text=_features, as_json=dict),
     "inspect": Command("inspect", as_text=_summary, as_json=dict),
-    "predict": Predict("predict", _add_model_options),
+    "predict": Predict("predict", _add_predict_options),
     "sample": Command("write_sample", add_options=None),
     "score": Command("score", as_text=methodcaller("to_text"), as_json=methodcaller("to_dict")),
     "serve": Serve("serve", _add_running_options),

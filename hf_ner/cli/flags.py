@@ -13,7 +13,8 @@ from hf_ner.options import choices_of, options_of
 # The entries under `Args:` in a docstring, which may run over several lines.
 _ARGUMENT = re.compile(r"^ {4}(\w+): (.*(?:\n {8}.*)*)", re.MULTILINE)
 _PYTHON_ONLY = ("on_tagged", "rules", "zero_shot")
-_METAVARS = {"output": "OUT", "dictionary": "[TYPE=]FILE", "rename": "OLD=NEW", "drop": "TYPE", "complete_for": "TYPE"}
+_METAVARS = {"output": "OUT", "dictionary": "[TYPE=]FILE", "rename": "OLD=NEW"}
+_METAVARS |= dict.fromkeys(("drop", "complete_for", "mask"), "TYPE")
 
 
 class Parser(argparse.ArgumentParser):
@@ -56,7 +57,7 @@ def add_flags(parser: argparse._ActionsContainer, function: Callable[..., object
             flag["nargs"] = "+" if takes_several else None if is_required else "?"
         elif kind is bool:
             flag["action"] = "store_true"
-        elif name in ("rename", "drop", "complete_for"):
+        elif name in ("rename", "drop", "complete_for", "mask"):
             flag |= {"action": _Rename if name == "rename" else "extend", "type": _comma_separated}
             flag["help"] += " May be repeated, or list several with commas."
         elif default == () or name == "types":

@@ -102,6 +102,14 @@ class ExampleOutput(Output):
         else:
             self.write(replace(example, entities=tuple(map(Entity.from_row, found))) for example, found in tagged)
 
+    def write_texts(self, examples: Iterable[Example]) -> None:
+        """As `write`, where the texts are the result: a table has a row for each, and no entities."""
+        if self.format not in _TABLES:
+            return self.write(examples)
+        records = map(to_record, (replace(example, entities=(), words=()) for example in examples))
+        rows = Spool({key: value for key, value in record.items() if key != "entities"} for record in records)
+        self.write_rows(lambda: rows, {key: None for row in rows for key in row} | {"text": ""})
+
     def write_rows(self, rows: Callable[[], Iterable[Record]], known: Record) -> None:
         """A table. `known` has its columns, with a value of the right type for each that no row may fill."""
         if self.format == "parquet":

@@ -24,7 +24,7 @@ def to_record(example: Example) -> Record:
     record["text"] = example.text
     record["entities"] = [_entity_record(entity, example.text) for entity in example.entities]
     record |= partial_fields(example)
-    record |= {f"input_{key}" if key in _OWN_KEYS else key: _plain(value) for key, value in example.fields.items()}
+    record |= {f"input_{key}" if key in _OWN_KEYS else key: as_json(value) for key, value in example.fields.items()}
     if record.get("offsets", "") is None:  # Parquet gives every row the column.
         del record["offsets"]
     if not all(_shows_its_offsets(entity, example.text) for entity in example.entities):
@@ -66,6 +66,6 @@ def _shows_its_offsets(entity: Entity, text: str) -> bool:
     return not any(len(edge) == 2 and edge.isalnum() for edge in edges)
 
 
-def _plain(value: object) -> object:
+def as_json(value: object) -> object:
     """Parquet has dates, decimals and bytes, which JSON has not."""
     return value if isinstance(value, str | int | float | None) else json.loads(json.dumps(value, default=str))

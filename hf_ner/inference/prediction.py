@@ -15,6 +15,7 @@ from hf_ner.data.splits import Source
 from hf_ner.data.tagging import ColumnText, as_record, read_together, reads_documents, share_of, tagged
 from hf_ner.data.texts import read_texts
 from hf_ner.data.writing import Record
+from hf_ner.inference.masking import MaskOptions
 from hf_ner.inference.resuming import Journal
 from hf_ner.inference.running import ModelOptions
 from hf_ner.labelling import selection
@@ -68,20 +69,26 @@ def predict(
         nbest: Write those rows for this many of the most probable taggings.
         overwrite: Replace a file that is not an unedited output of `predict`.
         on_tagged: Called with each text and its entities, as they are written.
-        options: The arguments of `ModelOptions`, such as `min_score`, of `Rules` and of `ReadOptions`.
+        options: The arguments of `ModelOptions`, such as `min_score`, of `MaskOptions`, such as `mask`, of `Rules`
+            and of `ReadOptions`.
 
     Example:
         >>> hf_ner.predict("out", "letters.csv", "found.xlsx", text_column="body")
     """
-    running = ModelOptions.take(options)
+    running, masking = ModelOptions.take(options), MaskOptions.take(options)
     reading, texts = ReadOptions(**options), [text] if isinstance(text, str) else text
     if bool(texts) == (data is not None):
         raise NerError("Give either a file or --text, not both." if texts else "Give a file to tag, or --text.")
     columns = columns or bool(marginals) or nbest is not None
-    target = ExampleOutput(output, "predict", [data, *running.files], overwrite, to or ("conll" if columns else None))
+    inputs = [data, *running.files, *(masking.files if masking else ())]
+    target = ExampleOutput(output, "predict", inputs, overwrite, to or ("conll" if columns else None))
     reading = target.reading(reading)
     examples = map(Example, texts) if data is None else read_texts(data, reading, whole_files, split)
     journal = Journal(model, running, data, target)
+    if masking:
+        if columns or least_confident is not None or _processes() > 1:
+            raise NerError("--mask writes every text, in one process, with no --columns or --least_confident.")
+        return masking.write(model, running, examples, target, journal, on_tagged)
     if columns:
         _check_columns(target, nbest, is_filtered=running.min_score is not None or least_confident is not None)
         has_rows = data is not None and not whole_files and (data == "-" or user_path(data).is_file())

@@ -134,8 +134,19 @@ class Rules:
         entities = tuple(Entity(*entity) for entity in _entities(matches))
         return replace(example, entities=entities, complete_for=tuple(complete_for), unknown=tuple(unknown))
 
+    def every_match(self, text: str, words: Sequence[Range] = ()) -> list[Span]:
+        """With each of its types, whatever it overlaps. It is for masking, where no match may lose to another."""
+        return [Span(*entity, 1.0) for entity in _entities(self._search(text, words))]
+
     def _matches(self, text: str, words: Sequence[Range]) -> list[Match]:
         """Every match, the best first. One whose type is in doubt has none, and still rules out shorter ones."""
+        found = self._search(text, words)
+        if self._ambiguous != "all":
+            kept = int(self._ambiguous == "first")
+            found = [(start, end, labels[:kept] if len(labels) > 1 else labels) for start, end, labels in found]
+        return sorted(found, key=_longest_first)
+
+    def _search(self, text: str, words: Sequence[Range]) -> list[Match]:
         found: list[Match] = []
         if self._dictionary:
             own_words = split_words(text, skip_invisible=True)
@@ -146,10 +157,7 @@ class Rules:
             composed, offsets = respell(text, _compose)
         for pattern in self._patterns:
             found += [(offsets[start], offsets[end], (pattern.label,)) for start, end in pattern.find(composed)]
-        if self._ambiguous != "all":
-            kept = int(self._ambiguous == "first")
-            found = [(start, end, labels[:kept] if len(labels) > 1 else labels) for start, end, labels in found]
-        return sorted(found, key=_longest_first)
+        return found
 
     def _resolve_overlaps(self, matches: Iterable[Match]) -> list[Match]:
         best: dict[Range, Match] = {}

@@ -1,0 +1,1 @@
+"""Replacing entities by placeholders, in a text and in all that comes with it."""

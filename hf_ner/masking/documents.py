@@ -1,0 +1,115 @@
+"""Gathering what is found in the records of a document, before any of them is masked."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import chain, count
+
+from hf_ner.data.example import Example
+from hf_ner.data.files import Spool
+from hf_ner.data.tagging import ColumnText, read_together
+from hf_ner.masking.finding import Finder, Found, as_mentions
+from hf_ner.masking.mentions import Mention, Names, merge
+from hf_ner.masking.placeholders import Placeholders, lookalikes
+from hf_ner.masking.records import Tagged, strings_of, with_plain_fields
+from hf_ner.modeling.spans import Document
+from hf_ner.modeling.windows import buffers
+
+# What is found in a record's text, and then in each of its other strings.
+Result = list[list[Found]]
+Work = Callable[[list[Example]], list[Result]]
+# Gives each example of some groups with its result, as `Journal.run` does. The last is the length of an example.
+Run = Callable[[Work, Iterable[list[Example]], Callable[[Example], int]], Iterator[tuple[Example, Result]]]
+
+_CHUNK_CHARACTERS = 200_000
+
+
+def in_chunks(
+    work: Work, groups: Iterable[list[Example]], length: Callable[[Example], int]
+) -> Iterator[tuple[Example, Result]]:
+    for buffer in buffers(groups, lambda group: sum(map(length, group)), _CHUNK_CHARACTERS):
+        yield from zip(chunk := list(chain(*buffer)), work(chunk), strict=True)
+
+
+def tag(
+    finder: Finder, examples: Iterable[Example], floor: float, run: Run = in_chunks
+) -> Iterator[tuple[Example, Result]]:
+    """Out of any context a model doubts a lot, so in fields its near misses do not count."""
+
+    def work(chunk: list[Example]) -> list[Result]:
+        strings = list(map(strings_of, chunk))
+        prose = list(dict.fromkeys(text for own in strings for text, is_prose in own.items() if is_prose))
+        in_prose = dict(zip(prose, finder.find(list(map(Document, prose)), None), strict=True))
+        in_texts = finder.find(list(map(ColumnText.from_example, chunk)), floor)
+        return [
+            [found, *(in_prose[text] if is_prose else finder.matches(Document(text)) for text, is_prose in own.items())]
+            for found, own in zip(in_texts, strings, strict=True)
+        ]
+
+    groups = read_together(finder.ner, map(with_plain_fields, examples), ColumnText.from_example)
+    return run(work, groups, lambda example: len(example.text) + len(str(example.fields)))
+
+
+def at_thresholds(results: Iterable[tuple[Example, Result]], thresholds: Mapping[str, float]) -> Iterator[Tagged]:
+    for example, (in_text, *in_strings) in results:
+        pairs = zip(strings_of(example), in_strings, strict=True)
+        in_fields = {text: as_mentions(text, found, thresholds) for text, found in pairs}
+        yield Tagged(example, as_mentions(example.text, in_text, thresholds), in_fields)
+
+
+@dataclass
+class Findings:
+    """What the records of one document hold. It is complete once they have all been added."""
+
+    number: int
+    found: dict[tuple[str, str, bool], Mention] = field(default_factory=dict)
+    taken: set[str] = field(default_factory=set)
+    placeholders: Placeholders | None = None
+
+    def add(self, tagged: Tagged) -> None:
+        text = tagged.example.text
+        # Near misses come a word at a time, and are a name only together.
+        joined = merge(text, tagged.found) if any(mention.guess for mention in tagged.found) else []
+        joined = [mention._replace(name=text[mention.start : mention.end], guess=True) for mention in joined]
+        for mention in chain(tagged.found, joined, *tagged.in_fields.values()):
+            self.found.setdefault((mention.name, mention.label, mention.guess), mention)
+        self.taken |= lookalikes([text, *tagged.in_fields])
+
+
+def with_names(tagged: Iterable[Tagged], people: Collection[str]) -> Iterator[tuple[Tagged, Findings, Names]]:
+    """Each record in order, with the names of its whole document. One with no `document_id` is a document by itself.
+
+    The records of a document need not be neighbours, so from the first that has an id on, all wait for the end of the
+    input, in a temporary file that has no name.
+    """
+    numbers, tagged = count(1), iter(tagged)
+
+    def alone(record: Tagged) -> tuple[Tagged, Findings, Names]:
+        (findings := Findings(next(numbers))).add(record)
+        return record, findings, Names(findings.found.values(), people)
+
+    for first in tagged:
+        if first.example.document_id is not None:
+            break
+        yield alone(first)
+    else:
+        return
+    documents: dict[str, Findings] = defaultdict(lambda: Findings(next(numbers)))
+    waiting, names = Counter[str](), dict[str, Names]()
+
+    def noted(record: Tagged) -> Tagged:
+        if (key := record.example.document_id) is not None:
+            documents[key].add(record)
+            waiting[key] += 1
+        return record
+
+    for record in Spool(map(noted, chain([first], tagged))):
+        if (key := record.example.document_id) is None:
+            yield alone(record)
+            continue
+        if key not in names:
+            names[key] = Names(documents[key].found.values(), people)
+        yield record, documents[key], names[key]
+        waiting[key] -= 1
+        if not waiting[key]:
+            del documents[key], names[key]
