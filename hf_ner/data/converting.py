@@ -70,6 +70,8 @@ class ExampleOutput(Output):
         super().__init__(path, command, inputs, overwrite, folder=to == "brat")
         self._suffix = data_suffix(self.path) if self.path else ""
         self.format = self._choose_format(to)
+        # Label Studio's config offers these too, so that a person can mark a type that no suggestion has.
+        self.types: set[str] = set()
         if self.format == "spacy":
             require("spacy", "spacy")
         if self.format == "label-studio" and self.path:
@@ -198,10 +200,10 @@ class ExampleOutput(Output):
 
     def _write_label_studio(self, fitted: Iterable[Example], examples: Iterable[Example]) -> None:
         scored = any(entity.score is not None for example in examples for entity in example.entities)
-        if scored or any(example.is_partial for example in examples):
+        if self._command != "predict" and (scored or any(example.is_partial for example in examples)):
             logger.info("Scored and partial labels are written as predictions: --tag_column predictions reads them.")
         tasks = (exporting.to_label_studio(example, scored or self._command == "predict") for example in fitted)
-        self.write_tasks(tasks, types_in(examples))
+        self.write_tasks(tasks, self.types | types_in(examples))
 
     def _refuse_or_warn(self, losses: Report, lossy: bool) -> None:
         name, counts = _TITLES.get(self.format, self.format), "; ".join(map(str, losses.problems.values()))

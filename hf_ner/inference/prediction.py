@@ -11,7 +11,7 @@ from hf_ner.data.converting import ExampleOutput, Format
 from hf_ner.data.example import Entity, Example
 from hf_ner.data.options import ReadOptions
 from hf_ner.data.paths import user_path
-from hf_ner.data.splits import Source
+from hf_ner.data.splits import Source, Sources, listed
 from hf_ner.data.tagging import ColumnText, as_record, read_together, reads_documents, share_of, tagged
 from hf_ner.data.texts import read_texts
 from hf_ner.data.writing import Record
@@ -29,8 +29,6 @@ Tagged = tuple[Example, list[Record]]
 TagChunk = Callable[[list[ColumnText]], list[list[Record]]]
 
 _MAX_NBEST = 1000
-# A span that is less likely than this to be an entity gives no reason to label its text.
-_NEAR_MISS_FLOOR = 0.02
 
 
 def predict(
@@ -43,6 +41,8 @@ def predict(
     whole_files: bool = False,
     split: str | None = None,
     least_confident: int | None = None,
+    word_budget: int | None = None,
+    labelled: Sources = (),
     columns: bool = False,
     marginals: Literal["best", "all"] | None = None,
     nbest: int | None = None,
@@ -64,6 +64,8 @@ def predict(
         whole_files: Each file is one text.
         split: Of data that has several. The default is test, or else validation.
         least_confident: Write only this many texts, those that are most worth labelling next.
+        word_budget: Write only the texts that are most worth labelling next, up to this many words in all.
+        labelled: Data whose texts those two leave out, such as the training set or a Label Studio export.
         columns: Write what `crf_test` would: each word's row with its tag. For a template CRF, an MEMM or an HMM.
         marginals: Add to those rows the probability of the `"best"` tag, or of `"all"`.
         nbest: Write those rows for this many of the most probable taggings.
@@ -80,17 +82,20 @@ def predict(
     if bool(texts) == (data is not None):
         raise NerError("Give either a file or --text, not both." if texts else "Give a file to tag, or --text.")
     columns = columns or bool(marginals) or nbest is not None
-    inputs = [data, *running.files, *(masking.files if masking else ())]
+    budget = None if least_confident is word_budget is None else selection.Budget(least_confident, word_budget)
+    if labelled and not budget:
+        raise NerError("--labelled is for choosing what to label next. Add --word_budget or --least_confident.")
+    inputs = [data, *listed(labelled), *running.files, *(masking.files if masking else ())]
     target = ExampleOutput(output, "predict", inputs, overwrite, to or ("conll" if columns else None))
     reading = target.reading(reading)
     examples = map(Example, texts) if data is None else read_texts(data, reading, whole_files, split)
     journal = Journal(model, running, data, target)
     if masking:
-        if columns or least_confident is not None or _processes() > 1:
-            raise NerError("--mask writes every text, in one process, with no --columns or --least_confident.")
+        if columns or budget or _processes() > 1:
+            raise NerError("--mask writes every text, in one process, with no --columns and no choice of texts.")
         return masking.write(model, running, examples, target, journal, on_tagged)
     if columns:
-        _check_columns(target, nbest, is_filtered=running.min_score is not None or least_confident is not None)
+        _check_columns(target, nbest, is_filtered=running.min_score is not None or budget is not None)
         has_rows = data is not None and not whole_files and (data == "-" or user_path(data).is_file())
         rows = _columns(
             running.pipeline(model), str(data) if has_rows else examples, reading, journal, marginals, nbest
@@ -98,28 +103,31 @@ def predict(
         with journal, target.text() as file:
             return file.writelines(rows)
 
-    near_misses = None if least_confident is None else _NEAR_MISS_FLOOR
-    results = _tag(model, running, examples, journal, near_misses=near_misses)
+    done = list(selection.every_text(labelled, target.reading(ReadOptions())))
+    near_misses = selection.NEAR_MISS_FLOOR if budget else None
+    results = _tag(model, running, examples, journal, target.types, near_misses=near_misses)
     if int(os.environ.get("RANK", 0)):
         list(results)  # Tags this process's shares. Only the first one gets any results.
         return
-    if least_confident is not None:
-        results = (
-            (replace(example, fields=example.fields | {"confidence": confidence}), entities)
-            for example, entities, confidence in selection.least_confident(results, least_confident)
-        )
     with journal:
-        target.write_predictions(_records(results, on_tagged), keep_empty=least_confident is not None)
+        chosen = selection.choose(results, budget, done) if budget else results
+        target.write_predictions(_records(chosen, on_tagged), keep_empty=budget is not None)
 
 
 def _tag(
-    model: "Model", running: ModelOptions, examples: Iterator[Example], journal: Journal, **options: Any
+    model: "Model",
+    running: ModelOptions,
+    examples: Iterator[Example],
+    journal: Journal,
+    types: set[str],
+    **options: Any,
 ) -> Iterator[Tagged]:
-    """Each example with what the pipeline gives for it under `options`."""
+    """Each example with what the pipeline gives for it under `options`. `types` receives those of the model."""
     if _processes() > 1:
-        return _tag_across_processes(model, running, examples, journal, options)
+        return _tag_across_processes(model, running, examples, journal, types, options)
     examples = chain(list(islice(examples, 1)), examples)  # A mistake in the file shows before the model loads.
     ner = running.pipeline(model, only_tags=True)
+    types.update(ner.tagger.schema.labels)
     if journal.path is None:
         return tagged(ner, examples, **options)
     return _tag_in_chunks(ner, partial(ner, **options), examples, journal, options)
@@ -140,7 +148,12 @@ def _tag_in_chunks(
 
 
 def _tag_across_processes(
-    model: "Model", running: ModelOptions, examples: Iterator[Example], journal: Journal, options: dict[str, Any]
+    model: "Model",
+    running: ModelOptions,
+    examples: Iterator[Example],
+    journal: Journal,
+    types: set[str],
+    options: dict[str, Any],
 ) -> Iterator[Tagged]:
     """The first process reads a chunk of texts, every process tags a share, and the shares are joined in order."""
     # Imported later, this would keep the process group as a default argument, and its threads can abort the exit.
@@ -150,6 +163,7 @@ def _tag_across_processes(
 
     state = PartialState(cpu=not torch.accelerator.is_available())
     ner = replace(running, device=running.device or str(state.device)).pipeline(model)
+    types.update(ner.tagger.schema.labels)
 
     def tag(chunk: list[ColumnText]) -> list[list[Record]]:
         (texts,) = broadcast_object_list([chunk])
@@ -177,7 +191,7 @@ def _records(results: Iterable[Tagged], on_tagged: Callable[[str, list[Record]],
 
 def _check_columns(target: ExampleOutput, nbest: int | None, is_filtered: bool) -> None:
     if is_filtered or _processes() > 1:
-        raise NerError("--columns tags every word in one process, with no --min_score or --least_confident.")
+        raise NerError("--columns tags every word in one process, with no --min_score and no choice of texts.")
     if target.format != "conll":
         raise NerError(f"--columns writes CoNLL, not {target.format}. Leave one of the two out.")
     if nbest is not None and not 1 <= nbest <= _MAX_NBEST:

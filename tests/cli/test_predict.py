@@ -81,16 +81,19 @@ def test_mistakes(cli, trained, words, message):
     assert message in errors
 
 
-def test_the_least_confident_texts_come_first(cli, trained):
+def test_the_texts_most_worth_labelling_come_first(cli, trained):
     texts = ["We met in Oslo", "Nothing here.", "Lovelace in york Qq", "left Ada new", "Lovelace in york Qq"]
     flags = [word for text in texts for word in ("--text", text)]
     everything = [
         json.loads(line) for line in cli("predict", trained(), *flags, "--least_confident", 9)[1].splitlines()
     ]
     assert sorted(record["text"] for record in everything) == sorted(set(texts))
-    assert [record["confidence"] for record in everything] == sorted(record["confidence"] for record in everything)
+    for record in everything:
+        assert 0 <= record["confidence"] <= min((entity["score"] + 1e-4 for entity in record["entities"]), default=1)
+    assert everything[0]["confidence"] < everything[-1]["confidence"]
     assert all(entity["label"] for record in everything for entity in record["entities"])
     assert json.loads(cli("predict", trained(), *flags, "--least_confident", 1)[1]) == everything[0]
+    assert json.loads(cli("predict", trained(), *flags, "--word_budget", 3)[1])["text"] in texts[1::2]
 
 
 class Years:
