@@ -9,12 +9,12 @@ validation:
   anchors: warn
 
 theme:
-  name: material
-  font: false
-  features: [navigation.sections, content.code.copy]
+  name: readthedocs
+  highlightjs: false  # Pygments colours the code, so that a page loads nothing from another host.
+extra_css: [style.css]
 
 markdown_extensions:
-  - pymdownx.highlight
+  - pymdownx.highlight: { noclasses: true }
   - pymdownx.superfences
   - toc: { permalink: true, toc_depth: 3 }
 
@@ -31,6 +31,9 @@ plugins:
             separate_signature: true
             merge_init_into_class: true
             members: false
+            docstring_section_style: list
+            # Some take their keywords from a base class or a stream of options.
+            docstring_options: { warn_unknown_params: false, warn_missing_types: false }
 
 nav:
   - index.md

@@ -12,10 +12,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import nbformat
 import pytest
+from nbclient import NotebookClient
 from transformers import AutoTokenizer, BertForTokenClassification
 
 import hf_ner
+from hf_ner.cli.main import COMMANDS
 from tests import tiny
 from tests.llm_server import LlmServer
 from tests.shipping.conftest import hub  # noqa: F401
@@ -23,6 +26,7 @@ from tests.shipping.conftest import hub  # noqa: F401
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 HEAVY = "<!-- heavy -->"
+SMALL_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 GLINER = "urchade/gliner_multi-v2.1"
 
 
@@ -65,7 +69,8 @@ def with_tiny_models(encoder, stock, trained, llm, is_heavy, tmp_path_factory):
         if is_heavy and GLINER in code:
             code = code.replace(GLINER, tiny.save_gliner(tmp_path_factory.mktemp("gliner")))
         code = re.sub("google-bert/bert-base-(cased|chinese)", encoder, code).replace("dslim/bert-base-NER", stock)
-        return code.replace("sentence-transformers/all-MiniLM-L6-v2", trained())
+        code = code.replace("stride=128", "stride=8")  # The tiny encoder reads 32 subwords.
+        return code.replace(SMALL_ENCODER, trained())
 
     return swap
 
@@ -121,3 +126,20 @@ def test_examples_run_and_links_lead_somewhere(page, is_heavy, with_tiny_models,
         else:
             for line in code.replace("\\\n", " ").splitlines():
                 run_command(line, cli, monkeypatch)
+
+
+def test_the_notebook_runs_and_shows_entities_in_colour(trained, tiny_sample, tmp_path):
+    source = (ROOT / "docs/tour.ipynb").read_text(encoding="utf-8")
+    notebook = nbformat.reads(source.replace(SMALL_ENCODER, Path(trained()).as_posix()), as_version=4)
+    swap = f"import hf_ner.data.sample; hf_ner.data.sample.sample_path = lambda: {str(tiny_sample)!r}"
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(swap))
+    NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert any("<small>YEAR</small></mark>" in output.get("data", {}).get("text/html", "") for output in outputs)
+
+
+def test_the_reference_lists_every_command_and_public_name():
+    commands = re.findall(r"(?m)^\| `([\w-]+)", (ROOT / "docs/reference.md").read_text(encoding="utf-8"))
+    names = re.findall(r"(?m)^::: hf_ner\.(\w+)$", (ROOT / "docs/api.md").read_text(encoding="utf-8"))
+    assert set(commands) >= set(COMMANDS)
+    assert set(names) == set(hf_ner.__all__)
