@@ -1,4 +1,4 @@
-"""Chinese medical text to fields: each disease or symptom, with the body part that its finding holds."""
+"""Medical text in Chinese or English to findings: each disease or symptom, its site, and whether the patient has it."""
 
 import re
 import sys
@@ -7,62 +7,80 @@ from pathlib import Path
 # Run as a script, Python looks only in this folder.
 sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
-from recipes.runner import Entity, Record, run_recipe
+from hf_ner.modeling.spans import Range
+from recipes.medical_findings.status import Note
+from recipes.runner import Entity, Recipe, Record, recipe_parser
 
 EXAMPLES = [
-    "确诊左肺上叶鳞癌，伴咳嗽，无胸痛。",
+    "确诊左肺上叶鳞癌，伴胸痛，不咳嗽。",
     "CT示右肾上腺可见结节，双侧胸腔未见积液。",
-    "既往有糖尿病，考虑胰体腺癌。",
+    "父亲有糖尿病，患者考虑急性心肌梗死。",
+    "She has cystic fibrosis but no diabetes or asthma.",
+    "His mother had breast cancer, and lymphoma cannot be ruled out.",
 ]
 
-_KINDS = {"DISEASE": "disease", "SYMPTOM": "symptom"}
+# The types of the bundled sample, of CMeEE and of the NCBI corpus.
+_KINDS = {"DISEASE": "disease", "SYMPTOM": "symptom", "dis": "disease", "sym": "symptom", "Disease": "disease"}
+_BODY = ("BODY", "bod")
 _SIDES = {"左": "left", "右": "right", "双": "both", "两": "both"}
-# A cue holds within its clause. `、` does not end one, so `否认` reaches every item of a list.
-_CLAUSE_END = re.compile(r"[，,。；;！!\n]|但")
-_DOUBT_BEFORE = re.compile(r"考虑|疑|[不未]能?(除外|排除)")
-_DOUBT_AFTER = re.compile(r"待排|可能|[不未]能?(除外|排除)|[？?]")
-# `无明显诱因` (for no clear reason), `无痛性` (painless) and `无力` (weakness) deny nothing that follows.
-_DENIAL = re.compile(r"未(见|发现|触及|闻及|探及)|否认|不伴|没有|排除|无(?!(明显)?诱因|痛性|力)")
+_COURSE = re.compile(r"(亚?急|慢|陈旧|先天|原发|继发)性\Z")
 
 
 def make_record(text: str, entities: list[Entity]) -> Record:
-    conditions = [entity for entity in entities if entity["entity_group"] in _KINDS]
-    return {"findings": [_fields(text, condition, entities) for condition in conditions]}
+    bodies, phrases = _spans(entities, *_BODY), _spans(entities, "FINDING")
+    kinds: dict[Range, str] = {}
+    # Of two types on one span, the surer comes last and stays.
+    for entity in sorted(entities, key=lambda entity: entity.get("score", 0)):
+        if kind := _KINDS.get(entity["entity_group"]):
+            kinds[_whole(text, (entity["start"], entity["end"]), bodies, phrases)] = kind
+    findings = [span for span in sorted(kinds) if not _is_part_of_another(span, kinds)]
+    note = Note(text, findings, bodies)
+    return {"findings": [_fields(note, span, kinds[span], bodies) for span in findings]}
 
 
-def _fields(text: str, condition: Entity, entities: list[Entity]) -> Record:
-    site = _site(condition, entities)
+def _spans(entities: list[Entity], *labels: str) -> list[Range]:
+    return [(entity["start"], entity["end"]) for entity in entities if entity["entity_group"] in labels]
+
+
+def _holds(outer: Range, inner: Range) -> bool:
+    return outer[0] <= inner[0] and inner[1] <= outer[1]
+
+
+def _whole(text: str, span: Range, bodies: list[Range], phrases: list[Range]) -> Range:
+    """`梗死` grows to `急性心肌梗死`: by the sample's `FINDING` or a body part that it touches, and by its course."""
+    start, end = span
+    if around := [first for first, last in phrases if first <= start and last == end]:
+        start = max(around)
+    else:
+        start = min((first for first, last in bodies if last == start), default=start)
+    course = _COURSE.search(text, max(start - 3, 0), start)
+    return course.start() if course else start, end
+
+
+def _is_part_of_another(span: Range, kinds: dict[Range, str]) -> bool:
+    """A disease that the account of a symptom names is a finding of its own."""
+    around = (kind for other, kind in kinds.items() if other != span and _holds(other, span))
+    return any((kind, kinds[span]) != ("symptom", "disease") for kind in around)
+
+
+def _fields(note: Note, span: Range, kind: str, bodies: list[Range]) -> Record:
+    # Outer entities come first, so this is `左肺上叶` rather than a `左肺` inside it.
+    site = next((note.text[slice(*body)] for body in bodies if _holds(span, body)), None)
+    condition = note.text[slice(*span)]
+    status, cue = note.status(*span)
     return {
-        "condition": condition["word"],
-        "kind": _KINDS[condition["entity_group"]],
+        "condition": condition,
+        "kind": kind,
         "site": site,
-        "side": _SIDES.get(site[0]) if site else None,
-        "status": _status(text, condition),
+        "side": _SIDES.get((site or condition)[0]),
+        "status": status,
+        "cue": cue,
+        "start": span[0],
+        "end": span[1],
     }
 
 
-def _site(condition: Entity, entities: list[Entity]) -> str | None:
-    """The body part in the smallest finding around `condition`. One that is merely near it is not its site."""
-    findings = [entity for entity in entities if entity["entity_group"] == "FINDING" and _holds(entity, condition)]
-    for finding in sorted(findings, key=lambda entity: entity["end"] - entity["start"]):
-        # Outer entities come first, so this is `左肺上叶` rather than a `左肺` inside it.
-        for entity in entities:
-            if entity["entity_group"] == "BODY" and _holds(finding, entity):
-                return entity["word"]
-    return None
-
-
-def _holds(outer: Entity, inner: Entity) -> bool:
-    return outer["start"] <= inner["start"] and inner["end"] <= outer["end"]
-
-
-def _status(text: str, condition: Entity) -> str:
-    before = _CLAUSE_END.split(text[: condition["start"]])[-1]
-    after = _CLAUSE_END.split(text[condition["end"] :])[0]
-    if _DOUBT_BEFORE.search(before) or _DOUBT_AFTER.search(after):
-        return "suspected"
-    return "absent" if _DENIAL.search(before) else "present"
-
+RECIPE = Recipe("medical_findings", {"zh": "cmeee", "en": "ncbi-disease"}, _KINDS, EXAMPLES, make_record)
 
 if __name__ == "__main__":
-    sys.exit(run_recipe("medical_findings", EXAMPLES, make_record))
+    sys.exit(RECIPE.run(*recipe_parser().parse_known_args()))

@@ -3,8 +3,8 @@ CREATE TABLE products (
     brand TEXT NOT NULL,
     category TEXT NOT NULL,
     model TEXT NOT NULL,
-    memory_gb INTEGER NOT NULL,
-    storage_gb INTEGER NOT NULL,
+    memory_gb INTEGER,
+    storage_gb INTEGER,
     made_up_price INTEGER NOT NULL
 );
 
@@ -30,4 +30,9 @@ INSERT INTO products VALUES
     ('三星', '手机', 'Galaxy S24 Ultra', 12, 512, 9400),
     ('联想', '笔记本', '小新Pro 16', 32, 1024, 5900),
     ('联想', '笔记本', 'ThinkPad X1 Carbon', 16, 512, 9900),
-    ('联想', '笔记本', 'ThinkPad X1 Carbon', 32, 1024, 12900);
+    ('联想', '笔记本', 'ThinkPad X1 Carbon', 32, 1024, 12900),
+    ('闪迪', 'U盘', 'CZ73', NULL, 64, 50),
+    ('闪迪', 'U盘', 'CZ73', NULL, 128, 80),
+    ('罗技', '鼠标', 'M330', NULL, NULL, 90),
+    ('罗技', '键盘', 'K380', NULL, NULL, 170),
+    ('耐克', '运动鞋', 'Air Max 90', NULL, NULL, 800);

@@ -1,114 +1,84 @@
-"""Chinese shop questions to rows of a catalogue, by way of a type tree and a query with bound parameters."""
+"""Chinese product titles and shop questions to queries with bound parameters, and to the rows of a catalogue."""
 
-import re
+import argparse
 import sqlite3
 import sys
-import unicodedata
 from contextlib import closing
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 # Run as a script, Python looks only in this folder.
 sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
 import hf_ner
-from recipes.runner import Entity, Record, run_recipe
+from hf_ner.modeling.entities import Recognizer
+from recipes.runner import Entity, Recipe, Record, recipe_parser
+from recipes.shop_questions.queries import TYPES, gigabytes, make_query
 
 EXAMPLES = [
     "iPhone 15 Pro 256G 多少钱",
     "有32G内存的联想笔记本吗",
     "小米14 Pro和三星Galaxy S24 Ultra哪个便宜",
+    "罗技M330无线鼠标 静音办公 包邮",
     "周末也发货吗",
 ]
 CATALOGUE = Path(__file__).with_name("catalogue.sql")
 
-# Where the model is unsure of a leaf it answers with the parent, which may match the column of any child.
-_NAME_COLUMNS = {
-    "brand": ["brand"],
-    "category": ["category"],
-    "model": ["model"],
-    "product": ["brand", "category", "model"],
-}
-_SIZE_COLUMNS = {"storage": ["storage_gb"], "memory": ["memory_gb"], "capacity": ["storage_gb", "memory_gb"]}
-_SYNONYMS = {
-    "apple": "苹果",
-    "huawei": "华为",
-    "xiaomi": "小米",
-    "samsung": "三星",
-    "lenovo": "联想",
-    "电脑": "笔记本",
-    "笔记本电脑": "笔记本",
-    "平板电脑": "平板",
-}
-_CONJUNCTION = re.compile(r"和|跟|与|或|还是|、|vs", re.IGNORECASE)
-_SIZE = re.compile(r"(?P<number>\d{1,5})(?:(?P<unit>[gt])b?)?")
-
-Condition = tuple[str, list[str | int | None]]
+_ECOMMERCE_TYPES = {"HPPX": "brand", "HCCX": "category", "XH": "model", "MISC": "detail"}
+# SQLite refuses an expression that is 1,000 deep.
+_MOST_TERMS = 200
 
 
 def make_record(catalogue: sqlite3.Connection, text: str, entities: list[Entity]) -> Record:
-    searchable = [entity for entity in entities if entity["entity_group"] in _NAME_COLUMNS | _SIZE_COLUMNS]
-    products = []
-    # With no condition, the query would list the whole catalogue.
-    if searchable:
-        where, parameters = _joined("OR", [_all_of(terms) for terms in _alternatives(text, searchable)])
-        query = f"SELECT * FROM products WHERE {where} ORDER BY length(model), made_up_price"
-        products = [dict(row) for row in catalogue.execute(query, parameters)]
-    return {"terms": [[entity["entity_group"], entity["word"]] for entity in entities], "products": products}
+    if len(entities) > _MOST_TERMS:
+        return {"skipped": f"A title or a question may have up to {_MOST_TERMS} terms. Give one on each line."}
+    terms = [entity | {"entity_group": _type_of(entity)} for entity in entities]
+    query = make_query(text, terms, _columns(catalogue))
+    return {
+        "terms": [[term["entity_group"], term["word"]] for term in terms],
+        "query": query and {"sql": query.text, "parameters": query.parameters},
+        "products": [dict(row) for row in catalogue.execute(*query)] if query else [],
+    }
 
 
-def _alternatives(text: str, entities: list[Entity]) -> list[list[Entity]]:
-    """`A和B` asks about two things. In `A 128G和256G`, the second takes its name from the first."""
-    groups = [entities[:1]]
-    for previous, entity in pairwise(entities):
-        if _CONJUNCTION.search(text, previous["end"], entity["start"]):
-            groups.append([])
-        groups[-1].append(entity)
-    for earlier, group in pairwise(groups):
-        if not any(term["entity_group"] in _NAME_COLUMNS for term in group):
-            group += [term for term in earlier if term["entity_group"] in _NAME_COLUMNS]
-    return groups
+def _type_of(entity: Entity) -> str:
+    """The corpus takes some sizes for model numbers."""
+    if entity["entity_group"] == "XH" and gigabytes(entity["word"], needs_unit=True):
+        return "detail"
+    return _ECOMMERCE_TYPES.get(entity["entity_group"], entity["entity_group"])
 
 
-def _all_of(terms: list[Entity]) -> Condition:
-    return _joined("AND", [_condition(term["entity_group"], term["word"]) for term in terms])
+def _columns(catalogue: sqlite3.Connection) -> list[str]:
+    return [column["name"] for column in catalogue.execute("PRAGMA table_info(products)")]
 
 
-def _condition(label: str, word: str) -> Condition:
-    """Only the names of columns, which come from this file, enter the SQL. The user's words are bound."""
-    word = "".join(unicodedata.normalize("NFKC", word).lower().split())
-    if label in _SIZE_COLUMNS:
-        return _joined("OR", [(f"{column} = ?", [_gigabytes(word)]) for column in _SIZE_COLUMNS[label]])
-    pattern = "%" + re.sub(r"[%_!]", r"!\g<0>", _SYNONYMS.get(word, word)) + "%"
-    return _joined(
-        "OR", [(f"replace({column}, ' ', '') LIKE ? ESCAPE '!'", [pattern]) for column in _NAME_COLUMNS[label]]
-    )
-
-
-def _gigabytes(word: str) -> int | None:
-    """None is bound as NULL, which equals nothing."""
-    match = _SIZE.fullmatch(word)
-    return int(match["number"]) * (1024 if match["unit"] == "t" else 1) if match else None
-
-
-def _joined(operator: str, conditions: list[Condition]) -> Condition:
-    sql = f" {operator} ".join(sql for sql, _ in conditions)
-    return f"({sql})", [value for _, values in conditions for value in values]
-
-
-def open_catalogue() -> sqlite3.Connection:
-    catalogue = sqlite3.connect(":memory:")
-    catalogue.executescript(CATALOGUE.read_text(encoding="utf-8"))
+def open_catalogue(file: str | None = None) -> sqlite3.Connection:
+    """The user's database, read-only, or else the bundled rows."""
+    try:
+        if file is None:
+            catalogue = sqlite3.connect(":memory:")
+            catalogue.executescript(CATALOGUE.read_text(encoding="utf-8"))
+        else:
+            catalogue = sqlite3.connect(f"{Path(file).expanduser().resolve().as_uri()}?mode=ro", uri=True)
+        catalogue.execute("SELECT brand, category, model FROM products LIMIT 0")
+    except sqlite3.Error as error:
+        needed = "It must be a SQLite database, with a table `products` that has brand, category and model."
+        raise argparse.ArgumentTypeError(f"{file}: {error}. {needed}") from None
     catalogue.row_factory = sqlite3.Row
     return catalogue
 
 
-def load(folder: Path) -> Any:
-    return hf_ner.load(folder, min_score=0.5)
+def load(folder: Path, language: str) -> Recognizer:
+    """Under `min_score`, a hierarchical model backs off to the parent type, where any other would drop the term."""
+    ner = hf_ner.load(folder)
+    return hf_ner.NerPipeline(ner.tagger, min_score=0.5) if ner.tagger.schema.parents else ner
 
 
 if __name__ == "__main__":
-    with closing(open_catalogue()) as catalogue:
-        sys.exit(run_recipe("shop_questions", EXAMPLES, partial(make_record, catalogue), load))
+    parser = recipe_parser()
+    parser.add_argument("--catalogue", type=open_catalogue, help="your SQLite database, in place of the bundled one")
+    args, other_flags = parser.parse_known_args()
+    with closing(args.catalogue or open_catalogue()) as catalogue:
+        labels, record = (*TYPES, *_ECOMMERCE_TYPES), partial(make_record, catalogue)
+        recipe = Recipe("shop_questions", {"zh": "ecommerce"}, labels, EXAMPLES, record, load, bare_names="zh")
+        sys.exit(recipe.run(args, other_flags))

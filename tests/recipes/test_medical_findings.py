@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from recipes.medical_findings.run import make_record
@@ -8,13 +10,34 @@ def fields(marked, *names):
     return [tuple(finding[name] for name in names) for finding in make_record(*tagged(marked))["findings"]]
 
 
-def test_a_finding_gives_its_body_part_to_its_disease():
-    assert make_record(*tagged("[[左肺上叶|BODY][鳞癌|DISEASE]|FINDING]，伴[咳嗽|SYMPTOM]。")) == {
-        "findings": [
-            {"condition": "鳞癌", "kind": "disease", "site": "左肺上叶", "side": "left", "status": "present"},
-            {"condition": "咳嗽", "kind": "symptom", "site": None, "side": None, "status": "present"},
-        ]
+def test_a_record_has_each_finding_with_its_site_and_the_cue_that_decided_it():
+    first, second = make_record(*tagged("[[左肺上叶|bod]鳞癌|dis]，不[咳嗽|sym]。"))["findings"]
+    assert first == {
+        **{"condition": "左肺上叶鳞癌", "kind": "disease", "site": "左肺上叶", "side": "left"},
+        **{"status": "present", "cue": None, "start": 0, "end": 6},
     }
+    assert second == {
+        **{"condition": "咳嗽", "kind": "symptom", "site": None, "side": None},
+        **{"status": "absent", "cue": "不", "start": 8, "end": 10},
+    }
+
+
+@pytest.mark.parametrize(
+    "marked",
+    [
+        "[急性心肌梗死|dis]",
+        "[急性[[心肌|bod]梗死|dis]|dis]",
+        "[急性心肌[梗死|sym]|dis]",
+        "急性[心肌|bod][梗死|dis]",
+        "急性[[心肌|BODY][梗死|DISEASE]|FINDING]",
+    ],
+)
+def test_a_name_stays_whole(marked):
+    assert fields(f"诊断为{marked}。", "condition", "kind") == [("急性心肌梗死", "disease")]
+
+
+def test_a_disease_inside_a_symptom_is_reported_too():
+    assert fields("[因发热而诱发[惊厥|dis]|sym]", "condition") == [("因发热而诱发惊厥",), ("惊厥",)]
 
 
 @pytest.mark.parametrize(
@@ -28,22 +51,109 @@ def test_a_finding_gives_its_body_part_to_its_disease():
         ("[心脏|BODY]大小正常", []),
     ],
 )
-def test_a_site_comes_only_from_nesting(marked, expected):
+def test_a_site_is_a_body_part_inside_the_finding(marked, expected):
     assert fields(marked, "site", "side") == expected
 
 
-@pytest.mark.parametrize(
-    ("marked", "expected"),
-    [
-        ("否认[肝炎|DISEASE]、[结核|DISEASE]，有[哮喘|DISEASE]", "absent absent present"),
-        ("[[胸腔|BODY]未见[积液|SYMPTOM]|FINDING]", "absent"),
-        ("无[发热|SYMPTOM]但有[咳嗽|SYMPTOM]", "absent present"),
-        ("无明显诱因出现[腹痛|SYMPTOM]", "present"),
-        ("无痛性[血尿|SYMPTOM]", "present"),
-        ("[无力|SYMPTOM]伴[头晕|SYMPTOM]", "present present"),
-        ("已排除[肺炎|DISEASE]，不排除[结核|DISEASE]", "absent suspected"),
-        ("[发热|SYMPTOM]，[淋巴瘤|DISEASE]待排", "present suspected"),
-    ],
-)
-def test_a_cue_holds_within_its_clause(marked, expected):
-    assert [status for (status,) in fields(marked, "status")] == expected.split()
+# Each finding stands in braces with its status: - absent, + present, ? suspected, h hypothetical, f family, u unclear.
+STATUSES = {"-": "absent", "+": "present", "?": "suspected", "h": "hypothetical", "f": "family", "u": "unclear"}
+CHINESE = """
+不{-咳嗽}，不{-发热}，有{+头晕}
+{-不咳嗽}，{-无发热}，{-巴氏征阴性}，{-[脾脏|bod]不大}，{-[腹部|bod]无压痛}，{-[头|bod]不痛}
+不{-咳嗽}、{u咳痰}
+无{-发热}、{-咳嗽}及{-胸痛}。{+腹泻}两天
+无{-发热}、盗汗或{-咳嗽}，{+腹痛}明显
+无{-发热}，{u咳嗽}，{u咳痰}。
+无{-发热}，{+咳嗽}三天
+无{-发热} {+咳嗽}3天
+否认{-肝炎}、{-结核}史，有{+哮喘}
+否认{-高血压}，{u糖尿病}，{-冠心病}病史
+否认曾患有{-肝炎}
+否认\\n{-肝炎}
+否认：\\n{-肝炎}\\n{-结核}\\n诊断：{+肺炎}
+无{-发热}但有{+咳嗽}
+无{-发热}有{+咳嗽}
+无{-发热}的{+肺炎}患儿
+{+咳嗽}无{-发热}
+{+咳嗽}，不伴有{-喘息}
+{u咳嗽无痰}
+{-[胸腔|bod]未见积液}，未闻及{-啰音}，未再{-抽搐}，从未出现{-晕厥}，摸不到{-包块}
+{+咳嗽}未见好转，{+结节}无明显变化，{+皮疹}未消退
+{-压痛}（-），{-反跳痛}(－)，{+肌紧张}（+）
+{-克氏征}、{-布氏征}均阴性
+{+肺炎}患者痰培养阴性
+{+发热}伴{-巴氏征}阴性
+{+发热}3天，{-巴氏征}阴性
+{-发热}：无\\n{+咳嗽}：有
+{-发热}：无 {+咳嗽}：有
+曾有{-皮疹}，现已消失
+{-三凹征}不明显，{+肿块}不大
+已排除{-肺炎}，不排除{?结核}
+{-肺炎}已排除，{+咳嗽}明显
+暂不考虑{-肿瘤}，不支持{-结核}，缺乏{-感染}的证据
+{+发热}，{?淋巴瘤}待排
+不除外{?肺炎}。{?结核}不能除外。{?肿瘤}？
+查CT以排除{?肿瘤}。询问有无{?便秘}
+不是没有{?疼痛}
+{+不适}伴{+头晕}，{+无力}伴{+心悸}，{+不规则发热}，{+肾功能不全}，{+心律不齐}，{+动脉导管未闭}
+不规则{+发热}，不全{+肠梗阻}，不明原因{+消瘦}，不仅{+咳嗽}
+{+无尿}、{+水肿}，{+非霍奇金淋巴瘤}，{+光反应消失}，无{-尿频}
+无明显诱因出现{+腹痛}，无痛性{+血尿}，革兰阴性杆菌{+肺炎}
+若出现{h发热}及时就诊。预防{h感染}。有{h出血}风险
+父亲患{f高血压}，母亲有{f糖尿病}，患者有{+哮喘}
+有{f糖尿病}家族史。无{-肿瘤}家族史
+无{-意识障碍}。{-无关节痛}。{-无尿失禁}。{-无病理性杂音}。并非{-急性感染}。无{-力竭}
+二、{+肺炎}（一）{+病毒性肺炎}：{-压痛}（一）。{+激素缺乏}和相应的表现
+{-皮疹}反而消失
+{+少尿}或{+无尿}等。无法追问到{?异物吸入}史。若仍有{h发热}。无{-发热}而{+咳嗽}
+母亲代诉{+发热}两天
+否認{-肝炎}，無{-發熱}，未見{-積液}
+患者 denies {-胸痛}
+"""
+ENGLISH = """
+No {-pneumonia}. {+Asthma} since childhood.
+Denies fever, chills, night sweats, {-diabetes}, or {-asthma}.
+DENIES {-DIABETES}
+She doesn’t have {-diabetes} and has never had {-cancer}.
+No evidence of\\n{-pneumonia} or\\n{-Crohn disease}
+No fever\\n{+Pneumonia} is improving
+Denies:\\n- {-diabetes}\\n- {-asthma}\\n\\n{+Gout} since May
+No E. coli {-infection}
+No {-diabetes} but {+asthma}; no fever, and has {+gout}
+A man without {-diabetes} who has {+gout}
+Neither {-asthma} nor {-eczema}
+Negative for {-malignancy}, positive for {+gastritis}
+No findings suspicious for {-malignancy}
+{-Pneumonia} was ruled out.
+{-Pneumonia}, {-sepsis} and {-meningitis} have been excluded.
+We ruled out {-pneumonia}.
+He has {+asthma} and was ruled out for {-infarction}.
+{-Pneumonia}, however, was not seen.
+{-Pneumonia}, now resolved.
+{+Pneumonia}, cultures negative.
+{-Diabetes}: no\\n{+Asthma}: yes
+{-Diabetes}? No.
+{-Hepatitis} (-), {-cancer}-free, non-{-diabetic}
+{-No fever}
+Lack of {-haemolysis}. None had {-gout}.
+The gene does not appear to play a very large part in {ugout}.
+Rule out {?pneumonia}. R/O {?sepsis}. ?{?gout}
+{?Pneumonia} cannot be ruled out. {?Sepsis} has not been excluded. Cannot exclude {?gout}.
+Possible {?pneumonia}. {?Sepsis} is unlikely.
+Not only {+diabetes} but also {+asthma}
+No change in the {+tumour}. Gram-negative {+sepsis}. {+Non-Hodgkin lymphoma}. {+Migraine without aura}.
+Known {+asthma}, noted {+gout}, nodular {+melanoma}
+Mutations were not found in patients with {+breast cancer}.
+{+Cancer} is not associated with the gene.
+Return if {hpneumonia} develops. At risk of {hstroke}.
+Her mother had {fbreast cancer} and {fdiabetes}. She has {+asthma}.
+Family history: {fdiabetes}. {uStroke}.\\nDiagnosis: {+gout}
+{fDiabetes} in her father. No family history of {-cancer}.
+Lives with his wife and has {+diabetes}.
+"""
+
+
+@pytest.mark.parametrize("line", (CHINESE.strip() + ENGLISH).splitlines())
+def test_status(line):
+    marked = re.sub(r"\{.(.*?)\}", r"[\1|dis]", line).replace("\\n", "\n")
+    assert fields(marked, "status") == [(STATUSES[sign],) for sign in re.findall(r"\{(.)", line)]

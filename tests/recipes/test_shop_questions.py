@@ -1,3 +1,5 @@
+import sqlite3
+from argparse import ArgumentTypeError
 from contextlib import closing
 
 import pytest
@@ -18,10 +20,48 @@ def found(catalogue, marked):
 
 def test_a_record_has_the_terms_and_whole_rows(catalogue):
     row = {"brand": "小米", "category": "平板", "model": "Pad 6", "memory_gb": 8, "storage_gb": 128}
-    assert make_record(catalogue, *tagged("[小米|brand][平板|category]多少钱")) == {
-        "terms": [["brand", "小米"], ["category", "平板"]],
-        "products": [row | {"made_up_price": 1800}],
-    }
+    record = make_record(catalogue, *tagged("[小米|brand][平板|category]多少钱"))
+    assert record["terms"] == [["brand", "小米"], ["category", "平板"]]
+    assert record["products"] == [row | {"made_up_price": 1800}]
+    sql, parameters = record["query"]["sql"], record["query"]["parameters"]
+    assert sql.isascii()
+    assert list(map(dict, catalogue.execute(sql, parameters))) == record["products"]
+
+
+@pytest.mark.parametrize(
+    ("marked", "expected"),
+    [
+        ("[sandisk|HPPX][闪迪|HPPX]高速[优盘|HCCX][闪存盘|HCCX][128g|MISC]包邮", [("CZ73", 128), ("CZ73", 64)]),
+        ("[闪迪|HPPX][128gb|XH]", [("CZ73", 128), ("CZ73", 64)]),
+        ("[罗技|HPPX][无线鼠标|HCCX][日本|MISC]", [("M330", None)]),
+        ("[罗技|HPPX][k380|XH]", [("K380", None)]),
+        ("[罗技|HPPX][鼠标垫|HCCX]", []),
+        ("[日本|MISC]进口", []),
+    ],
+)
+def test_a_title_needs_one_term_of_each_type_and_its_details_only_rank(catalogue, marked, expected):
+    assert found(catalogue, marked) == expected
+
+
+def test_the_users_catalogue_needs_only_three_columns(tmp_path):
+    path = tmp_path / "my #1 shop?.db"
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute('CREATE TABLE products (brand, category, model, "产 ""地")')
+        database.executemany("INSERT INTO products VALUES (NULL, '绿茶', ?, ?)", [("a", "杭州"), ("bb", "黄山")])
+    with closing(open_catalogue(str(path))) as catalogue:
+        record = make_record(catalogue, *tagged("[黄山|MISC][绿茶|HCCX][500g|MISC][8G|memory]"))
+    assert [row["model"] for row in record["products"]] == ["bb", "a"]
+    with pytest.raises(ArgumentTypeError, match="SQLite database"):
+        open_catalogue(str(tmp_path / "absent.db"))
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_text_with_too_many_terms_is_skipped(catalogue):
+    def record(count):
+        return make_record(catalogue, *tagged("、".join(f"[{number}|product]" for number in range(count))))
+
+    assert record(200)["products"]
+    assert list(record(201)) == ["skipped"]
 
 
 @pytest.mark.parametrize(
