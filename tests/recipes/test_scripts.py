@@ -115,7 +115,7 @@ def test_each_row_keeps_its_columns_and_goes_to_the_model_for_its_language(scrip
     assert found == [[("咳嗽", "absent")], [("gout", "present")], [], [], [("咳嗽", "absent")]]
     assert ["findings" in row for row in records] == ["skipped" not in row for row in records] == [1, 1, 0, 0, 1]
     assert "Skipped 2 of 5 texts. This recipe reads only Chinese and English." in errors
-    assert "trained on cmeee, with validation F1 100.0, test F1 100.0." in errors
+    assert "trained on cmeee, with test F1 100.0." in errors
     assert not (clone / "outputs" / "medical_findings").exists()
 
 
