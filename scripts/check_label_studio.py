@@ -190,7 +190,7 @@ def export(studio: LabelStudio, project: int, kind: str, name: str) -> Labels:
 def check_loop(studio: LabelStudio, url: str) -> int:
     """Returns the project."""
     hf_ner("sample data")
-    hf_ner("train --model template-crf --train data/validation.jsonl --output_dir first --overwrite_output_dir")
+    hf_ner("train --model template-crf --train data/validation.jsonl --output_dir first")
     hf_ner("predict first data/train.jsonl --least_confident 9 --to label-studio -o batch.json")
     project = studio.projects.create(title="hf-ner", label_config=Path("batch.label_config.xml").read_text()).id
     tasks = import_tasks(studio, project, "batch.json")
@@ -201,12 +201,11 @@ def check_loop(studio: LabelStudio, url: str) -> int:
     hf_ner("predict first awkward.jsonl --min_score 1 --dictionary LOC=places.txt --to label-studio -o awkward.json")
     expected |= annotate_in_browser(url, project, *import_tasks(studio, project, "awkward.json"))
 
-    for kind, name in {"JSON_MIN": "short.json", "CSV": "export.csv"}.items():
-        check(f"{kind} gives what was submitted, and no more", export(studio, project, kind, name), expected)
     copied = {"all": False, "included": [tasks[-1].id]}
     studio.actions.create(id="predictions_to_annotations", project=project, selected_items=copied)
     check("a prediction can become an annotation unseen", studio.tasks.get(str(tasks[-1].id)).is_labeled, True)
-    check("JSON gives what was submitted, and no more", export(studio, project, "JSON", "export.json"), expected)
+    for kind, name in {"JSON": "export.json", "JSON_MIN": "short.json", "CSV": "export.csv"}.items():
+        check(f"{kind} gives what was submitted, and no more", export(studio, project, kind, name), expected)
 
     hf_ner("train --model template-crf --train data/validation.jsonl --train export.json --output_dir second")
     learned = labels_of(hf_ner("predict second awkward.jsonl"))[AWKWARD]

@@ -19,6 +19,7 @@ from hf_ner.modeling.text import split_words
 from .cleaning import usable_entities
 from .example import Entity, Example, cut_words, example_from_words, in_order, locate_words
 from .flattening import without_fragments
+from .formats.label_studio import SUGGESTED
 from .formats.layout import DOCUMENT_START
 from .formats.notes import NOTE_MARK, NOTES_FILE, make_note
 from .partial import partial_fields
@@ -135,7 +136,7 @@ def to_label_studio(example: Example, predicted: bool) -> Record:
     data = _bare_record(replace(example, complete_for=None, unknown=()))
     prediction = label_studio_prediction(example.text, example.entities)
     if predicted or example.is_partial:
-        return {"data": data, "predictions": [prediction | partial_fields(example)]}
+        return {"data": data | SUGGESTED, "predictions": [prediction | partial_fields(example)]}
     return {"data": data, "annotations": [{"result": prediction["result"]}]}
 
 

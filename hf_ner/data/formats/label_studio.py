@@ -15,6 +15,8 @@ Region = dict[str, Any]
 _ADDRESS = re.compile(
     r"(?P<web>https?://)\S+|(?:(?:s3|gs|azure-blob|redis)://|/data/(?:upload|local-files)/|/tasks/\d+/).+|/data/\S+"
 )
+# In the data of a task that goes out with predictions. JSON-MIN and CSV keep no other trace of those.
+SUGGESTED = {"suggested_by": "hf-ner"}
 _OWN_STRINGS = ("id", "annotation_id", "annotator", "created_at", "updated_at", "lead_time")
 
 
@@ -36,6 +38,8 @@ def flatten(
         value = value["task"] | {"annotations": [value], "data": value["task"]["data"] | about}
     is_task = _is_task(value)
     record = {**({"id": value["id"]} if "id" in value else {}), **(value["data"] if is_task else value)}
+    if was_suggested := SUGGESTED.items() <= record.items():
+        record = {key: item for key, item in record.items() if key not in SUGGESTED}
     texts = {key: item for key, item in record.items() if item and isinstance(item, str) and key not in _OWN_STRINGS}
     if options.text_column is not None:
         text_keys = [str(options.text_column)]
@@ -44,8 +48,12 @@ def flatten(
         record["text"] = record.pop(text_keys[0])
     field = next((key for name in text_keys for key in texts if key.strip().lower() == name.lower()), None)
     regions = None
-    if labels:
-        regions = _task_regions(value, record, options, left_out) if is_task else _take_regions(record, options)
+    if labels and is_task:
+        regions = _task_regions(value, record, options, left_out)
+    elif labels and was_suggested and record["annotation_id"] and not _was_opened(record):
+        left_out["unreviewed"] += 1
+    elif labels:
+        regions = _take_regions(record, options)
     if field is not None:
         _refuse_address(texts[field], regions or [], where)
     if not labels:
@@ -134,7 +142,9 @@ def _task_regions(
     keys = ("predictions",) if options.tag_column == "predictions" else ("annotations", "completions")
     versions = [item for key in keys for item in _mappings(task.get(key))]
     done = [item for item in versions if not (item.get("was_cancelled") or item.get("skipped"))]
-    if not done:
+    copies = [item for item in done if item.get("parent_prediction") and not _was_opened(item)]
+    left_out["unreviewed"] += len(copies)
+    if not (done := [item for item in done if item not in copies]):
         left_out["predictions"] += not versions and bool(task.get("predictions"))
         return None
     left_out["several_annotations"] += len(done) - 1
@@ -147,6 +157,11 @@ def _task_regions(
         for result in results
         if isinstance(value := result.get("value"), dict) and "start" in value
     ]
+
+
+def _was_opened(annotation: Mapping[str, Any]) -> bool:
+    """The editor times each annotation. "Create Annotations From Predictions" makes them with nobody looking."""
+    return annotation.get("lead_time") not in (None, "")
 
 
 def _take_regions(record: dict[str, Any], options: ReadOptions) -> list[Region] | None:

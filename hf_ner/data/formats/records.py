@@ -24,6 +24,7 @@ _LEFT_OUT = {
     "predictions": "tasks that have only predictions, which --tag_column predictions reads",
     "rejected_entities": "entities left out as rejected",
     "several_annotations": "other annotations of a task, left out for the ground truth or else the latest",
+    "unreviewed": "annotations copied from predictions, left out until someone submits them",
     "unlabelled_regions": "marked regions with no label, left out",
 }
 
