@@ -12,7 +12,7 @@ from hf_ner.extras import require
 _SPELLINGS = {
     "USD": ("$", "us$", "dollar", "dollars", "美元", "美金"),
     "EUR": ("€", "euro", "euros", "欧元"),
-    "GBP": ("£", "pound", "pounds", "英镑"),
+    "GBP": ("£", "pound", "pounds", "英镑", "镑"),
     "JPY": ("yen", "日元"),
     "CNY": ("yuan", "rmb", "人民币"),
     "CHF": ("swiss francs", "瑞士法郎"),

@@ -2,7 +2,7 @@
 
 before:
   absent:
-    - no|not|never|neither|nor|none|nobody|nothing|without|w/o|cannot|\w+n't|den(y|ies|ied|ying)|denial of
+    - no|not|never|neither|nor|none|nobody|nothing|without|w/o|cannot|\w+n't|(do|does|did|has|have|is|was)nt|nil|zero|absent(?=:| (?!in|on|at|and|but)\w)|negatives?(?=:| include)|den(y|ies|ied|ying)|denial of
     - (absence|lack|free|clear|devoid|resolution|exclusion) of|free from|negative for|neg for|unremarkable for|-ve for
     - (rule[sd]|ruling) out( for)?|exclude[sd]|fail(s|ed)? to (show|reveal|demonstrate|detect|find|develop)
     - little (\w+ )?evidence|lack(s|ed|ing)|rather than|instead of
@@ -24,7 +24,7 @@ before:
 after:
   absent:
     - ((is|are|was|were|ha(s|ve|d) been) )?(\w+ly |now )?(ruled out(?! (for|a|an|the)\b)|absent|negative(?! for)|resolved)($|(?= (by|on|in|at|with|after|and|but)\b))
-    - (is|are|was|were|been) (\w+ly )?(ruled out|excluded|denied|absent|negative)(?! for)|(excluded|denied)$
+    - (is|are|was|were|been) (\w+ly )?(ruled out|excluded|denied|absent|negative|unremarkable|gone|cured)(?! for)|(excluded|denied)$
     - (?<=-)(free|negative)|free$|(?<=[:?=-]\s*)(no|none|neg|nil|denies)$
     - ((is|are|was|were|has|have|had|could|can) ?)?(not|n't|never|no longer) (be |been )?(seen|found|present|observed|detected|identified|noted|evident|apparent|demonstrated|confirmed|reported|visuali[sz]ed|appreciated|diagnosed)(?! (with|to|as)\b)
     - (did|does|do|has|have) ?(not|n't) (occur|recur|develop|appear)(red|ed)?($|(?= (in|after|during)\b))
@@ -55,8 +55,10 @@ stops:
   - (in|among|from|of) (\w+ ){0,3}(patients?|famil(y|ies)|individuals|subjects|cases|children) (with|affected)
   - (?<=, )(consistent|compatible) with|(secondary|due) to|(cause|source|reason|etiology|treatment|cure) (of|for)
 affirmations:
-  - ha[sd]|have|(?<!(consistent|compatible|associated) )with|who|which|(?<=(,|and) )(he|she|they|we|the patient|is|was|there)
+  - (?<!(to|or) )(ha[sd]|have)|(?<=(,|and) )(he|she|they|we|the patient|is|was|there)
   - positive for|reports?|reported|complain\w+|admits|endorses|presents?|presented|show(s|ed)|reveal(s|ed)|developed
+qualifiers:
+  - (?<!(consistent|compatible|associated|diagnosed) )with|who|which
 patient:
   - (the )?patient(?!'s)|pt|(him|her|my)self|(?<=(,|and|but) )i|(past|personal) (medical )?history|pmh
 conjunctions:

@@ -2,7 +2,9 @@
 
 import re
 import sys
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 # Run as a script, Python looks only in this folder.
 sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
@@ -26,16 +28,42 @@ _SIDES = {"左": "left", "右": "right", "双": "both", "两": "both"}
 _COURSE = re.compile(r"(亚?急|慢|陈旧|先天|原发|继发)性\Z")
 
 
+class Finding(NamedTuple):
+    start: int
+    end: int
+    kind: str
+    site: str | None
+
+
 def make_record(text: str, entities: list[Entity]) -> Record:
+    findings = [finding for group in _touching(entities) for finding in _findings(text, group)]
+    note = Note(text, [finding[:2] for finding in findings], _spans(entities, *_BODY))
+    return {"findings": [_fields(note, finding) for finding in findings]}
+
+
+def _touching(entities: list[Entity]) -> list[list[Entity]]:
+    """Groups of entities that overlap or touch. They come sorted by start, and outer before inner."""
+    groups: list[list[Entity]] = []
+    end = -1
+    for entity in entities:
+        if entity["start"] > end:
+            groups.append([])
+        groups[-1].append(entity)
+        end = max(end, entity["end"])
+    return groups
+
+
+def _findings(text: str, entities: list[Entity]) -> Iterator[Finding]:
     bodies, phrases = _spans(entities, *_BODY), _spans(entities, "FINDING")
     kinds: dict[Range, str] = {}
     # Of two types on one span, the surer comes last and stays.
     for entity in sorted(entities, key=lambda entity: entity.get("score", 0)):
         if kind := _KINDS.get(entity["entity_group"]):
             kinds[_whole(text, (entity["start"], entity["end"]), bodies, phrases)] = kind
-    findings = [span for span in sorted(kinds) if not _is_part_of_another(span, kinds)]
-    note = Note(text, findings, bodies)
-    return {"findings": [_fields(note, span, kinds[span], bodies) for span in findings]}
+    for span in sorted(kinds):
+        if not _is_part_of_another(span, kinds):
+            # Outer entities come first, so this is `左肺上叶` rather than a `左肺` inside it.
+            yield Finding(*span, kinds[span], next((text[slice(*body)] for body in bodies if _holds(span, body)), None))
 
 
 def _spans(entities: list[Entity], *labels: str) -> list[Range]:
@@ -63,20 +91,18 @@ def _is_part_of_another(span: Range, kinds: dict[Range, str]) -> bool:
     return any((kind, kinds[span]) != ("symptom", "disease") for kind in around)
 
 
-def _fields(note: Note, span: Range, kind: str, bodies: list[Range]) -> Record:
-    # Outer entities come first, so this is `左肺上叶` rather than a `左肺` inside it.
-    site = next((note.text[slice(*body)] for body in bodies if _holds(span, body)), None)
-    condition = note.text[slice(*span)]
-    status, cue = note.status(*span)
+def _fields(note: Note, finding: Finding) -> Record:
+    condition = note.text[finding.start : finding.end]
+    status, cue = note.status(finding.start, finding.end)
     return {
         "condition": condition,
-        "kind": kind,
-        "site": site,
-        "side": _SIDES.get((site or condition)[0]),
+        "kind": finding.kind,
+        "site": finding.site,
+        "side": _SIDES.get((finding.site or condition)[0]),
         "status": status,
         "cue": cue,
-        "start": span[0],
-        "end": span[1],
+        "start": finding.start,
+        "end": finding.end,
     }
 
 

@@ -5,7 +5,7 @@ the finding is `unclear`, and never `present`.
 """
 
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,20 +33,20 @@ _CUES = {
     for place in ("before", "after", "prefix", "inside")
     for status in _CHINESE[place]
 }
-_FALSE_CUE, _STOP, _AFFIRMATION, _PATIENT, _CONJUNCTION, _CLOSING, _FILLER = (
+_FALSE_CUE, _STOP, _AFFIRMATION, _QUALIFIER, _PATIENT, _CONJUNCTION, _CLOSING, _FILLER = (
     _pattern(_CHINESE[name], _ENGLISH[name])
-    for name in ("false_cues", "stops", "affirmations", "patient", "conjunctions", "closings", "fillers")
+    for name in ("false_cues", "stops", "affirmations", "qualifiers", "patient", "conjunctions", "closings", "fillers")
 )
 _SIMPLIFIED = str.maketrans(
-    "無沒認並見發現聞觸捫訴覺併顯檢測證實達會產聽經慮懷擬傾許難應須為議進於鑑別萬預謹篩擔誘導親屬雙媽爺兒陰確診癒緩風險遺傳與對稱規則穩隨協調勻異從據",
-    "无没认并见发现闻触扪诉觉并显检测证实达会产听经虑怀拟倾许难应须为议进于鉴别万预谨筛担诱导亲属双妈爷儿阴确诊愈缓风险遗传与对称规则稳随协调匀异从据",
+    "無沒認並見發現聞觸捫訴覺併顯檢測證實達會產聽經慮懷擬傾許難應須為議進於鑑別萬預謹篩擔誘導親屬雙媽爺兒陰確診癒緩風險遺傳與對稱規則穩隨協調勻異從據觀報記錄斷時後",
+    "无没认并见发现闻触扪诉觉并显检测证实达会产听经虑怀拟倾许难应须为议进于鉴别万预谨筛担诱导亲属双妈爷儿阴确诊愈缓风险遗传与对称规则稳随协调匀异从据观报记录断时后",
 )
 _SECTION_END = regex.compile(r"\n\s*\n|\n[^\n:,.。]{1,30}:")
-_SENTENCE_END = regex.compile(r"[。!?]|(?<!\b([a-z]|vs|dr|hx|approx))\.(?=\s|\p{Han})", regex.IGNORECASE)
+_SENTENCE_END = regex.compile(r"[。!?]|(?<!\b([a-z]|vs|dr|hx|approx|etc))\.(?=\s|\p{Han})", regex.IGNORECASE)
 # Like `;`, these part either clauses or the items of a list. An English comma is none, and nor is a wrapped line's end.
 _PAUSE = regex.compile(
-    r"(?<=\p{Han}\W*),|,(?=\s*\p{Han})|(?<=\p{Han}) (?= *\p{Han})"
-    r"|(?<!(\b(of|for|or|and|any|with|to)|[,、或及和])\s*)\n(?!\s*[a-z])"
+    r"(?<=\p{Han}\W{0,4}),|,(?=\s*\p{Han})|(?<=\p{Han}) (?= *\p{Han})"
+    r"|(?<!(\b(of|for|or|and|any|with|to)|[,、或及和]) {0,4})\n(?! *[a-z])"
 )
 _ITEM_END = regex.compile(rf"[,;.。]|{_CONJUNCTION.pattern}", _CONJUNCTION.flags)
 # In "Fever: no", the cue is an answer, and says nothing of what follows.
@@ -54,8 +54,8 @@ _ANSWER = regex.compile(r"(?<=:\s*\w+)(\s*\n|(?<=\p{Han})\s)|\s*[,;]")
 # A finding that the model missed, or a few words about one, is no longer than this: in words or Chinese characters.
 _SHORT = 4
 _WORD = regex.compile(r"\p{Han}|[^\W\p{Han}]+")
-# No cue is looked for further away, in characters.
-_REACH = 2000
+# Only so many cues of each kind count on either side of a finding, within so many characters.
+_NEAREST, _REACH = 3, 2000
 # Stand for each character of a finding and of a body part, so that no word inside a name ends a scope.
 _FINDING, _BODY = "\x01", "\x02"
 
@@ -77,16 +77,22 @@ class Note:
         findings = list(findings)
         self._outline = _blanked(self._without_bodies, findings, _FINDING)
         self._starts = {start for start, _ in findings}
-        self._cues = _find_cues(self._plain, self._starts)
+        cues = _find_cues(self._plain, self._starts)
+        self._cues = [[cue for cue in cues if (cue.place, cue.status) == kind] for kind in _CUES]
 
     def status(self, start: int, end: int) -> tuple[str, str | None]:
         """One of `STATUSES` for the finding at these offsets, and the cue that decided it."""
-        first, last = (bisect_left(self._cues, (offset,)) for offset in (start - _REACH, end + _REACH))
-        verdicts = [(verdict, cue) for cue in self._cues[first:last] if (verdict := self._verdict(cue, start, end))]
+        verdicts = [(verdict, cue) for cue in self._near(start, end) if (verdict := self._verdict(cue, start, end))]
         if not verdicts:
             return "present", None
         status, cue = min(verdicts, key=lambda pair: (STATUSES.index(pair[0]), abs(pair[1].start - start)))
         return status, self.text[cue.start : cue.end]
+
+    def _near(self, start: int, end: int) -> Iterator[Cue]:
+        for cues in self._cues:
+            first, last = bisect_left(cues, (start,)), bisect_left(cues, (end,))
+            nearest = cues[max(first - _NEAREST, 0) : last + _NEAREST]
+            yield from (cue for cue in nearest if start - _REACH <= cue.start <= end + _REACH)
 
     def _verdict(self, cue: Cue, start: int, end: int) -> str | None:
         """What the cue makes of the finding, or None if it does not reach it."""
@@ -115,22 +121,24 @@ class Note:
     def _forward(self, cue: Cue, start: int, end: int) -> str | None:
         gap = self._outline[cue.end : start].lstrip("; \t\n")
         is_heading, ends_sentence = gap.startswith(":"), _SENTENCE_END.search(self._plain, cue.end, start + 1)
+        if ends_sentence and not (is_heading and cue.status == "family"):
+            return None
         if _SECTION_END.search(self._plain, cue.end, end + 1):
             return None
         if cue.status == "family":
-            if _PATIENT.search(gap):
-                return None
-            return cue.status if not ends_sentence else "unclear" if is_heading else None
-        if ends_sentence or _STOP.search(gap) or _ANSWER.match(self._plain, cue.end):
+            return None if _PATIENT.search(gap) else "unclear" if ends_sentence else cue.status
+        if _STOP.search(gap) or _ANSWER.match(self._plain, cue.end):
             return None
         # In 否认有发热 and "does not have fever", the verb belongs to the cue.
         first_item = _ITEM_END.split(gap)[0].partition(_FINDING)[0]
         if _AFFIRMATION.search(gap, len(first_item)):
             return None
         if ";" in gap and not is_heading:
-            return self._in_list(cue, gap.partition(";")[2], end)
+            may_be_wrapped = gap.count(";") == 1 and "\n" in self._plain[cue.end : start]
+            return self._in_list(cue, gap.partition(";")[2], end) or ("unclear" if may_be_wrapped else None)
         # After a long phrase, the cue is more likely about that than about the finding.
-        return cue.status if max(map(_length, _ITEM_END.split(gap))) <= _SHORT + 1 else "unclear"
+        is_near = max(map(_length, _ITEM_END.split(gap))) <= _SHORT + 1
+        return cue.status if is_near and not _QUALIFIER.search(gap, len(first_item)) else "unclear"
 
     def _in_list(self, cue: Cue, gap: str, end: int) -> str | None:
         """Past a pause, a cue reaches only a bare list: 无发热，咳嗽 is open, and 无发热，咳嗽三天 reports a cough."""
@@ -155,7 +163,7 @@ class Note:
         if ";" in gap or ("," in gap and not _CONJUNCTION.search(gap)):
             is_bare = "\n" not in plain_gap and not any(map(_length, items))
             return "unclear" if cue.status == "absent" and (is_bare or _CLOSING.search(gap)) else None
-        is_list = len(items) == 1 or not _length(items[0])
+        is_list = (len(items) == 1 or not _length(items[0])) and not _QUALIFIER.search(gap)
         return cue.status if is_list and max(map(_length, items)) <= _SHORT else "unclear"
 
 
@@ -166,13 +174,17 @@ def _plain(character: str) -> str:
 
 
 def _find_cues(text: str, starts: set[int]) -> list[Cue]:
-    """In order. Two that are spelled alike both stay, as "ruled out" may look either way."""
+    """In order. One that looks back never hides one that looks ahead, as in "has not reported seizures"."""
     cues = [Cue(*match.span(), *kind) for kind, pattern in _CUES.items() for match in pattern.finditer(text)]
     # Where a finding starts inside a false cue, as 力竭 might in 无力竭, the cue is true after all.
     false = {hit.span() for hit in _FALSE_CUE.finditer(text) if starts.isdisjoint(range(hit.start() + 1, hit.end()))}
-    spans = sorted({cue[:2] for cue in cues} | false, key=lambda span: (span[0] - span[1], span[0]))
-    kept = {spans[index] for index in keep_compatible(spans, "flat")} - false
-    return sorted(cue for cue in cues if cue[:2] in kept)
+
+    def longest(rivals: list[Cue]) -> list[Cue]:
+        spans = sorted({cue[:2] for cue in rivals} | false, key=lambda span: (span[0] - span[1], span[0]))
+        kept = {spans[index] for index in keep_compatible(spans, "flat")} - false
+        return [cue for cue in rivals if cue[:2] in kept]
+
+    return sorted({*longest(cues), *longest([cue for cue in cues if cue.place != "after"])})
 
 
 def _blanked(text: str, spans: Iterable[Range], mark: str) -> str:

@@ -73,7 +73,7 @@ CHINESE = """
 否认：\\n{-肝炎}\\n{-结核}\\n诊断：{+肺炎}
 无{-发热}但有{+咳嗽}
 无{-发热}有{+咳嗽}
-无{-发热}的{+肺炎}患儿
+无{-发热}的{u肺炎}患儿
 {+咳嗽}无{-发热}
 {+咳嗽}，不伴有{-喘息}
 {u咳嗽无痰}
@@ -81,8 +81,8 @@ CHINESE = """
 {+咳嗽}未见好转，{+结节}无明显变化，{+皮疹}未消退
 {-压痛}（-），{-反跳痛}(－)，{+肌紧张}（+）
 {-克氏征}、{-布氏征}均阴性
-{+肺炎}患者痰培养阴性
-{+发热}伴{-巴氏征}阴性
+{u肺炎}患者痰培养阴性
+{u发热}伴{-巴氏征}阴性
 {+发热}3天，{-巴氏征}阴性
 {-发热}：无\\n{+咳嗽}：有
 {-发热}：无 {+咳嗽}：有
@@ -105,7 +105,8 @@ CHINESE = """
 无{-意识障碍}。{-无关节痛}。{-无尿失禁}。{-无病理性杂音}。并非{-急性感染}。无{-力竭}
 二、{+肺炎}（一）{+病毒性肺炎}：{-压痛}（一）。{+激素缺乏}和相应的表现
 {-皮疹}反而消失
-{+少尿}或{+无尿}等。无法追问到{?异物吸入}史。若仍有{h发热}。无{-发热}而{+咳嗽}
+{+少尿}或{+无尿}等。无法追问到{?异物吸入}史。若仍有{h发热}。无{-发热}而{u咳嗽}
+无{-发热}、活动时{u气促}。{-咳嗽}没了。{-肺炎}诊断依据不足。未观察到{-出血}。{-压痛}-
 母亲代诉{+发热}两天
 否認{-肝炎}，無{-發熱}，未見{-積液}
 患者 denies {-胸痛}
@@ -116,7 +117,7 @@ Denies fever, chills, night sweats, {-diabetes}, or {-asthma}.
 DENIES {-DIABETES}
 She doesn’t have {-diabetes} and has never had {-cancer}.
 No evidence of\\n{-pneumonia} or\\n{-Crohn disease}
-No fever\\n{+Pneumonia} is improving
+NO EVIDENCE OF ACUTE\\n{uPNEUMONIA} ON THIS FILM\\n{+GOUT} IN THE LEFT FOOT
 Denies:\\n- {-diabetes}\\n- {-asthma}\\n\\n{+Gout} since May
 No E. coli {-infection}
 No {-diabetes} but {+asthma}; no fever, and has {+gout}
@@ -135,7 +136,8 @@ He has {+asthma} and was ruled out for {-infarction}.
 {-Diabetes}? No.
 {-Hepatitis} (-), {-cancer}-free, non-{-diabetic}
 {-No fever}
-Lack of {-haemolysis}. None had {-gout}.
+Lack of {-haemolysis}. No fever or cough with {uhemoptysis}. Not known to have {-gout} or to have {-asthma}.
+She has not reported {-seizures}. Has not been seen or diagnosed with {-gout}. None had {-gout}.
 The gene does not appear to play a very large part in {ugout}.
 Rule out {?pneumonia}. R/O {?sepsis}. ?{?gout}
 {?Pneumonia} cannot be ruled out. {?Sepsis} has not been excluded. Cannot exclude {?gout}.
