@@ -40,7 +40,7 @@ after:
   family:
     - 的?(遗传|家族)病?史(?!:)
 
-# Cues only where they touch the start of a finding, as in 不咳嗽.
+# Cues only where they touch the start of a finding, as in 不咳嗽. Further inside one, they leave it unclear.
 prefix:
   absent:
     - 不(太|怎么|甚)?|未|非
@@ -48,7 +48,7 @@ prefix:
 # Cues only inside a finding: 脾脏不大 denies one, and 肿块 followed by 不大 does not.
 inside:
   absent:
-    - 不(?=肿?大|[增升]?高|[疼痛痒肿咳喘吐晕])|(?<![不于离较过])正常($|(?=[、\s]))
+    - 不(?=[肿增]?大|[增升]?高|增?[厚宽粗快]|扩张|充血|[疼痛痒肿红黄胀麻咳喘吐晕])|(?<![不于离较过])正常($|(?=[、\s]))
 
 # Words that hold a cue and are none, as in 不适 (discomfort) and 无力 (weakness).
 false_cues:
@@ -58,6 +58,7 @@ false_cues:
   - 无(明显|临床)?症状(?!性)|无(症状|皮疹|黄疸)[性型]|无回声区|[淹埋沉吞出]没|除非|不是所有
   - (无|没有?|未见?|不见?)(明显|显著|进一步|完全)?(好转|缓解|改善|减轻|加重|变化|消失|消退|痊愈|治愈|吸收|缩小)|(不能|不易|难以|尚未|[可能会]自?行?)(消失|消退|痊愈|治愈)
   - 不(适|全|良|足|安|宁|孕|育|能|同|仅|但|久|断|时|停|慎|明原因|完全|规[则律]|稳定?|自[主觉]|随意|典型|可逆|对称|协调|正常|均匀?|合群|愿|思|射精)
+  - (?<=\p{Han})不(齐|清|畅|张|退|止|升(?!高)|佳|振|等|正|耐受|利|通|定|一|平衡|灵|好|缓解|集中|成熟|发育|愈|易)
   - 未(经|成熟|分化|分类|定型|破裂|闭|足月|特指)|非(常|典|霍奇金|何杰金|小细胞|ST|(?=\p{Han}{1,8}[性型]))
   - (反射|反应|音|波群|腔|搏动|感觉|意识|[痛嗅味触]觉|曲度|沟|凹陷|界限|间隙|波)(几乎|完全|减弱或)*消失
   - 革兰氏?(染色)?阴性|三阴性|(受体|ER|PR|HER-?2|HBeAg|e抗原)阴性
@@ -65,7 +66,7 @@ false_cues:
 
 # Where every cue but those of the family ends.
 stops:
-  - 但|然而|不过|可是|却|仅|只有|虽|尽管|因此|所以|故
+  - 但|然而|不过|可是|却|仅|只有|[就只]是|虽|尽管|因此|所以|故
 # Where a cue ends once it has reached a finding or a list, as in 无发热有咳嗽.
 affirmations:
   - 有|出现|可见|可[闻触扪探]及|[主自]?诉|提示|诊断|确诊|考虑|呈

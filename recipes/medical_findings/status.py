@@ -113,9 +113,9 @@ class Note:
         return None
 
     def _inside(self, cue: Cue, start: int) -> str | None:
-        """腹部无压痛 denies the whole finding, 咳嗽无痰 only a part of it, and 心律不齐 nothing."""
+        """腹部无压痛 denies the whole finding, 咳嗽无痰 only a part of it, and 皮疹不褪色 perhaps nothing."""
         if cue.place == "prefix":
-            return None
+            return "unclear"
         return "unclear" if cue.place == "before" and _length(self._without_bodies[start : cue.start]) else cue.status
 
     def _forward(self, cue: Cue, start: int, end: int) -> str | None:
@@ -134,6 +134,9 @@ class Note:
         if _AFFIRMATION.search(gap, len(first_item)):
             return None
         if ";" in gap and not is_heading:
+            subject = self._without_bodies[max(cue.start - _SHORT, 0) : cue.start].rpartition(";")[2]
+            if _BODY in subject and self._without_bodies[start] == _BODY:  # 皮肤无黄染，咽部充血
+                return None
             may_be_wrapped = gap.count(";") == 1 and "\n" in self._plain[cue.end : start]
             return self._in_list(cue, gap.partition(";")[2], end) or ("unclear" if may_be_wrapped else None)
         # After a long phrase, the cue is more likely about that than about the finding.
