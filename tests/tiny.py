@@ -104,13 +104,13 @@ def save_encoder(folder, **settings):
     return str(folder)
 
 
-def save_gliner(folder, positions=64, **settings):
+def save_gliner(folder, safetensors=False, **settings):
     """An untrained GLiNER, which only heavy tests can make."""
     from gliner import GLiNER
 
-    encoder = save_encoder(folder / "encoder", max_position_embeddings=positions)
+    encoder = save_encoder(folder / "encoder", max_position_embeddings=64)
     config = {"model_name": encoder, "hidden_size": 16, "max_width": 4, "max_len": 24, "max_types": 8} | settings
-    GLiNER.from_config(config).save_pretrained(folder / "model", safe_serialization=True)
+    GLiNER.from_config(config).save_pretrained(folder / "model", safe_serialization=safetensors)
     return str(folder / "model")
 
 

@@ -34,8 +34,10 @@ class EntityType(NamedTuple):
 def read_types(sources: TypeSources) -> list[EntityType]:
     """From YAML files, from names joined by commas, or from a mapping or list like those of a file."""
     types: dict[str, EntityType] = {}
-    for source in _listed(sources):
-        place, content = (os.fspath(source), _read_file(source)) if _is_file(source) else ("types", source)
+    contents = {os.fspath(file): _read_file(file) for file in type_files(sources)}
+    if rest := [source for source in _listed(sources) if not _is_file(source)]:
+        contents["--types"] = sources if isinstance(sources, Mapping) else rest
+    for place, content in contents.items():
         if not (found := list(_types_in(content, place))):
             raise NerError(f"{place} names no type. {_CURE}")
         for new in found:
@@ -86,24 +88,26 @@ def _types_in(content: Any, place: str) -> Iterator[EntityType]:
         yield from (_entity_type(name, "".join(description), place) for name in names)
     elif isinstance(content, Mapping):
         for name, value in content.items():
-            if len(content) == 1 and str(name).lower() in _WRAPPERS:
-                yield from _types_in(value, place)
-            elif str(name).lower() in _NAME_KEYS and _is_record(content):
-                yield _entity_type(value, {key: content[key] for key in content if key != name}, place)
-            elif not _is_record(content):
+            if str(name).lower() not in _WRAPPERS:
                 yield _entity_type(name, value, place)
+            elif len(content) > 1:
+                raise NerError(f"{place} has more than `{name}`. Indent the types below that, and remove the rest.")
+            else:
+                yield from _types_in(value, place)
     elif isinstance(content, Sequence):
+        # A type may itself be called `name`, so that is a field only if every entry has it.
+        are_records = all(_name_key(item) for item in content if isinstance(item, Mapping))
         for item in content:
-            yield from _types_in(item, place)
+            if are_records and (key := _name_key(item)):
+                yield _entity_type(item[key], {field: item[field] for field in item if field != key}, place)
+            else:
+                yield from _types_in(item, place)
     elif content is not None:
         raise NerError(f"{place}: {content!r} is not the name of a type. {_CURE}")
 
 
-def _is_record(content: Mapping[str, Any]) -> bool:
-    """Whether it is one type with its `name` as a field, and not several of which one is called `name`."""
-    keys = {str(key).lower(): value for key, value in content.items()}
-    names = [value for key, value in keys.items() if key in _NAME_KEYS]
-    return len(names) == 1 and isinstance(names[0], str) and (len(keys) == 1 or not keys.keys().isdisjoint(_FIELDS))
+def _name_key(item: object) -> str | None:
+    return next((key for key in item if str(key).lower() in _NAME_KEYS), None) if isinstance(item, Mapping) else None
 
 
 def _entity_type(name: object, about: Any, place: str) -> EntityType:

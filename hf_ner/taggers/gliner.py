@@ -14,7 +14,7 @@ from typing import Any, cast
 import regex
 import torch
 from huggingface_hub import snapshot_download
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from transformers import PreTrainedConfig, PreTrainedModel
 
 from hf_ner.data.paths import user_path
@@ -53,7 +53,8 @@ def load_gliner(name: str, device: Any = None, dtype: Any = None, **download: An
         folder = user_path(name) if user_path(name).exists() else Path(snapshot_download(name, **download))
         _refuse_code(json.loads((folder / CONFIG_NAME).read_bytes()), name)
         with quietly():
-            model = gliner.GLiNER.from_pretrained(str(folder), dtype=dtype, strict=True)
+            model = gliner.GLiNER.from_pretrained(str(folder), dtype=dtype)
+        _check_weights(model.model, folder, name)
         return model.to(device or ("cuda" if torch.cuda.is_available() else "cpu"))
     except NerError:
         raise
@@ -70,6 +71,17 @@ def _refuse_code(config: dict[str, Any], name: str) -> None:
             backbones.append(PreTrainedConfig.get_config_dict(config[field])[0])
     if any(backbone.get("auto_map") for backbone in backbones):
         raise NerError(f"{name} has an encoder that comes with its own code, which hf-ner never runs.")
+
+
+def _check_weights(model: torch.nn.Module, folder: Path, name: str) -> None:
+    """The package leaves a missing weight random, and its strict mode also refuses a harmless extra one."""
+    if (path := folder / "model.safetensors").is_file():
+        with safe_open(path, "pt") as file:
+            saved = {*file.keys(), *(file.metadata() or ())}  # Tied weights are named in the metadata.
+    else:
+        saved = set(torch.load(folder / "pytorch_model.bin", "meta", weights_only=True))
+    if lacking := [key for key, _ in model.named_parameters() if key not in saved and "pooler." not in key]:
+        raise NerError(f"{name} lacks weights, such as {lacking[0]}. Download it again, or upgrade gliner.")
 
 
 class _SplitText(str):
@@ -123,6 +135,8 @@ class GlinerTagger:
 
     def _sizes(self, words: Sequence[str]) -> list[int]:
         """The number of subwords in each word."""
+        if not words:
+            return []
         with _LOCK:
             encoded = self._tokenizer([*words], is_split_into_words=True, add_special_tokens=False, verbose=False)
         counts = Counter(encoded.word_ids())
@@ -140,7 +154,11 @@ class GlinerTagger:
     def _pieces(self, document: Document) -> list[Piece]:
         text = document.text.encode(errors="replace").decode()  # JSON input can hold half of a surrogate pair.
         words = list(self._words(text))
-        sizes = self._sizes([text[start:end] for start, end in words]) if words else []
+        sizes = self._sizes([text[start:end] for start, end in words])
+        if max(sizes, default=0) > self._room:  # A word that no piece can hold is read as its characters.
+            steps = (1 if size > self._room else end - start for (start, end), size in zip(words, sizes, strict=True))
+            words = [(at, at + step) for word, step in zip(words, steps, strict=True) for at in range(*word, step)]
+            sizes = self._sizes([text[start:end] for start, end in words])
         # The package counts words by their subwords, so a word with none would shift every offset after it.
         words, sizes = list(compress(words, sizes)), list(filter(None, sizes))
         pieces = []

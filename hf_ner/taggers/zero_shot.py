@@ -81,10 +81,8 @@ class ZeroShotOptions:
         from hf_ner.taggers.chat import ChatServer
         from hf_ner.taggers.llm import LlmTagger
 
-        if loading.get("device") in ("cpu", -1):  # where the client runs
-            del loading["device"]
-        if loading:
-            raise NerError(f"{name} runs on a server, so it takes no {min(loading)}.")
+        if unused := loading.keys() - {"device", "dtype"}:  # Those two may be meant for a model beside it.
+            raise NerError(f"{name} runs on a server, so it takes no {min(unused)}.")
         if not self.base_url:
             raise NerError(
                 f"{name} needs --base_url, the server that is to get your text: https://api.openai.com/v1, say, or "

@@ -29,6 +29,9 @@ def from_file(tmp_path, content, encoding="utf-8"):
         ("drug:\n  Description: a medicine\n  examples:\n  - aspirin\n  - no\ndose: [500]\n", FULL),
         ("- name: drug\n  description: a medicine\n  examples: [aspirin, no]\n- {label: dose, example: 500}\n", FULL),
         ("name: of a person\ntype: of a car\n", [EntityType("name", "of a person"), EntityType("type", "of a car")]),
+        ("- name: of a person\n- car:\n", [EntityType("name", "of a person"), EntityType("car")]),
+        ("name: of a person\n", [EntityType("name", "of a person")]),
+        ("- name: drug\n- name: side effect\n", NAMES),
         ("NO: nitric oxide\n", [EntityType("NO", "nitric oxide")]),
     ],
 )
@@ -50,8 +53,9 @@ def test_names_need_no_file(given):
 
 
 def test_a_mapping_and_files_add_up(tmp_path):
-    (tmp_path / "more.yaml").write_text("dose: how much")
-    assert read_types([{"drug": "a medicine, by name"}, tmp_path / "more.yaml"]) == DESCRIBED
+    (tmp_path / "more.yaml").write_text("drug: a medicine, by name")
+    assert read_types([tmp_path / "more.yaml", {"dose": "how much"}]) == DESCRIBED
+    assert read_types([{"name": "drug"}, {"name": "side effect"}]) == NAMES
 
 
 @pytest.mark.parametrize(
@@ -64,6 +68,7 @@ def test_a_mapping_and_files_add_up(tmp_path):
         ("drug:\n  exmaples: [a]\n", "drug has `exmaples`"),
         ("drug:\ndescription: a medicine\n", "Indent it"),
         ("drug:\n  examples:\n  - text: a\n", "must be plain text"),
+        ("version: 1\ntypes: [drug]\n", "more than `types`"),
         ("-drug\n-dose\n", "cannot be the name"),
         ("O: nothing\n", "cannot be the name"),
         ("\n".join(f"- t{n}" for n in range(1001)), "over the limit"),

@@ -19,7 +19,7 @@ DOZENS = [f"type {number}" for number in range(40)]
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    return tiny.save_gliner(tmp_path_factory.mktemp("gliner"))
+    return tiny.save_gliner(tmp_path_factory.mktemp("gliner"), safetensors=True)
 
 
 def knowing(ner, names):

@@ -105,16 +105,14 @@ def smol(url, tmp_path):
 
 
 def test_answers_follow_the_schema_and_are_cached(smol):
-    """Left to itself, this model does not write the JSON. Its answers are wrong, so only their form is checked."""
-    ner = smol()
+    """The answers are mostly wrong, and some never end, so only their form is checked."""
+    ner, again = (smol(extra_body={"max_completion_tokens": 80}) for _ in range(2))
     found = ner(TEXTS, near_misses=0.2)
-    print(found, ner.tagger.usage)
     entities = [entity for entities in found for entity in entities if entity["entity_group"]]
-    assert entities
+    assert entities or ner.tagger.usage["dropped"]
     assert {entity["entity_group"] for entity in entities} <= TYPES.keys()
     assert ner.tagger.usage["prompt_tokens"] > 100 * len(TEXTS)
     assert ner.tagger.usage["completion_tokens"] > 0
-    again = smol()
     answered = [index for index, entities in enumerate(found) if not any("unanswered" in row for row in entities)]
     assert again([TEXTS[index] for index in answered]) == [found[index] for index in answered]
     assert again.tagger.usage["requests"] == 0

@@ -168,7 +168,7 @@ def test_commands_take_it_as_a_model(cli, server, tmp_path):
         ("openai:m", {"concurrency": 0}, "concurrency must be"),
         ("openai:m", {"extra_body": "[1]"}, "JSON object"),
         ("openai:m", {"extra_body": {"stream": True}}, "cannot set stream"),
-        ("openai:m", {"dtype": "float16"}, "takes no dtype"),
+        ("openai:m", {"revision": "v2"}, "takes no revision"),
         ("openai:m", {"reply_cache": __file__}, "no folder to write in"),
         ("gliner:m", {}, "--base_url applies only"),
         ("out", {}, "--types applies only"),
