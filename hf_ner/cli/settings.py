@@ -58,7 +58,7 @@ class SettingsParser(HfArgumentParser, Parser):
             if name not in self.types:
                 raise NerError(f"{place} {not_a_setting(name, self.types)}")
             if isinstance(value, dict) and dict in self.types[name]:
-                settings[name] = {inner: _from_json(item) for inner, item in value.items()}
+                settings[name] = _from_json(value)
             elif isinstance(value, dict | list) and not {type(value)} & self.types[name]:
                 raise NerError(f"{place} takes one value, not {json.dumps(value, ensure_ascii=False)}.")
             elif value is not None:
@@ -142,6 +142,8 @@ def _truth_or_text(text: str) -> bool | str:
 
 def _from_json(value: Any) -> Any:
     """Inside a free-form mapping there is no annotation to go by."""
+    if isinstance(value, dict):
+        return {name: _from_json(item) for name, item in value.items()}
     try:
         return json.loads(value) if isinstance(value, str) else value
     except ValueError:

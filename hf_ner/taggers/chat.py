@@ -151,7 +151,7 @@ class ChatServer:
 
     def _failure(self, error: "APIError") -> Exception:
         status, words = _status(error), _words_of(error)
-        said = f"{self.base_url} answered {status}: {self._without_key(words)}"
+        said = f"{self.base_url} answered {status}: {self._without_key(words)!r}"
         if self._timed_out(error):
             return RequestError(f"{self.base_url} did not answer in time. Check the address, or lower --concurrency")
         if status is None:

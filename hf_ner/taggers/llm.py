@@ -44,7 +44,7 @@ _REPORTS = {
         logging.INFO,
         "used {prompt_tokens:,} prompt tokens and {completion_tokens:,} completion tokens. Requests: {requests:,}.",
     ),
-    "dropped": (logging.WARNING, "mentions dropped (not in the text, overlapping, or of no given type): {dropped:,}."),
+    "dropped": (logging.WARNING, "mentions dropped as not in the text, overlapping or of another type: {dropped:,}."),
     "unanswered": (logging.WARNING, "texts or pieces with no answer, which are left unknown: {unanswered:,}."),
 }
 _PROMPT = """\

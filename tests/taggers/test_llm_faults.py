@@ -105,7 +105,7 @@ def test_passing_errors_are_retried(llm, server):
     ("response", "message"),
     [
         (failure(401), "needs a key"),
-        (failure(404, "No such model."), "No such model. Check the name 'm'"),
+        (failure(404, "No such model."), "No such model'. Check the name 'm'"),
         (failure(429, "You have no credit.", "insufficient_quota"), "no credit"),
         (failure(429, headers={"Retry-After": "86400"}), "a pause of 86,400 seconds"),
         (failure(503, headers={"Retry-After": formatdate(time.time() + 1e6, usegmt=True)}), "a pause of 9"),
