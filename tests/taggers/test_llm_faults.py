@@ -120,17 +120,21 @@ def test_lasting_errors_are_not(llm, server, response, message):
 
 @pytest.mark.parametrize("headers", [{"Retry-After": "0.4"}, {"Retry-After-Ms": "400"}])
 def test_no_request_goes_out_during_a_retry_after(llm, server, headers):
-    times, both_asked = [], threading.Barrier(2)
+    """The second text is answered as soon as the pause is known, which frees a thread for the third."""
+    ner, times, both_asked = llm(concurrency=2), [], threading.Barrier(2)
 
     def hook(request):
         times.append(time.monotonic())
         if len(times) <= 2:
             both_asked.wait(10)
-            return failure(429, headers=headers) if request.text == "Oslo 1" else time.sleep(0.3)
+            if request.text == "Oslo 1":
+                return failure(429, headers=headers)
+            while not ner.tagger.server._resume_at and len(times) <= 2:
+                time.sleep(0.005)
         return None
 
     server.hook = hook
-    assert all(llm(concurrency=2)(["Oslo 1", "Oslo 2", "Oslo 3"]))
+    assert all(ner(["Oslo 1", "Oslo 2", "Oslo 3"]))
     assert min(times[2:]) >= times[1] + 0.4
 
 
