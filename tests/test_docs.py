@@ -21,6 +21,7 @@ import hf_ner
 from hf_ner.cli.main import COMMANDS
 from tests import tiny
 from tests.llm_server import LlmServer
+from tests.serving.clusters import local_ray, local_spark, watch_folder  # noqa: F401
 from tests.shipping.conftest import hub  # noqa: F401
 
 ROOT = Path(__file__).parents[1]
@@ -86,6 +87,15 @@ def workspace(page, tmp_path, monkeypatch, trained, cli):
     Path("export.json").write_text(json.dumps(rows))
     for name in ("train", "dev", "test"):
         assert cli("convert", "export.json", "--to", "conll", "-o", f"{name}.conll")[0] == 0
+
+
+@pytest.fixture(autouse=True)
+def clusters(request):
+    """Left to a page's examples, Ray and Spark would listen on every address."""
+    given = getattr(request.node, "callspec", None)
+    if given and given.params.get("is_heavy") and given.params["page"].name == "clusters.md":
+        request.getfixturevalue("local_ray")
+        request.getfixturevalue("local_spark")
 
 
 def variants(page):

@@ -24,7 +24,7 @@ from hf_ner.data.paths import is_model_file, user_path
 from hf_ner.data.splits import Source
 from hf_ner.inference.running import ModelOptions
 from hf_ner.modeling.windows import buffers
-from hf_ner.taggers.zero_shot import is_llm
+from hf_ner.taggers.zero_shot import is_llm, is_zero_shot
 from hf_ner.version import __version__
 
 logger = logging.getLogger(__name__)
@@ -148,21 +148,15 @@ def _is_stream(path: Path) -> bool:
 
 
 def _model_files(name: str) -> list[Path]:
-    """Those of a folder, which may follow a prefix such as `gliner:`, or of a Hub model that has been loaded."""
-    for candidate in (name, name.partition(":")[2]):
-        if candidate and (folder := _model_folder(candidate)):
-            return sorted(path for path in folder.iterdir() if is_model_file(path) or path.name == "runner.json")
-    return []
+    """Those of a folder or of a Hub model that has been loaded. The name may have a prefix, such as `gliner:`."""
+    from huggingface_hub import try_to_load_from_cache
 
-
-def _model_folder(name: str) -> Path | None:
-    from huggingface_hub import snapshot_download
-
-    if os.path.isdir(user_path(name)):  # noqa: PTH112
-        return user_path(name)
-    with suppress(OSError, ValueError):
-        return Path(snapshot_download(name, local_files_only=True))
-    return None
+    folder = user_path(name := name.partition(":")[2] if is_zero_shot(name) else name)
+    if not folder.is_dir():
+        cached = (try_to_load_from_cache(name, config) for config in ("config.json", "gliner_config.json"))
+        folder = next((Path(path).parent for path in cached if isinstance(path, str)), folder)
+    files = sorted(path for path in folder.glob("*") if is_model_file(path) or path.name == "runner.json")
+    return files or [folder]  # which is no file, and so like no other model
 
 
 def _as_json(value: Any) -> object:

@@ -66,8 +66,9 @@ def tag_on_ray(
     if remote.needs_whole_documents(columns, names, order_column):
         documents = dataset.groupby(columns.document)
         return documents.map_groups(AddEntities, fn_constructor_args=(remote, cpus, columns, order_column), **settings)
-    return dataset.map_batches(
-        AddEntities, fn_constructor_args=(remote, cpus, columns, None), batch_size=BATCH_ROWS, **settings
+    # A worker takes a block at a time, and one of Ray's usual size would keep it busy for an hour while others idle.
+    return dataset.repartition(target_num_rows_per_block=BATCH_ROWS).map_batches(
+        AddEntities, fn_constructor_args=(remote, cpus, columns, None), batch_size=None, **settings
     )
 
 

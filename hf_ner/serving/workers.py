@@ -16,6 +16,7 @@ from hf_ner.modeling.entities import Recognizer
 from hf_ner.modeling.errors import NerError
 from hf_ner.shipping.saving import local_config
 from hf_ner.taggers.rules import Rules
+from hf_ner.taggers.zero_shot import is_zero_shot
 
 if TYPE_CHECKING:
     from hf_ner.inference.running import Model
@@ -45,6 +46,8 @@ class RemoteModel:
 
     def reads_documents(self) -> bool:
         """Whether the model has document context. It does not load the model to find out."""
+        if is_zero_shot(self.model):
+            return False
         if not isinstance(self.model, str | os.PathLike):
             return reads_documents(self.model if isinstance(self.model, Recognizer) else Recognizer(self.model))
         if not (config := local_config(self.model)):

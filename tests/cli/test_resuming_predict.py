@@ -15,6 +15,7 @@ from openpyxl import load_workbook
 import hf_ner
 from hf_ner.data.output import Output
 from hf_ner.inference import resuming
+from hf_ner.inference.running import ModelOptions
 from hf_ner.modeling.entities import Recognizer
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -130,6 +131,19 @@ def test_a_change_starts_afresh(change, cli, interrupt, tagged):
     tagged.clear()
     assert cli(*command)[0] == 0
     assert len(tagged) == (30 if change == "nothing but the times" else 60)
+
+
+def test_a_hub_model_is_known_by_its_files(monkeypatch, tmp_path):
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    repository = tmp_path / "models--someone--model"
+    (repository / "refs").mkdir(parents=True)
+
+    def fingerprint(commit, source):
+        shutil.copytree(source, repository / "snapshots" / commit)
+        (repository / "refs/main").write_text(commit)
+        return resuming.Journal("someone/model", ModelOptions(), "texts.txt", Output("out", "predict"))._fingerprint
+
+    assert fingerprint("a", NEURAL) == fingerprint("b", NEURAL) != fingerprint("c", FIXTURES / "format-2/crf")
 
 
 def test_a_mended_input_goes_on_from_the_chunk_of_its_mistake(cli, tagged):
