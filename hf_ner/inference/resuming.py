@@ -127,10 +127,14 @@ class Journal:
 
     @cached_property
     def _fingerprint(self) -> str:
-        """Goes by contents, since a machine that takes over a job has its own copies of the files."""
-        files = [*map(named_path, self._running.files), *_model_files(str(self._model))]
-        contents = [digest(file) if file.is_file() else _unique() for file in files]
-        return json.dumps([__version__, self._model, self._running, contents], default=_as_json)
+        return fingerprint(self._model, self._running)
+
+
+def fingerprint(model: object, running: ModelOptions) -> str:
+    """Changes with the model and its options. It goes by contents, since each machine has its own copies."""
+    files = [*map(named_path, running.files), *_model_files(str(model))]
+    contents = [digest(file) if file.is_file() else _unique() for file in files]
+    return json.dumps([__version__, model, running, contents], default=_as_json)
 
 
 def _place(model: object, data: Source | None, output: Path | None) -> Path | None:

@@ -9,8 +9,9 @@ before each fork, and come back at the next operation that needs them.
 
 import ctypes
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import torch
@@ -90,7 +91,19 @@ def _count_apart(costs: Sequence[int], threads: int) -> int:
     return ends.index(min(ends))
 
 
-def _before_fork() -> None:
+@contextmanager
+def half_the_threads() -> Iterator[None]:
+    """For the calling thread alone, whereas `torch.set_num_threads` would also reach threads that start later."""
+    threads, set_threads = torch.get_num_threads(), _openmp_set_threads or (lambda _: None)
+    set_threads(max(1, threads // 2))
+    try:
+        yield
+    finally:
+        set_threads(threads)
+
+
+def end_workers() -> None:
+    """Ends the calling thread's workers until it needs them again."""
     if _openmp_pause:
         _openmp_pause(_OMP_PAUSE_SOFT)
 
@@ -101,4 +114,4 @@ def _in_forked_child() -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_child=_in_forked_child)
+    os.register_at_fork(before=end_workers, after_in_child=_in_forked_child)

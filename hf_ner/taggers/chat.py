@@ -37,6 +37,10 @@ _FILTERED = re.compile("content[ _](filter|policy|management)|invalid_prompt|mod
 _ABOUT_ONE_TEXT = (400, 403, 408, 413, 422, 500)
 
 
+class UnavailableError(NerError):
+    """The server is down or turns everything away, through no fault of the text."""
+
+
 class UnansweredError(Exception):
     """One text got no usable answer, though others may. The message says why, and holds no key."""
 
@@ -156,17 +160,23 @@ class ChatServer:
             return RequestError(f"{self.base_url} did not answer in time. Check the address, or lower --concurrency")
         if status is None:
             reason = self._without_key(str(error.__cause__ or error))
-            return NerError(f"{self.base_url} cannot be reached: {reason}. Start the server, or correct --base_url.")
+            return UnavailableError(
+                f"{self.base_url} cannot be reached: {reason}. Start the server, or correct --base_url."
+            )
         if status == 401:
             problem = "refused the key" if self._key else "needs a key"
-            return NerError(f"{self.base_url} {problem}. Put this server's key in the variable {KEY_VARIABLE}.")
+            return UnavailableError(f"{self.base_url} {problem}. Put this server's key in the variable {KEY_VARIABLE}.")
         if status < 400:
-            return NerError(f"{self.base_url} redirects elsewhere, and no text follows. Give the final --base_url.")
+            return UnavailableError(
+                f"{self.base_url} redirects elsewhere, and no text follows. Give the final --base_url."
+            )
         if status in (404, 405):
-            return NerError(f"{said}. Check the name {self.model!r}, and --base_url, which mostly ends in /v1.")
+            return UnavailableError(f"{said}. Check the name {self.model!r}, and --base_url, which mostly ends in /v1.")
         if status not in _ABOUT_ONE_TEXT:
             asked = _retry_after(error)
-            return NerError(f"{said}. " + (f"It asks for a pause of {asked:,.0f} seconds." if asked else "Try later."))
+            return UnavailableError(
+                f"{said}. " + (f"It asks for a pause of {asked:,.0f} seconds." if asked else "Try later.")
+            )
         if status == 413 or _TOO_LONG.search(words):
             return TooLongError(said)
         return UnansweredError(said) if _FILTERED.search(f"{error.code} {words}") else RequestError(said)

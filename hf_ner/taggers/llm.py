@@ -148,7 +148,7 @@ class LlmTagger:
         kept = " The answers so far are cached, and a rerun does not pay for them again."
         kept *= bool(self._cache and run.usage["answered"])
         if isinstance(error, NerError):
-            raise NerError(f"{error}{kept}") from None
+            raise type(error)(f"{error}{kept}") from None
         if not isinstance(error, UnansweredError):
             run.failures_in_a_row = 0 if piece.text else run.failures_in_a_row
             return future.result()

@@ -13,14 +13,14 @@ class Names:
     schema = Schema(["NAME"])
 
     def __init__(self):
-        self.batches, self.gate, self.is_waiting = [], threading.Event(), threading.Event()
+        self.batches, self.gate, self.waiting = [], threading.Event(), threading.Semaphore(0)
 
     def tag(self, documents, options):
         self.batches.append(batch := [])
         for document in documents:
             batch.append(text := document.text)
             if "wait" in text:
-                self.is_waiting.set()
+                self.waiting.release()
                 assert self.gate.wait(PATIENCE)
             if "refuse" in text or "crash" in text:
                 raise (NerError if "refuse" in text else RuntimeError)(f"Cannot read {text}")

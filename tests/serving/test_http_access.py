@@ -1,6 +1,5 @@
 """Who gets an answer, and how the command starts and stops."""
 
-import os
 import shutil
 import signal
 import socket
@@ -82,7 +81,7 @@ def test_the_model_version_changes_only_with_the_model(tmp_path):
     before = version()
     (folder / "found.jsonl").touch()
     assert version() == before
-    os.utime(folder / "model.safetensors", (0, 0))
+    shutil.copytree(MODEL.with_name("memm"), folder, dirs_exist_ok=True)
     assert version() != before
 
 

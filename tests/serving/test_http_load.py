@@ -2,9 +2,11 @@
 
 import json
 import logging
+from pathlib import Path
 
 import pytest
 
+import hf_ner
 from hf_ner.serving.http import guard
 from tests.serving.servers import PATIENCE, reply, serving, until
 
@@ -13,7 +15,7 @@ DOCUMENT = "Oslo " * 8_000
 
 def occupy(server, names, inputs="wait"):
     connection = server.enqueue({"inputs": inputs})
-    assert names.is_waiting.wait(PATIENCE)
+    assert names.waiting.acquire(timeout=PATIENCE)
     return connection
 
 
@@ -21,14 +23,38 @@ def words(answer):
     return [entity["word"] for entity in answer.json]
 
 
+def scores(found):
+    return [entity["score"] for entities in found for entity in entities]
+
+
 def test_waiting_requests_share_a_batch_if_their_options_are_the_same(names):
     with serving(names) as server:
-        first = occupy(server, names)
+        first = [occupy(server, names) for _ in range(2)]
         strict = {"inputs": "Lima", "parameters": {"min_score": 0.9}}
         others = [server.enqueue(body) for body in ({"inputs": "Oslo"}, strict, {"inputs": "Ada"})]
         names.gate.set()
-        assert [words(reply(each)) for each in (first, *others)] == [[], ["Oslo"], [], ["Ada"]]
-    assert names.batches[1:] == [["wait"], ["Oslo", "Ada"], ["Lima"]]
+        assert [words(reply(each)) for each in first + others] == [[], [], ["Oslo"], [], ["Ada"]]
+    assert sorted(names.batches[3:]) == [["Lima"], ["Oslo", "Ada"]]
+
+
+def test_requests_in_one_batch_are_not_each_others_context(names):
+    ner = hf_ner.load(Path(__file__).parents[1] / "fixtures/format-3/settings")
+    texts = ["We met in Oslo", "Ada Lovelace left Acme for New York.", "Oslo and Lima", "Lima"]
+    alone, together = ner(texts), ner(texts, document_ids=[0] * 4)
+    tag, sizes = ner.tagger.tag, []
+
+    def tag_after_gate(documents, options):
+        sizes.append(len(documents := list(documents)))
+        list(names.tag(documents, options))
+        return tag(documents, options)
+
+    ner.tagger.tag = tag_after_gate
+    with serving(ner) as server:
+        connections = [occupy(server, names) for _ in range(2)] + [server.enqueue({"inputs": text}) for text in texts]
+        names.gate.set()
+        found = [reply(each).json for each in connections][2:]
+    assert max(sizes) > 1
+    assert scores(found) == pytest.approx(scores(alone), abs=1e-5) != scores(together)
 
 
 @pytest.mark.parametrize("large", ["wait " + DOCUMENT, ["wait", *["Oslo"] * 5_000]], ids=["document", "list"])
@@ -44,29 +70,31 @@ def test_a_large_request_does_not_hold_up_smaller_ones(names, large):
 def test_a_bad_request_fails_alone_and_its_text_is_not_logged(names, caplog):
     caplog.set_level(logging.DEBUG)
     with serving(names) as server:
-        first = occupy(server, names)
+        first = [occupy(server, names) for _ in range(2)]
         others = [server.enqueue({"inputs": text}) for text in ("Oslo", "crash Secret", "refuse Secret", "Lima")]
         names.gate.set()
-        answers = [reply(each) for each in (first, *others)]
+        answers = [reply(each) for each in first + others][1:]
         server.get("/Secret?inputs=Secret"), server.post("/", {"inputs": {"Secret": 1}}), server.post("/", b"Secret")
         metrics = server.get("/metrics").text
     assert [each.status for each in answers] == [200, 200, 500, 422, 200]
     assert (words(answers[1]), words(answers[4])) == (["Oslo"], ["Lima"])
+    assert ["Oslo", "crash Secret"] in names.batches
     assert "RuntimeError" in caplog.text
     assert "Secret" not in caplog.text + metrics + answers[2].text
 
 
 def test_the_work_of_a_client_that_hangs_up_is_dropped(names, caplog):
     with serving(names) as server:
-        running, waiting = occupy(server, names, ["wait", "Acme"]), server.enqueue({"inputs": "Oslo"})
+        running = [occupy(server, names, ["wait", "Acme"]) for _ in range(2)]
+        waiting = server.enqueue({"inputs": "Oslo"})
         uploading = server.send("POST", "/", b'{"inputs', {"Content-Length": "99"})
-        for connection in (running, waiting, uploading):
+        for connection in (*running, waiting, uploading):
             connection.close()
-        until(lambda: server.metric('hf_ner_requests_total{route="/",status="499"}') == 3)
+        until(lambda: server.metric('hf_ner_requests_total{route="/",status="499"}') == 4)
         assert server.metric("hf_ner_queue_bytes") == 0
         names.gate.set()
         assert words(server.post("/", {"inputs": "Lima"})) == ["Lima"]
-    assert names.batches[1:] == [["wait"], ["Lima"]]
+    assert names.batches[1:] == [["wait"], ["wait"], ["Lima"]]
     assert not caplog.records
 
 

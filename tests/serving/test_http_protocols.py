@@ -11,6 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import hf_ner
 from hf_ner.data.exporting import label_studio_config
 from tests import tiny
+from tests.llm_server import LlmServer, failure
 from tests.serving.servers import hosting, serving
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -79,6 +80,13 @@ def test_options_and_rules_apply_and_a_request_can_change_the_score(names):
         assert len(server.post("/", {"inputs": "Ada 1843", "parameters": {"min_score": 0}}).json) == 2
     with pytest.raises(hf_ner.NerError, match="no option minscore"):
         hf_ner.create_app(names, minscore=0.5)
+
+
+def test_an_llm_is_served_as_any_model_is():
+    with LlmServer({"Oslo": "LOC"}) as llm, serving("openai:any", types=["LOC"], base_url=llm.url) as server:
+        assert tiny.triples(server.post("/", {"inputs": "We met in Oslo"}).json) == [(10, 14, "LOC")]
+        llm.script.append(failure(401))
+        assert server.post("/", {"inputs": "We met in Oslo"}).status == 502  # No cache has answered.
 
 
 def test_half_a_surrogate_pair_is_tagged_as_the_pipeline_tags_it(server, ner):

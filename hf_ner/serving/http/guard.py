@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from hf_ner.modeling.errors import NerError
+from hf_ner.taggers.chat import UnavailableError
 
 from .access import OPEN_UP, TOKEN_VARIABLE, has_token, is_local
 from .batching import LANE_BYTES
@@ -28,17 +28,23 @@ _HUNG_UP = 499  # nginx's status for it
 # Any other path is the client's own text, which must not become a label.
 _ROUTES = ("/", "/highlight", "/predict", "/setup", "/health", "/metrics")
 _OPEN_METHODS = ("GET", "HEAD")
+_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 
 
 class Json(JSONResponse):
     def render(self, content: object) -> bytes:
         """Half of a surrogate pair goes out as the escape that it came in as."""
-        return json.dumps(content, ensure_ascii=False, separators=(",", ":")).encode(errors="backslashreplace")
+        return _ENCODER.encode(content).encode(errors="backslashreplace")
 
 
 def error_response(status: int, message: str, headers: Mapping[str, str] | None = None) -> Json:
     """In the form that Hugging Face's clients show."""
     return Json({"error": message}, status, headers)
+
+
+def route_path(scope: Scope) -> str:
+    """The path within the app, which may be mounted in another."""
+    return scope["path"].removeprefix(scope.get("root_path", ""))
 
 
 class Metrics:
@@ -87,12 +93,11 @@ class Guard:
 
         try:
             await self._admit(scope, receive, send_and_note)
-        except ClientDisconnect:
-            pass
         except Exception as error:
+            response = _response_for(error)
             if status == _HUNG_UP:  # Nothing has been sent yet.
-                await _response_for(error)(scope, receive, send_and_note)
-        path = scope["path"].removeprefix(scope.get("root_path", ""))
+                await response(scope, receive, send_and_note)
+        path = route_path(scope)
         self.metrics.requests.labels(path if path in _ROUTES else "other", status).inc()
         if scope["method"] == "POST" and status == 200:
             self.metrics.seconds.observe(time.perf_counter() - start)
@@ -109,23 +114,38 @@ class Guard:
         self._check_room(int(headers.get(b"content-length", 0)), held=0)
         if headers.get(b"content-type", b"").partition(b";")[0].strip().lower() != b"application/json":
             raise HTTPException(415, "Send JSON, with the header `Content-Type: application/json`.")
-        body, held, has_more = bytearray(), 0, True
+        await self._answer(scope, receive, send)
+
+    async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Reads the body into the queue, runs the route, and cancels that if the client hangs up."""
+        body, held, watcher = bytearray(), 0, None
+
+        async def whole_body() -> Message:
+            return {"type": "http.request", "body": bytes(body)}
+
+        async def watch() -> None:
+            if (await receive())["type"] == "http.disconnect":
+                deadline.reschedule(0)
+
         try:
-            async with asyncio.timeout(BODY_SECONDS):
-                while has_more:
-                    if (message := await receive())["type"] == "http.disconnect":
-                        raise ClientDisconnect
+            async with asyncio.timeout(BODY_SECONDS) as deadline:
+                while (message := await receive())["type"] == "http.request":
                     body += message.get("body", b"")
                     needed = self._check_room(len(body), held)
-                    self.queued += needed - held
-                    held, has_more = needed, message.get("more_body", False)
-            await self._answer(scope, bytes(body), receive, send)
+                    self.queued, held = self.queued + needed - held, needed
+                    if not message.get("more_body"):
+                        deadline.reschedule(None)
+                        watcher = asyncio.create_task(watch())
+                        return await self.app(scope, whole_body, send)
         except TimeoutError:
-            if not has_more:
+            if not watcher:
+                raise HTTPException(408, f"The body did not arrive within {BODY_SECONDS} seconds.") from None
+            if not deadline.expired():  # It is the tagger's own.
                 raise
-            raise HTTPException(408, f"The body did not arrive within {BODY_SECONDS} seconds.") from None
         finally:
             self.queued -= held
+            if watcher:
+                watcher.cancel()
 
     def _check_room(self, size: int, held: int) -> int:
         """What a body of `size` bytes takes of the queue, where its request has `held` bytes already."""
@@ -138,32 +158,13 @@ class Guard:
             raise HTTPException(503, "The queue is full. Try again in a moment.", {"Retry-After": "1"})
         return needed
 
-    async def _answer(self, scope: Scope, body: bytes, receive: Receive, send: Send) -> None:
-        """Runs the route, and cancels it if the client hangs up."""
-
-        async def whole_body() -> Message:
-            return {"type": "http.request", "body": body}
-
-        async def watch() -> None:
-            if (await receive())["type"] == "http.disconnect":
-                deadline.reschedule(0)
-
-        try:
-            async with asyncio.timeout(None) as deadline:
-                watcher = asyncio.create_task(watch())
-                try:
-                    await self.app(scope, whole_body, send)
-                finally:
-                    watcher.cancel()
-        except TimeoutError:
-            if not deadline.expired():
-                raise
-            raise ClientDisconnect from None
-
 
 def _response_for(error: Exception) -> Json:
     if isinstance(error, HTTPException):
         return error_response(error.status_code, error.detail, error.headers)
+    if isinstance(error, UnavailableError):  # Its message may quote that server, about another client's text.
+        logger.error("The server at --base_url is failing. `hf-ner predict` with the same flags says why.")
+        return error_response(502, "The language model's server is failing. Try again later.")
     if isinstance(error, NerError):
         return error_response(422, str(error))
     # The message is left out, as it may quote the text. The frames hold only source code.

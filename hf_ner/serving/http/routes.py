@@ -5,6 +5,8 @@ import hashlib
 import logging
 import re
 from base64 import b64encode
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from functools import lru_cache
 from importlib.resources import files
 from typing import Annotated, Any, Literal
@@ -15,8 +17,9 @@ from fastapi.responses import HTMLResponse
 from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, ValidationError
 from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from hf_ner.evaluation.highlight import highlight
 from hf_ner.modeling.entities import Recognizer
@@ -25,7 +28,7 @@ from hf_ner.version import __version__
 
 from . import label_studio
 from .batching import Batcher
-from .guard import Guard, Json, Metrics, Policy, error_response
+from .guard import Guard, Json, Metrics, Policy, error_response, route_path
 
 logger = logging.getLogger(__name__)
 
@@ -71,6 +74,24 @@ class Tasks(BaseModel):
     label_config: str
 
 
+@dataclass
+class Shortcut:
+    """Middleware that hands a valid `POST /` straight to its route, in half the time that FastAPI takes to."""
+
+    app: ASGIApp
+    route: Callable[[Query], Awaitable[Response]]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("method") != "POST" or route_path(scope) != "/":
+            return await self.app(scope, receive, send)
+        try:
+            query = Query.model_validate_json((await receive())["body"])  # `Guard` gives it whole, and again if asked.
+        except ValidationError:
+            return await self.app(scope, receive, send)
+        response = await self.route(query)
+        await response(scope, receive, send)
+
+
 def build_app(ner: Recognizer, model_version: str, policy: Policy) -> FastAPI:
     metrics = Metrics()
     batcher = Batcher(ner, metrics.batches.observe)
@@ -84,7 +105,6 @@ def build_app(ner: Recognizer, model_version: str, policy: Policy) -> FastAPI:
         exception_handlers={HTTPException: _refused, RequestValidationError: _invalid},
         telemetry={"logs": False, "tracing": False, "metrics": False},  # These record messages and URLs.
     )
-    app.add_middleware(Guard, policy, metrics)
     # `Guard` checks the token of every POST. This only says so in the OpenAPI document.
     with_token = {"security": [{"HTTPBearer": []}]}
 
@@ -142,6 +162,8 @@ def build_app(ner: Recognizer, model_version: str, policy: Policy) -> FastAPI:
         results = [label_studio.prediction(controls, task.data, found) for task in query.tasks]
         return Json({"results": [result | {"model_version": model_version} for result in results]})
 
+    app.add_middleware(Shortcut, tag)
+    app.add_middleware(Guard, policy, metrics)
     return app
 
 

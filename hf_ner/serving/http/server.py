@@ -1,18 +1,22 @@
 """The public functions, which import FastAPI only when they are called."""
 
 import errno
+import gc
 import hashlib
 import logging
 import os
 import socket
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hf_ner.data.paths import is_model_file, user_path
 from hf_ner.extras import require
-from hf_ner.inference.running import ModelOptions, from_config
-from hf_ner.modeling.entities import Recognizer
+from hf_ner.inference.resuming import fingerprint
+from hf_ner.inference.running import ModelOptions
 from hf_ner.modeling.errors import NerError
-from hf_ner.taggers.rules import rule_files
+from hf_ner.taggers.zero_shot import is_llm
 
 from .access import OPEN_UP, TOKEN_VARIABLE, is_loopback
 
@@ -25,7 +29,6 @@ logger = logging.getLogger(__name__)
 
 MAX_BODY_BYTES = 2_000_000
 MAX_QUEUE_BYTES = 16_000_000
-_WARM_UP = "Ada Lovelace left Oslo for New York in 1843."
 
 
 def serve(
@@ -69,7 +72,8 @@ def serve(
         logger.info("Serving at http://%s:%d. Ctrl-C stops it.", f"[{address}]" if ":" in address else address, port)
         # An access log would have whatever a client puts in a URL.
         config = uvicorn.Config(app, access_log=False, log_config=None, ws="none", proxy_headers=False)
-        uvicorn.Server(config).run([listener])
+        with _short_pauses():
+            uvicorn.Server(config).run([listener])
 
 
 def create_app(
@@ -84,7 +88,7 @@ def create_app(
     """The ASGI app that `serve` runs, with the model loaded and warm. Mount it in your own, or give it to any server.
 
     Args:
-        model: A model's folder, its name on the Hub, a pipeline, or a `Tagger`, which up to three threads call at once.
+        model: A model's folder, its name on the Hub, a pipeline, or a `Tagger`, which up to four threads call at once.
         token: The secret that clients must send. The default is the environment's `HF_NER_TOKEN`.
         allow_unauthenticated: With no token, answer whoever can reach the app, and not only this machine.
         max_body_bytes: A larger request gets 413.
@@ -95,6 +99,8 @@ def create_app(
         >>> site = FastAPI()
         >>> site.mount("/ner", hf_ner.create_app("out"))
     """
+    if is_llm(model):
+        options.setdefault("reply_cache", "none")  # It would grow for as long as the server runs.
     running = ModelOptions.take(options)
     if options:
         raise NerError(f"The server has no option {min(options)}.")
@@ -106,8 +112,7 @@ def create_app(
 
     policy = Policy(_token(token), allow_unauthenticated, max_body_bytes, max_queue_bytes)
     ner = running.pipeline(model, only_tags=True)
-    ner(_WARM_UP)  # The first call compiles kernels and copies weights.
-    return build_app(ner, _model_version(model, running, ner), policy)
+    return build_app(ner, _model_version(model, running), policy)
 
 
 def _token(given: str | None) -> str:
@@ -134,12 +139,21 @@ def _listen(host: str, port: int, may_be_public: bool) -> socket.socket:
     return listener
 
 
-def _model_version(model: "Model", running: ModelOptions, ner: Recognizer) -> str:
+@contextmanager
+def _short_pauses() -> Iterator[None]:
+    """Keeps Python from stalling requests. These settings are the whole process's, so `create_app` leaves them."""
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(2e-4)  # The encoder needs the GIL after each operation, and would wait 5 ms for it.
+    gc.freeze()  # A full collection would walk every object of torch and transformers.
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+        sys.setswitchinterval(interval)
+
+
+def _model_version(model: "Model", running: ModelOptions) -> str:
     """Label Studio asks again for a task only when this has changed, as it does when a folder is trained anew."""
     if not isinstance(model, str | os.PathLike):
-        return f"{type(ner.tagger).__name__}-{os.urandom(4).hex()}"
-    folder = user_path(model).resolve()
-    paths = [*filter(is_model_file, sorted(folder.glob("*"))), *map(user_path, rule_files(running.rules))]
-    stamps = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in paths if path.is_file()]
-    state = repr((stamps, running, from_config(ner, "_commit_hash", "")))
-    return f"{folder.name}-{hashlib.sha256(state.encode()).hexdigest()[:8]}"
+        return f"{type(model).__name__}-{os.urandom(4).hex()}"
+    return f"{Path(model).absolute().name}-{hashlib.sha256(fingerprint(model, running).encode()).hexdigest()[:8]}"
