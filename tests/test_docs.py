@@ -10,6 +10,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import nbformat
@@ -22,12 +23,14 @@ from hf_ner.cli.main import COMMANDS
 from tests import tiny
 from tests.llm_server import LlmServer
 from tests.serving.clusters import local_ray, local_spark, watch_folder  # noqa: F401
+from tests.serving.servers import started
 from tests.shipping.conftest import hub  # noqa: F401
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 HEAVY = "<!-- heavy -->"
 SMALL_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+SERVER = "http://127.0.0.1:8000"
 GLINER = "urchade/gliner_multi-v2.1"
 
 
@@ -98,6 +101,13 @@ def clusters(request):
         request.getfixturevalue("local_spark")
 
 
+@pytest.fixture
+def serve():
+    """Starts `hf-ner serve` on a free port until the page ends, and returns its address."""
+    with ExitStack() as servers:
+        yield lambda line: servers.enter_context(started(sys.executable, "-m", "hf_ner", *shlex.split(line)[1:])).url
+
+
 def variants(page):
     """A block after `<!-- heavy -->` needs a large library, and runs only in the page's heavy variant."""
     name = str(page.relative_to(ROOT))
@@ -123,14 +133,18 @@ def run_command(line, cli, monkeypatch):
 
 @pytest.mark.parametrize(("page", "is_heavy"), [variant for page in PAGES for variant in variants(page)])
 @pytest.mark.usefixtures("workspace", "hub")
-def test_examples_run_and_links_lead_somewhere(page, is_heavy, with_tiny_models, cli, monkeypatch):
+def test_examples_run_and_links_lead_somewhere(page, is_heavy, with_tiny_models, cli, serve, monkeypatch):
     text = page.read_text(encoding="utf-8")
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", text):
         assert (page.parent / target).exists(), target
-    text, names = with_tiny_models(text), {}
+    text, names, address = with_tiny_models(text), {}, SERVER
     for heavy, language, code in re.findall(rf"(?ms)^({HEAVY}\s+)?```(python|bash)\n(.*?)^```", text):
         if heavy and not is_heavy:
             continue
+        if code.startswith("hf-ner serve "):
+            address = serve(code)
+            continue
+        code = code.replace(SERVER, address)
         if language == "python":
             exec(compile(code, page.name, "exec"), names)
         else:

@@ -7,11 +7,12 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoTokenizer, BertConfig, BertModel
+from transformers import AutoModelForTokenClassification, AutoTokenizer, BertConfig, BertModel, PreTrainedModel
 
 from hf_ner.data.example import Example
 from hf_ner.data.reading import read_examples
@@ -75,6 +76,18 @@ def encoder_operations(model: torch.nn.Module, tokenizer: Any, examples: Iterabl
     """The operations that one forward pass over the unpadded subwords needs in the encoder's linear layers."""
     weights = sum(weight.numel() for name, weight in model.named_parameters() if ".layer." in name and weight.ndim == 2)
     return 2 * weights * sum(map(len, tokenizer([example.text for example in examples])["input_ids"]))
+
+
+def stock_network(model: Any) -> PreTrainedModel:
+    """The checkpoint itself, or a stock class that holds our model's encoder and output layer."""
+    if hasattr(model, "network"):
+        return deepcopy(model.network)
+    config = deepcopy(model.config.encoder_config)
+    config.id2label = dict(enumerate(model.classifier.tags.names))
+    network = AutoModelForTokenClassification.from_config(config)
+    network.base_model.load_state_dict(model.encoder.state_dict())
+    network.classifier.load_state_dict(model.classifier.output.state_dict())
+    return network.eval()
 
 
 def save_small_encoder(folder: Path) -> str:

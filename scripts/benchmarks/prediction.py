@@ -25,9 +25,9 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import torch
-from common import corpus, encoder_operations, matmul_peak, print_table, processor, seconds
+from common import corpus, encoder_operations, matmul_peak, print_table, processor, seconds, stock_network
 from runtimes import Run, Windows, in_torch, runtimes
-from transformers import AutoModelForTokenClassification, PreTrainedModel, pipeline
+from transformers import PreTrainedModel, pipeline
 
 import hf_ner
 from hf_ner.data.example import Example
@@ -103,18 +103,6 @@ def leading(examples: Sequence[Example], words: int) -> list[Example]:
 
 def overlap(found: set[Any], expected: set[Any]) -> float:
     return 2 * len(found & expected) / (len(found) + len(expected))
-
-
-def stock_network(model: Any) -> PreTrainedModel:
-    """The checkpoint itself, or a stock class that holds our model's encoder and output layer."""
-    if hasattr(model, "network"):
-        return deepcopy(model.network)
-    config = deepcopy(model.config.encoder_config)
-    config.id2label = dict(enumerate(model.classifier.tags.names))
-    network = AutoModelForTokenClassification.from_config(config)
-    network.base_model.load_state_dict(model.encoder.state_dict())
-    network.classifier.load_state_dict(model.classifier.output.state_dict())
-    return network.eval()
 
 
 def peers(ner: Any, network: PreTrainedModel, texts: Texts, cache: Path) -> Iterator[Contender]:
