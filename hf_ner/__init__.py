@@ -55,7 +55,8 @@ if TYPE_CHECKING:
     from hf_ner.taggers.rules import Rules
     from hf_ner.training.arguments import NerTrainingArguments
     from hf_ner.training.batching import RowCollator
-    from hf_ner.training.runs import distill, train
+    from hf_ner.training.distilling import distill
+    from hf_ner.training.runs import train
     from hf_ner.training.trainer import NerTrainer
 
 _MODULES = {
@@ -89,7 +90,7 @@ _MODULES = {
     "compress": "shipping.compression",
     "convert": "data.converting",
     "create_app": "serving.http.server",
-    "distill": "training.runs",
+    "distill": "training.distilling",
     "entity_labels": "data.dataset",
     "evaluate": "inference.evaluation",
     "export_onnx": "shipping.export",

@@ -28,7 +28,7 @@ COMMANDS = {
     "serve": "answer requests for entities over HTTP",
     "push": "upload a model to the Hugging Face Hub",
     "annotate": "label raw text from dictionaries and patterns",
-    "distill": "train a model on raw text that another model labels",
+    "distill": "train a model on raw text that other models or rules label",
     "features": "list the strongest features of a template CRF, an MEMM or an HMM",
     "import-crfpp": "turn a CRF++ text model into a template CRF",
 }

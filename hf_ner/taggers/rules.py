@@ -85,7 +85,7 @@ class Rules:
         self.labels = sorted(self._dictionary.labels | {pattern.label for pattern in self._patterns})
         if not self.labels:
             raise NerError("There are no rules. Give --dictionary, --patterns or both.")
-        _check_spelling(self.labels, (), "The rules")
+        check_spelling(self.labels, (), "The rules")
         overlap: Overlap = "nested" if keep_nested else "flat"
         self.schema = Schema(self.labels, overlap=overlap, shared_spans=ambiguous == "all", multiline=self.labels)
         if ambiguous == "skip" and (names := self._dictionary.ambiguous):
@@ -178,7 +178,7 @@ class RulesBesideModel:
         self.rules, self.tagger, self.prefer, self.model = rules, tagger, prefer, getattr(tagger, "model", None)
         known = tagger.schema.labels
         added = [label for label in rules.labels if label not in known]
-        _check_spelling(added, known, "The model and the rules")
+        check_spelling(added, known, "The model and the rules")
         self.schema = tagger.schema._replace(
             labels=[*known, *added],
             overlap=rules.schema.overlap if tagger.schema.overlap == "flat" else tagger.schema.overlap,
@@ -274,7 +274,8 @@ def _whole_words(words: Sequence[Range], start: int, end: int) -> Range:
     return (min(start, words[first][0]), max(end, words[stop - 1][1])) if first < stop else (start, end)
 
 
-def _check_spelling(labels: Iterable[str], known: Iterable[str], owner: str) -> None:
+def check_spelling(labels: Iterable[str], known: Iterable[str], owner: str) -> None:
+    """Refuses types that differ only in letter case, from each other or from the `known` ones."""
     spellings = {label.casefold(): label for label in known}
     for label in labels:
         if (other := spellings.setdefault(label.casefold(), label)) != label:

@@ -41,6 +41,8 @@ _SHALLOW = 6
 _THOROUGH_EPOCHS = 5
 # Up to so many rows are few labels. They get so many steps, within so many epochs, and are scored so many times.
 _FEW_ROWS, _FEW_STEPS, _FEW_EPOCHS, _FEW_EVALUATIONS = 500, 300, 50, 10
+# A model learns the rule behind noisy labels within so many steps, and their mistakes after that.
+_NOISY_STEPS = 300
 
 
 class _Recipe(NamedTuple):
@@ -104,8 +106,10 @@ class NerTrainingArguments(TrainingArguments):
 
     preset: Literal["accurate"] | None = option(None, "Train adversarially and longer, in 2 to 3 times the time.")
     few_labels: bool | None = option(None, "Train as suits a few examples of each type. By default, up to 500 texts.")
+    noisy_labels: bool | None = option(None, "Stop before a weak teacher's mistakes are learned. Default in distill.")
     replace_mentions: float | None = option(
-        None, "The chance that a training mention gives way to another of its type: 0.5 with few labels, else 0."
+        None,
+        "The chance that a mention gives way to another of its type: 0.5 with few labels, 0.2 with noisy ones.",
     )
     mention_dictionary: list[str] | None = option(None, "Further mentions, in files as for `annotate --dictionary`.")
     vary_case: float | None = option(None, "The chance that a text is put in lower, upper or title case: 0.15.")
@@ -168,13 +172,15 @@ class NerTrainingArguments(TrainingArguments):
         batch_size = self.per_device_train_batch_size or recipe.batch_size
         steps_per_epoch = max(rows / (batch_size * self.gradient_accumulation_steps * self.world_size), 1)
         fewest, most = recipe.epochs
-        if self.preset or encoder.num_hidden_layers <= _SHALLOW:
+        if self.noisy_labels and not model.config.is_bilstm:
+            recipe = recipe._replace(steps=_NOISY_STEPS)
+        elif self.preset or encoder.num_hidden_layers <= _SHALLOW:
             fewest = max(fewest, _THOROUGH_EPOCHS)
         if few_labels:
             most = min(max(most, math.ceil(_FEW_STEPS / steps_per_epoch)), _FEW_EPOCHS)
         defaults: dict[str, Any] = {
             "few_labels": few_labels,
-            "replace_mentions": 0.5 if few_labels or self.mention_dictionary else 0.0,
+            "replace_mentions": 0.5 if few_labels or self.mention_dictionary else 0.2 * bool(self.noisy_labels),
             "vary_case": 0.15 * is_augmented,
             "add_signs": 0.1 * is_augmented,
             "learning_rate": (recipe.base_rate if model.config.is_bilstm else rate) * pace,

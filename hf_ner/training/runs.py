@@ -2,10 +2,8 @@
 
 import logging
 import os
-import shutil
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -14,16 +12,12 @@ from datasets import Dataset
 
 from hf_ner.classic.options import OPTIONS as CLASSIC_OPTIONS
 from hf_ner.classic.training import train_classic
-from hf_ner.data.converting import ExampleOutput
 from hf_ner.data.dataset import entity_labels, examples_of, has_fragments, load_ner_dataset
 from hf_ner.data.inspection import NESTED_FROM
 from hf_ner.data.options import ReadOptions
 from hf_ner.data.paths import output_path
-from hf_ner.data.reading import read_examples
 from hf_ner.data.splits import listed
-from hf_ner.data.texts import read_texts
 from hf_ner.data.yaml_files import read_tree
-from hf_ner.labelling.distillation import Teacher, TeacherSource, choose_quota, mix, new_texts
 from hf_ner.modeling.errors import NerError
 from hf_ner.models.base import DEFAULT_ENCODER, PretrainedNerModel
 from hf_ner.models.bilstm import bilstm_model
@@ -31,13 +25,11 @@ from hf_ner.models.classes import MODELS
 from hf_ner.models.loading import MODEL_TYPE_PREFIX, read_config
 from hf_ner.shipping.hub import advising_retry, check_push
 from hf_ner.training.arguments import NerTrainingArguments
-from hf_ner.training.checkpoints import LABELS_FOLDER, check_output_dir, remove_used_labels
+from hf_ner.training.checkpoints import check_output_dir
 from hf_ner.training.self_training import SelfTraining
 from hf_ner.training.settings import (
     BILSTM,
-    BILSTM_CRF,
     BiLstmSettings,
-    DistillSettings,
     LoraSettings,
     RunSettings,
     SelfTrainingSettings,
@@ -49,8 +41,6 @@ from hf_ner.training.trainer import NerTrainer
 
 logger = logging.getLogger(__name__)
 
-# The settings besides the data that name files to read.
-_OTHER_FILES = ("mention_dictionary", "hierarchy", "vectors", "bigram_vectors")
 # The fields of NerTrainingArguments that a classic model's run has too.
 _CARD_SETTINGS = ("language", "license", "dataset_name")
 _OUTPUT_SETTINGS = ("output_dir", "overwrite_output_dir", "push_to_hub", "hub_model_id", "hub_revision", "hub_token")
@@ -79,7 +69,7 @@ def train(**settings: Any) -> RunResult:
             model, and `encoder` what it starts from. With `unlabelled`, files of raw text, the model then teaches
             itself on those, and is never the worse for it on validation data.
     """
-    settings = _given(settings)
+    settings = given_settings(settings)
     names_model, run = "model" in settings, RunSettings(**take(settings, RunSettings))
     if run.model in CLASSIC_OPTIONS:
         return _train_classic(run, settings)
@@ -94,60 +84,7 @@ def train(**settings: Any) -> RunResult:
         return neural.train(data)
     if neural.args.push_to_hub and neural.args.should_save:
         neural.args.check_push(lists_words=run.encoder == BILSTM)
-    return _result(SelfTraining(neural, self_training, data).train())
-
-
-def distill(teacher: TeacherSource, **settings: Any) -> RunResult:
-    """Has `teacher` label raw text, and trains a student on that and on any labelled data, as `hf-ner distill` does.
-
-    Use it to make a small model from a large one, or from rules. The same call again resumes.
-
-    ```python
-    hf_ner.distill("dslim/bert-base-NER", unlabelled="raw.txt", model="bilstm-crf", output_dir="student")
-    ```
-
-    Args:
-        teacher: Any name that `hf_ner.load` opens, a pipeline or a `Tagger`.
-        settings: `unlabelled`, `confidence`, `balanced_share`, `gold_share`, `keep_labels` and `overwrite`; and for
-            the student, those of `train`.
-    """
-    settings = _given(settings)
-    names_model = "model" in settings
-    own, run = DistillSettings(**take(settings, DistillSettings)), RunSettings(**take(settings, RunSettings))
-    if run.model in CLASSIC_OPTIONS:
-        raise NerError(f"{run.model} cannot learn from a teacher's partial labels. Try --model {BILSTM_CRF}.")
-    files = [own.unlabelled, *run.splits.values(), *map(settings.get, _OTHER_FILES)]
-    inputs = [source for given in files if not isinstance(given, Mapping) for source in listed(given)]
-    student = NeuralRun(run, settings)
-    teacher = os.path.expanduser(teacher) if isinstance(teacher, str | os.PathLike) else teacher
-    args, sources = student.args, listed(own.unlabelled)
-    kept = own.keep_labels and args.should_save and ExampleOutput(own.keep_labels, "distill", inputs, own.overwrite)
-    # Mistakes show before the teacher takes its time.
-    if run.encoder not in (None, BILSTM):
-        read_config(run.encoder)
-    if args.push_to_hub and args.should_save:
-        args.check_push(lists_words=run.encoder == BILSTM)
-
-    folder = Path(args.output_dir, LABELS_FOLDER)
-    reading = student.text_options
-    if kept:
-        reading = kept.reading(reading)
-        student.reading["leave_out"] = reading.leave_out
-    with args.main_process_first(desc="labelling the text"):
-        if args.should_save and not isinstance(teacher, str | os.PathLike):
-            shutil.rmtree(folder, ignore_errors=True)  # Nothing tells whether this teacher wrote the labels there.
-        gold = student.read_data() if any(run.splits.values()) else {}
-        quota = choose_quota(own.balanced_share, teacher, run.encoder, gold.get("train"))
-        texts = chain.from_iterable(read_texts(source, reading, prefer=["train"]) for source in sources)
-        labelled = Teacher(teacher, own.confidence, quota).label(new_texts(texts, gold), folder)
-        if kept:
-            kept.write(read_examples(labelled, verbatim=True))
-        data = mix(labelled, gold, own.gold_share)
-    student = student if names_model else student.suited_to(data["train"])
-    try:
-        return student.train(data)
-    finally:  # A push can fail after the student is saved.
-        remove_used_labels(folder.parent)
+    return result_of(SelfTraining(neural, self_training, data).train())
 
 
 class NeuralRun:
@@ -179,7 +116,7 @@ class NeuralRun:
         return ReadOptions(encoding=self.reading.get("encoding"), text_column=self.reading.get("text_column"))
 
     def changed(self, **settings: object) -> "NeuralRun":
-        return NeuralRun(self.run, _given(self.settings | settings))
+        return NeuralRun(self.run, given_settings(self.settings | settings))
 
     def going_on_from(self, model: str) -> "NeuralRun":
         settings = dict(self.settings)
@@ -207,7 +144,7 @@ class NeuralRun:
     def train(self, data: Mapping[str, Dataset]) -> RunResult:
         trainer = self.trainer(data)
         trainer.train()
-        return _result(trainer)
+        return result_of(trainer)
 
     def trainer(self, data: Mapping[str, Dataset], trained: PretrainedNerModel | None = None) -> NerTrainer:
         """For a new model, or to score and save a `trained` one."""
@@ -254,12 +191,12 @@ def _train_classic(run: RunSettings, settings: dict[str, Any]) -> RunResult:
     return RunResult(folder, trained.scores)
 
 
-def _result(trainer: NerTrainer) -> RunResult:
+def result_of(trainer: NerTrainer) -> RunResult:
     logger.info("Saved the model in %s.", trainer.args.output_dir)
     return RunResult(Path(trainer.args.output_dir), trainer.scores)
 
 
-def _given(settings: Mapping[str, Any]) -> dict[str, Any]:
+def given_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if value is not None}
 
 

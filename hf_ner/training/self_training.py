@@ -3,12 +3,12 @@
 import hashlib
 import json
 import logging
-import random
 import shutil
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from math import ceil
 from pathlib import Path
+from random import Random
 from typing import TYPE_CHECKING, NamedTuple
 
 from datasets import Dataset
@@ -19,10 +19,11 @@ from hf_ner.data.splits import listed
 from hf_ner.data.survey import DatasetStats
 from hf_ner.data.texts import read_texts
 from hf_ner.evaluation.scores import HISTORY_NAME
-from hf_ner.labelling.distillation import NothingToTeachError, Teacher, choose_quota, mix, new_texts
+from hf_ner.labelling.distillation import NothingToTeachError, Teacher, choose_quota, mix, new_texts, sample
 from hf_ner.modeling.errors import NerError
 from hf_ner.models.base import PretrainedNerModel
 from hf_ner.models.classes import MODELS
+from hf_ner.models.loading import read_config
 from hf_ner.training.checkpoints import HOW_TO_RESUME, LABELS_FOLDER
 from hf_ner.training.settings import SelfTrainingSettings
 from hf_ner.training.trainer import NerTrainer
@@ -68,7 +69,7 @@ class SelfTraining:
         self.run, self.rounds, self.data = run, settings.rounds, data
         self.gold = {name: data[name] for name in ("train", "validation")}
         texts = (read_texts(source, run.text_options, prefer=["train"]) for source in listed(settings.unlabelled))
-        self.texts = _sample(new_texts(chain.from_iterable(texts), data), random.Random(run.args.order_seed))
+        self.texts = sample(new_texts(chain.from_iterable(texts), data), _MOST_TEXTS, Random(run.args.order_seed))
         if not self.texts:
             raise NerError("The unlabelled data has no text that the labelled data does not have already.")
         self.folder = Path(run.args.output_dir, _ROUNDS_FOLDER, self._fingerprint())
@@ -87,7 +88,10 @@ class SelfTraining:
         else:
             logger.info("Keeping the self-trained model (%s).", kept.name)
 
-        trainer = self.run.trainer(self.data, self._load(kept))
+        model = self._load(kept)
+        # The rounds' noise would otherwise go on into any further training.
+        model.config.word_dropout = read_config(self.folder / plain.name)["word_dropout"]
+        trainer = self.run.trainer(self.data, model)
         trainer.state.log_history = json.loads((self.folder / plain.name / HISTORY_NAME).read_bytes())
         trainer.card_settings = {"self-training": kept.name, "unlabelled texts": len(self.texts)}
         trainer.finish()
@@ -113,7 +117,7 @@ class SelfTraining:
         count = min(ceil((1 - _GOLD_SHARE) * steps * plain.step_size), len(self.texts))
         for number in range(self.rounds):
             # Each round goes on in the text where the last one stopped.
-            texts = (self.texts[(number * count + index) % len(self.texts)] for index in range(count))
+            texts = [self.texts[(number * count + index) % len(self.texts)] for index in range(count)]
             name = f"round-{number + 1}"
             try:
                 teacher = self._finished(name) or self._teach(name, teacher, texts, steps)
@@ -122,7 +126,7 @@ class SelfTraining:
                 return
             yield teacher
 
-    def _teach(self, name: str, teacher: Stage, texts: Iterable[Example], steps: int) -> Stage:
+    def _teach(self, name: str, teacher: Stage, texts: Sequence[Example], steps: int) -> Stage:
         source = self.folder / teacher.name
         quota = choose_quota(_KEPT_SHARE, source, None, self.gold["train"])
         with self.run.args.main_process_first(desc="labelling the text"):
@@ -176,15 +180,3 @@ class SelfTraining:
         settings = {name: value for name, value in self.run.settings.items() if name != "overwrite_output_dir"}
         marks = [self.run.run, sorted(settings.items()), digests, [example.text for example in self.texts]]
         return hashlib.sha256(ascii(marks).encode()).hexdigest()[:16]
-
-
-def _sample(texts: Iterable[Example], generator: random.Random) -> list[Example]:
-    """Up to `_MOST_TEXTS` of them, in random order, from one pass."""
-    kept: list[Example] = []
-    for seen, text in enumerate(texts):
-        if seen < _MOST_TEXTS:
-            kept.append(text)
-        elif (place := generator.randrange(seen + 1)) < _MOST_TEXTS:
-            kept[place] = text
-    generator.shuffle(kept)
-    return kept

@@ -12,6 +12,7 @@ from hf_ner.modeling.errors import NerError
 from hf_ner.models.base import DEFAULT_ENCODER
 from hf_ner.models.classes import MODELS
 from hf_ner.options import not_a_setting, option
+from hf_ner.taggers.zero_shot import ZeroShotOptions
 from hf_ner.training.arguments import NerTrainingArguments
 
 if TYPE_CHECKING:
@@ -109,7 +110,12 @@ class SelfTrainingSettings:
 
 @dataclass
 class DistillSettings:
-    unlabelled: list[str] | None = option(None, "Raw text for the teacher to label.")
+    unlabelled: list[str] | None = option(None, "Raw text for the teachers to label.")
+    dictionary: list[str] | None = option(None, "Names that teach too: FILE with their types, or TYPE=FILE.")
+    patterns: list[str] | None = option(None, "Regular expressions that teach too, in YAML files.")
+    ignore_case: bool = option(False, "Match the dictionary's names in any letter case.")
+    keep_nested: bool = option(False, "Also keep the rules' matches that lie inside a longer one.")
+    ambiguous: str | None = option(None, "A name with several types gets none (skip), the first, or all.")
     confidence: float = option(DEFAULT_CONFIDENCE, "How sure the teacher must be of an entity, or of there being none.")
     balanced_share: float | None = option(
         None, "Keep this share of the entities, the surest of each type: 0.7 in self-training, else 0, which is off."
@@ -149,6 +155,7 @@ def refuse_leftovers(settings: Iterable[str]) -> None:
             models.setdefault(field.name, []).append(model)
     groups = {
         DistillSettings: "distill",
+        ZeroShotOptions: "distill",
         SelfTrainingSettings: "train, with a neural model",
         NerTrainingArguments: "the neural models",
         LoraSettings: "the neural models",

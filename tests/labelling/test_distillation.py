@@ -119,7 +119,14 @@ def test_a_quota_keeps_the_surest_of_each_type_also_after_resuming(quota, kept):
 
 def test_a_teacher_that_is_sure_of_nothing_is_refused():
     with pytest.raises(hf_ner.NerError, match="nothing to teach"):
-        Teacher(AsItSays(), 0.8).label([Example("LOC .7")], Path("labels"))
+        mix(Teacher(AsItSays(), 0.8).label([Example("LOC .7")], Path("labels")), {}, 0.2)
+
+
+def test_a_quota_is_set_on_the_whole_text(monkeypatch):
+    monkeypatch.setattr("hf_ner.labelling.distillation._QUOTA_SAMPLE", 40)
+    texts = [Example(f"LOC {0.3 + number / 1000}") for number in range(600)]
+    path = Teacher(AsItSays(), 0.8, Quota(0.5, {"LOC": 1})).label(texts, Path("labels"))
+    assert 200 < sum(bool(example.entities) for example in read_examples(path)) < 400
 
 
 def test_self_training_balances_the_types_as_the_labelled_data_does(cli, trained):
@@ -167,7 +174,7 @@ def test_labels_outlive_a_kill_only_until_the_student_is_saved(encoder, trained,
     settings = {"encoder": encoder, "unlabelled": "raw.txt", "max_steps": 1, "output_dir": "student"}
     labels = Path("student/.teacher-labels")
     with monkeypatch.context() as killed:
-        killed.setattr("hf_ner.training.runs.remove_used_labels", lambda folder: None)
+        killed.setattr("hf_ner.training.distilling.remove_used_labels", lambda folder: None)
         hf_ner.distill(trained(), **settings)
     assert labels.exists()
     with pytest.raises(hf_ner.NerError, match="already holds a model"):
@@ -209,6 +216,11 @@ def test_any_tagger_can_teach(encoder):
         (["--unlabelled", "raw.txt", "--keep_labels", "run.yaml", "--overwrite"], "never replaced"),
         (["--unlabelled", "raw.txt", "--model", "bilstm-crf", "--encoder", "bilstm", "--vectors", "vectors.txt",
           "--keep_labels", "vectors.txt", "--overwrite"], "never replaced"),
+        (["--unlabelled", "raw.txt", "--dictionary", "X=vectors.txt", "--keep_labels", "vectors.txt", "--overwrite"],
+         "never replaced"),
+        (["--unlabelled", "raw.txt", "--dictionary", "loc=vectors.txt"], "differ only in case"),
+        (["--unlabelled", "raw.txt", "--types", "person"], "has none of --types. Its own are DATE, LOC, ORG, PER"),
+        (["--unlabelled", "raw.txt", "--base_url", "http://127.0.0.1:8080/v1"], "applies only to"),
         (["--unlabelled", "raw.txt", "--vary_case", 2], "vary_case"),
         (["--unlabelled", "raw.txt", "--encoder", "./absent"], "absent"),
         (["--unlabelled", "raw.txt", "--model", "hmm"], "bilstm-crf"),
@@ -218,7 +230,7 @@ def test_mistakes(cli, trained, flags, message):
     Path("run.yaml").write_text(f"encoder: {trained()}")
     Path("vectors.txt").write_text("oslo 0.5 0.5\n")
     status, _, errors = cli("distill", trained(), "run.yaml", "--output_dir", "student", *flags)
-    assert not list(Path().glob("student/.teacher-labels/*.jsonl")) or "absent.txt" in flags
+    assert not list(Path().glob("student/.teacher-labels/**/*.jsonl"))
     assert (status, message in errors) == (2, True), errors
 
 

@@ -33,6 +33,7 @@ def test_it_learns_from_new_text_alone_and_resumes_between_rounds(settings, monk
     result = hf_ner.train(**settings, output_dir="whole")
     assert result.scores["test"]["f1"] == 1 and not [path for path in Path("whole").iterdir() if path.is_dir()]
     assert "| `self-training` | final |" in Path("whole/README.md").read_text()
+    assert hf_ner.load("whole").model.config.word_dropout == 0
 
     teach, taught = SelfTraining._teach, []
 
