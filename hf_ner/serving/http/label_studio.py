@@ -80,4 +80,4 @@ def _offered(tag: ElementTree.Element, types: Sequence[str]) -> dict[str, str]:
         for name in (value, alias, *label.get("predicted_values", "").split(",")):
             offered[name.strip()] = alias or value
     offered = {name.casefold(): label for name, label in offered.items()} | offered
-    return {name: label for name in types if (label := offered.get(name) or offered.get(name.casefold()))}
+    return {name: own for name in types if (own := offered.get(name) or offered.get(name.casefold()))}
