@@ -12,7 +12,7 @@ from recipes.runner import Entity
 MOST_PRODUCTS = 50
 # Where the sample's model is unsure of a leaf it answers with the parent, which may match the column of any child.
 _NAME_COLUMNS = {
-    "brand": ["brand"],
+    "brand": ["brand", "model"],  # The corpus takes a line of products, such as iPhone, for a brand.
     "category": ["category"],
     "model": ["model"],
     "product": ["brand", "category", "model"],
@@ -43,7 +43,7 @@ def make_query(text: str, terms: list[Entity], columns: Collection[str]) -> Sql 
     """The products that fit, those that match the most terms first. None, where that would be the whole catalogue."""
     searched = _NAME_COLUMNS.keys() | {label for label, own in _SIZE_COLUMNS.items() if set(own) <= set(columns)}
     required = [term for term in terms if term["entity_group"] in searched]
-    if not required:
+    if not (required := required or [term for term in terms if term["entity_group"] == "detail"]):
         return None
     where = _joined("OR", [_all_of(group, columns) for group in _alternatives(text, required)])
     counts = Counter(term["entity_group"] for term in required)
@@ -54,7 +54,7 @@ def make_query(text: str, terms: list[Entity], columns: Collection[str]) -> Sql 
     return Sql(sql, where.parameters + matches.parameters)
 
 
-def gigabytes(word: str, needs_unit: bool = False) -> int | None:
+def _gigabytes(word: str, needs_unit: bool = False) -> int | None:
     """None is bound as NULL, which equals nothing."""
     match = _SIZE.fullmatch(_plain(word))
     if not match or (needs_unit and not match["unit"]):
@@ -86,10 +86,10 @@ def _all_of(terms: list[Entity], columns: Collection[str]) -> Sql:
 def _condition(term: Entity, columns: Collection[str]) -> Sql:
     """A term of any other type, such as a detail, may match any column."""
     label, word = term["entity_group"], _plain(term["word"])
-    if label in _SIZE_COLUMNS or (label not in _NAME_COLUMNS and gigabytes(word, needs_unit=True)):
+    if label in _SIZE_COLUMNS or (label not in _NAME_COLUMNS and _gigabytes(word, needs_unit=True)):
         sizes = [column for column in _SIZE_COLUMNS.get(label, _SIZE_COLUMNS["capacity"]) if column in columns]
         if sizes:
-            return _joined("OR", [Sql(f"{column} = ?", [gigabytes(word)]) for column in sizes])
+            return _joined("OR", [Sql(f"{column} = ?", [_gigabytes(word)]) for column in sizes])
     quoted = _NAME_COLUMNS.get(label) or ['"' + column.replace('"', '""') + '"' for column in columns]
     conditions = [
         Sql(f"instr(lower(replace({column}, ' ', '')), ?) > 0", [spelling])

@@ -1,6 +1,7 @@
 """Chinese product titles and shop questions to queries with bound parameters, and to the rows of a catalogue."""
 
 import argparse
+import re
 import sqlite3
 import sys
 from contextlib import closing
@@ -13,7 +14,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 import hf_ner
 from hf_ner.modeling.entities import Recognizer
 from recipes.runner import Entity, Recipe, Record, recipe_parser
-from recipes.shop_questions.queries import TYPES, gigabytes, make_query
+from recipes.shop_questions.queries import TYPES, make_query
 
 EXAMPLES = [
     "iPhone 15 Pro 256G 多少钱",
@@ -25,6 +26,7 @@ EXAMPLES = [
 CATALOGUE = Path(__file__).with_name("catalogue.sql")
 
 _ECOMMERCE_TYPES = {"HPPX": "brand", "HCCX": "category", "XH": "model", "MISC": "detail"}
+_LAST_SIZE = re.compile(r"(^|[\s,/]+)(?P<size>\d+[gt]b?)$", re.IGNORECASE)
 # SQLite refuses an expression that is 1,000 deep.
 _MOST_TERMS = 200
 
@@ -32,7 +34,7 @@ _MOST_TERMS = 200
 def make_record(catalogue: sqlite3.Connection, text: str, entities: list[Entity]) -> Record:
     if len(entities) > _MOST_TERMS:
         return {"skipped": f"A title or a question may have up to {_MOST_TERMS} terms. Give one on each line."}
-    terms = [entity | {"entity_group": _type_of(entity)} for entity in entities]
+    terms = [term for entity in entities for term in _terms(entity)]
     query = make_query(text, terms, _columns(catalogue))
     return {
         "terms": [[term["entity_group"], term["word"]] for term in terms],
@@ -41,11 +43,13 @@ def make_record(catalogue: sqlite3.Connection, text: str, entities: list[Entity]
     }
 
 
-def _type_of(entity: Entity) -> str:
-    """The corpus takes some sizes for model numbers."""
-    if entity["entity_group"] == "XH" and gigabytes(entity["word"], needs_unit=True):
-        return "detail"
-    return _ECOMMERCE_TYPES.get(entity["entity_group"], entity["entity_group"])
+def _terms(entity: Entity) -> list[Entity]:
+    """The corpus takes a size for a model number, or for the end of one, as in `CZ73 128G`."""
+    label, word = entity["entity_group"], entity["word"]
+    parts = [(_ECOMMERCE_TYPES.get(label, label), word)]
+    if label == "XH" and (size := _LAST_SIZE.search(word)):
+        parts = [("model", word[: size.start()]), ("detail", size["size"])]
+    return [entity | {"entity_group": label, "word": word} for label, word in parts if word]
 
 
 def _columns(catalogue: sqlite3.Connection) -> list[str]:

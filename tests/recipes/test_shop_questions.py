@@ -36,6 +36,9 @@ def test_a_record_has_the_terms_and_whole_rows(catalogue):
         ("[罗技|HPPX][无线鼠标|HCCX][日本|MISC]", [("M330", None)]),
         ("[罗技|HPPX][k380|XH]", [("K380", None)]),
         ("[罗技|HPPX][鼠标垫|HCCX]", []),
+        ("[cz73 128G|XH]", [("CZ73", 128), ("CZ73", 64)]),
+        ("[MacBook|HPPX] [512G|MISC]", [("MacBook Air", 512), ("MacBook Air", 256)]),
+        ("[iPad Air|MISC]", [("iPad Air", 256)]),
         ("[日本|MISC]进口", []),
     ],
 )
