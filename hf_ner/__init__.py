@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     )
     from hf_ner.models.collator import DataCollatorForNer
     from hf_ner.serving.http.server import create_app, serve
+    from hf_ner.serving.presidio import presidio_analyzer, presidio_recognizer
     from hf_ner.serving.ray_data import tag_on_ray
     from hf_ner.serving.spark import spark_udf, tag_on_spark
     from hf_ner.shipping.compression import compress
@@ -103,6 +104,8 @@ _MODULES = {
     "load_ner_dataset": "data.dataset",
     "mask": "inference.masking",
     "predict": "inference.prediction",
+    "presidio_analyzer": "serving.presidio",
+    "presidio_recognizer": "serving.presidio",
     "sample_path": "data.sample",
     "score": "evaluation.scoring",
     "serve": "serving.http.server",

@@ -132,7 +132,7 @@ class Journal:
 
 def fingerprint(model: object, running: ModelOptions) -> str:
     """Changes with the model and its options. It goes by contents, since each machine has its own copies."""
-    files = [*map(named_path, running.files), *_model_files(str(model))]
+    files = [*map(named_path, running.files), *model_files(str(model))]
     contents = [digest(file) if file.is_file() else _unique() for file in files]
     return json.dumps([__version__, model, running, contents], default=_as_json)
 
@@ -151,7 +151,7 @@ def _is_stream(path: Path) -> bool:
     return os.path.exists(path) and not (path.is_file() or path.is_dir())  # noqa: PTH110 (The name may be too long.)
 
 
-def _model_files(name: str) -> list[Path]:
+def model_files(name: str) -> list[Path]:
     """Those of a folder or of a Hub model that has been loaded. The name may have a prefix, such as `gliner:`."""
     from huggingface_hub import try_to_load_from_cache
 

@@ -11,7 +11,7 @@ from hf_ner.data.tagging import ColumnText, read_together
 from hf_ner.masking.finding import Finder, Found, as_mentions
 from hf_ner.masking.mentions import Mention, Names, merge
 from hf_ner.masking.placeholders import Placeholders, lookalikes
-from hf_ner.masking.records import Tagged, strings_of, with_plain_fields
+from hf_ner.masking.records import Tagged, is_code, strings_of, with_plain_fields
 from hf_ner.modeling.spans import Document
 from hf_ner.modeling.windows import buffers
 
@@ -34,12 +34,12 @@ def in_chunks(
 def tag(
     finder: Finder, examples: Iterable[Example], floor: float, run: Run = in_chunks
 ) -> Iterator[tuple[Example, Result]]:
-    """Out of any context a model doubts a lot, so in fields its near misses do not count."""
+    """Each example, its fields made plain, with the entities and the near misses that reach `floor`."""
 
     def work(chunk: list[Example]) -> list[Result]:
         strings = list(map(strings_of, chunk))
         prose = list(dict.fromkeys(text for own in strings for text, is_prose in own.items() if is_prose))
-        in_prose = dict(zip(prose, finder.find(list(map(Document, prose)), None), strict=True))
+        in_prose = dict(zip(prose, finder.find(list(map(Document, prose)), floor), strict=True))
         in_texts = finder.find(list(map(ColumnText.from_example, chunk)), floor)
         return [
             [found, *(in_prose[text] if is_prose else finder.matches(Document(text)) for text, is_prose in own.items())]
@@ -51,9 +51,10 @@ def tag(
 
 
 def at_thresholds(results: Iterable[tuple[Example, Result]], thresholds: Mapping[str, float]) -> Iterator[Tagged]:
+    certain = dict.fromkeys(thresholds, 1.0)  # A model has doubts about any code.
     for example, (in_text, *in_strings) in results:
         pairs = zip(strings_of(example), in_strings, strict=True)
-        in_fields = {text: as_mentions(text, found, thresholds) for text, found in pairs}
+        in_fields = {text: as_mentions(text, own, certain if is_code(text) else thresholds) for text, own in pairs}
         yield Tagged(example, as_mentions(example.text, in_text, thresholds), in_fields)
 
 

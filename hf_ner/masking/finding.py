@@ -33,11 +33,11 @@ class Finder:
 
     def __init__(self, ner: Recognizer, types: Sequence[str]) -> None:
         self.ner, schema = ner, ner.tagger.schema
-        lines = {label: _line_of(label, schema.parents) for label in (*schema.labels, *schema.parents.values())}
+        lines = {label: lineage(label, schema.parents) for label in (*schema.labels, *schema.parents.values())}
         _check_types(types, lines)
         self.types = list(dict.fromkeys((line[-1] for line in lines.values()) if ALL in types else types))
         self.masked_as = {label: own for label, line in lines.items() for own in line[::-1] if own in self.types}
-        self.people = {label for label in self.types if any(map(_PERSON.match, lines[label]))}
+        self.people = {label for label in self.types if any(map(is_person, lines[label]))}
         # What the model can tell only by a coarser type may well be of the finer one.
         self._suspected = {above: label for label in self.types for above in lines[label]} | self.masked_as
         ignored = lines.keys() - self._suspected.keys()
@@ -51,7 +51,7 @@ class Finder:
         own = (self._suspected.get(label) for label in self._tagger.schema.labels)
         self._model_types = [] if isinstance(self._tagger, Rules) else list(dict.fromkeys(filter(None, own)))
 
-    def find(self, documents: Sequence[Document], floor: float | None) -> list[list[Found]]:
+    def find(self, documents: Sequence[Document], floor: float) -> list[list[Found]]:
         """For each, its entities and the near misses that reach `floor`."""
         found = [self.matches(document) for document in documents]
         if self._model_types and documents:
@@ -86,9 +86,14 @@ def as_mentions(text: str, found: Iterable[Found], thresholds: Mapping[str, floa
     return mentions
 
 
-def _line_of(label: str, parents: Mapping[str, str]) -> list[str]:
+def is_person(label: str) -> bool:
+    """Whether corpora use such a type for the names of people."""
+    return bool(_PERSON.match(label))
+
+
+def lineage(label: str, parents: Mapping[str, str]) -> list[str]:
     """A type, its parent, and so on to the top."""
-    return [label, *(_line_of(parents[label], parents) if label in parents else ())]
+    return [label, *(lineage(parents[label], parents) if label in parents else ())]
 
 
 def _check_types(types: Sequence[str], known: Collection[str]) -> None:

@@ -1,5 +1,6 @@
 """Masking a record: its text, its ids and all its other fields."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -16,6 +17,8 @@ from hf_ner.modeling.text import join_words, overlapping
 # These spell the text in numbers, or count its characters.
 _DROPPED_FIELDS = ("input_ids", "offset_mapping", *PARTIAL_KEYS)
 _SHORTEST_NUMBER_IN_ID = 5  # digits; a shorter one is there by chance
+# Out of any context, a model takes `en` or `zh-CN` for a firm.
+_TOO_SHORT = re.compile(r"\s*|[a-z]{1,2}(?:[-_][A-Z]{2})?|[A-Z]{1,2}")
 
 
 class Tagged(NamedTuple):
@@ -82,7 +85,8 @@ class RecordMasker:
     def _with_keys(self, keys: Iterable[str], values: Sequence[Any]) -> dict[str, Any]:
         masked: dict[str, Any] = {}
         for number, (key, value) in enumerate(zip(keys, values, strict=True), 1):
-            key = self._text(key, lambda part: not is_ordinary(part))  # A column `page` outlives a Mr Page.
+            # A column `page` outlives a Mr Page.
+            key = self._text(key, lambda part: not (is_ordinary(part) or _TOO_SHORT.fullmatch(part)))
             masked[f"{key}#{number}" if key in masked else key] = value
         return masked
 
@@ -116,7 +120,7 @@ def strings_of(example: Example) -> dict[str, bool]:
 
 def _strings_in(value: object) -> Iterator[tuple[str, bool]]:
     if isinstance(value, str):
-        yield value, bool(value.strip())
+        yield value, not (_TOO_SHORT.fullmatch(value) or is_ordinary(value))
     elif isinstance(value, dict):
         for key, item in value.items():
             yield key, not key.islower()
@@ -127,6 +131,11 @@ def _strings_in(value: object) -> Iterator[tuple[str, bool]]:
         yield from chain.from_iterable(map(_strings_in, value))
     elif (text := _digits(value)) and "." not in text:
         yield text, False
+
+
+def is_code(text: str) -> bool:
+    """Whether it is one word and not written as a name is, such as `a3f9`, `urgent` or `NNP`."""
+    return text.isascii() and " " not in text and (text.islower() or text.isupper() or not text[:1].isalpha())
 
 
 def _ids_in(example: Example) -> dict[str, str | int]:

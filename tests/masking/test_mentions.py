@@ -7,6 +7,7 @@ import pytest
 
 import hf_ner
 from hf_ner import Masker, NerError, NerPipeline, Rules, Schema, Span
+from tests.masking.marked import Marked
 
 KEY = "0123456789abcdef"
 
@@ -42,15 +43,15 @@ KEY = "0123456789abcdef"
         ("[Zoë|PER] [Tom|PER]", r"Zo&euml; in C:\tom", r"[PER] in C:\[PER]"),
     ],
 )
-def test_other_mentions_are_masked_and_other_words_are_not(marked, found, other, expected):
-    tagger = marked(found)
+def test_other_mentions_are_masked_and_other_words_are_not(found, other, expected):
+    tagger = Marked(found)
     masked = Masker(tagger)([other, *tagger.texts, other], document_ids=[1, 1, 2])
     assert masked[0] == expected
     assert masked[2] == other
 
 
-def test_the_texts_of_a_document_need_not_be_neighbours(marked):
-    tagger = marked("I am [Ada|PER]", "I am [Bob|PER]")
+def test_the_texts_of_a_document_need_not_be_neighbours():
+    tagger = Marked("I am [Ada|PER]", "I am [Bob|PER]")
     texts = ["Bob and Ada", "Bob and Ada", "Bob and Ada", *tagger.texts]
     masked = Masker(tagger, placeholder="number")(texts, document_ids=["a", None, "b", "a", "b"])
     assert masked == ["Bob and [PER_1]", "Bob and Ada", "[PER_1] and Ada", "I am [PER_1]", "I am [PER_1]"]
@@ -65,20 +66,20 @@ def test_the_texts_of_a_document_need_not_be_neighbours(marked):
         ("[Ada|PER] [Bob|PER]", "PER", "[PER] [PER]"),
     ],
 )
-def test_nested_and_discontinuous_entities(marked, text, types, expected):
-    tagger = marked(text)
+def test_nested_and_discontinuous_entities(text, types, expected):
+    tagger = Marked(text)
     assert hf_ner.mask(tagger, tagger.texts[0], types) == expected
 
 
-def test_no_match_of_the_rules_and_no_entity_loses_to_another(marked):
-    tagger = marked("At [12 rue du 8 mai|ADDRESS]: uno dos tres")
+def test_no_match_of_the_rules_and_no_entity_loses_to_another():
+    tagger = Marked("At [12 rue du 8 mai|ADDRESS]: uno dos tres")
     rules = Rules(patterns={"NUMBER": r"\d+", "PER": ["uno dos", "dos tres"]})
     assert Masker(rules.wrap(NerPipeline(tagger)))(tagger.texts) == ["At [ADDRESS]: [PER]"]
     assert Masker(rules, "PER")("uno dos tres 12") == "[PER] 12"
 
 
-def test_a_type_stands_for_those_under_it_and_a_coarser_answer_may_be_it(marked):
-    tagger = marked(
+def test_a_type_stands_for_those_under_it_and_a_coarser_answer_may_be_it():
+    tagger = Marked(
         "[Ada|Artist], [Bob|Athlete], [Eve|Person], [Oslo|City]", parents={"Artist": "Person", "Athlete": "Person"}
     )
     assert Masker(tagger, "Person")(tagger.texts) == ["[Person], [Person], [Person], Oslo"]
@@ -89,9 +90,9 @@ def test_a_type_stands_for_those_under_it_and_a_coarser_answer_may_be_it(marked)
 @pytest.mark.parametrize(
     ("types", "message"), [("per", "Did you mean PER"), ("LOC,PRE", "'PRE'"), ([], "Name a type"), ("", "''")]
 )
-def test_a_type_that_the_model_lacks_is_refused(marked, types, message):
+def test_a_type_that_the_model_lacks_is_refused(types, message):
     with pytest.raises(NerError, match=message):
-        Masker(marked("[Oslo|LOC]"), types)
+        Masker(Marked("[Oslo|LOC]"), types)
 
 
 @pytest.mark.parametrize(
@@ -106,8 +107,8 @@ def test_a_type_that_the_model_lacks_is_refused(marked, types, message):
         ("[1/11/2020|DATE] to [11/1/2020|DATE]", "[DATE_1] to [DATE_2]"),
     ],
 )
-def test_a_number_stands_for_one_name_throughout(marked, text, expected):
-    tagger = marked(text)
+def test_a_number_stands_for_one_name_throughout(text, expected):
+    tagger = Marked(text)
     assert Masker(tagger, placeholder="number")(tagger.texts) == [expected]
 
 

@@ -12,9 +12,10 @@ import pytest
 from pyarrow import parquet
 
 import hf_ner
-from hf_ner import NerError, Rules
+from hf_ner import NerError, Rules, Span
 from hf_ner.data.reading import read_examples
 from tests import tiny
+from tests.masking.marked import Marked
 
 TEXT = "[Ada Lovelace|PER] left [New York|LOC] with [4454 7945 1139|CARD]."
 ORIGINALS = ["ada", "lovelace", "york", "4454", "byron"]
@@ -43,8 +44,8 @@ def masked(tagger, source, **options):
     return [json.loads(line) for line in output.read_text().splitlines()]
 
 
-def test_every_field_is_masked(marked, tmp_path):
-    (record,) = masked(marked(TEXT, "Lord [Byron|PER]"), write(tmp_path / "in.jsonl", RECORD), placeholder="number")
+def test_every_field_is_masked(tmp_path):
+    (record,) = masked(Marked(TEXT, "Lord [Byron|PER]"), write(tmp_path / "in.jsonl", RECORD), placeholder="number")
     words = [record["text"][start:end] for start, end in record.pop("word_offsets")]
     assert words == ["[PER_1]", "left", "[LOC_1]", "with", "[CARD_1]", "."]
     entities = [(record["text"][e["start"] : e["end"]], e["word"], e["label"]) for e in record.pop("entities")]
@@ -61,12 +62,22 @@ def test_every_field_is_masked(marked, tmp_path):
     }
 
 
-def test_ids_stay_unique_and_numbers_and_columns_that_only_look_like_a_name_stay(marked, tmp_path):
-    tagger = marked("[Ada Page|PER] is [79|AGE]", "[Bob|PER]")
+def test_ids_stay_unique_and_numbers_and_columns_that_only_look_like_a_name_stay(tmp_path):
+    tagger = Marked("[Ada Page|PER] is [79|AGE]", "[Bob|PER]")
     first = {"id": 79, "text": tagger.texts[0], "page": 179, "age": 79, "share": 0.79}
     records = masked(tagger, write(tmp_path / "in.jsonl", first, *[{"id": "Bob", "text": "Bob"}] * 2))
     assert [record["id"] for record in records] == [79, "[PER]#2", "[PER]#3"]
     assert [records[0][key] for key in ("page", "age", "share")] == [179, "[AGE]", 0.79]
+
+
+def test_a_doubt_counts_in_a_column_of_names_and_not_in_one_of_codes(tmp_path):
+    class Jumpy(Marked):
+        def tag(self, documents, options):
+            for document in documents:
+                yield [Span(0, len(document.text), "PER" if document.text in ("en", "open") else None, 0.3)]
+
+    record = {"text": "", "surname": "Okafor", "hash": "a3f9", "lang": "en", "status": "open"}
+    assert masked(Jumpy(), write(tmp_path / "in.jsonl", record)) == [record | {"surname": "[PER]", "entities": []}]
 
 
 @pytest.mark.parametrize(
@@ -78,9 +89,9 @@ def test_ids_stay_unique_and_numbers_and_columns_that_only_look_like_a_name_stay
         ("out", "brat"),
     ],
 )
-def test_no_format_and_no_file_name_holds_an_original(marked, tmp_path, name, to):
+def test_no_format_and_no_file_name_holds_an_original(tmp_path, name, to):
     source = write(tmp_path / "in.jsonl", RECORD, {"text": "Nothing here"})
-    hf_ner.predict(marked(TEXT, "Lord [Byron|PER]"), source, tmp_path / "to" / name, to=to, mask="all")
+    hf_ner.predict(Marked(TEXT, "Lord [Byron|PER]"), source, tmp_path / "to" / name, to=to, mask="all")
     contents = ""
     for file in (file for file in (tmp_path / "to").rglob("*") if file.is_file()):
         if file.suffix == ".xlsx":
@@ -140,8 +151,8 @@ def test_an_error_quotes_no_input_and_leaves_no_file(tmp_path, name, content, hi
     assert [file.name for file in tmp_path.iterdir()] == [name]
 
 
-def test_a_log_line_quotes_no_input_while_masking(marked, caplog):
-    class Talking(marked):
+def test_a_log_line_quotes_no_input_while_masking(caplog):
+    class Talking(Marked):
         def tag(self, documents, options):
             logging.getLogger("hf_ner.taggers.rules").warning("No answer for %r.", "Ada")
             return super().tag(documents, options)

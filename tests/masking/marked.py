@@ -1,4 +1,4 @@
-import pytest
+"""A tagger that finds just what a test says."""
 
 from hf_ner import Schema, Span
 from tests import tiny
@@ -18,8 +18,3 @@ class Marked:
         for document in documents:
             entities = self.found.get(document.text, ())
             yield [Span(0, 0, e["label"], 0.9).over(e.get("fragments") or [(e["start"], e["end"])]) for e in entities]
-
-
-@pytest.fixture
-def marked():
-    return Marked
