@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, Self
@@ -19,6 +19,7 @@ from hf_ner.masking.quoting import without_quotations
 from hf_ner.masking.recall import check_recall
 from hf_ner.modeling.errors import NerError
 from hf_ner.options import take_arguments
+from hf_ner.taggers.zero_shot import is_llm
 
 if TYPE_CHECKING:
     from hf_ner.inference.running import Model
@@ -65,6 +66,8 @@ class MaskOptions:
     def masker(self, model: "Model", running: ModelOptions) -> Masker:
         if self.recall is not None and running.min_score is not None:
             raise NerError("--recall chooses the thresholds, and --min_score sets them. Give only one of the two.")
+        if is_llm(model) and not running.zero_shot.reply_cache:  # Its replies are the very names.
+            running = replace(running, zero_shot=replace(running.zero_shot, reply_cache="none"))
         masker = Masker(
             running.pipeline(model, only_tags=True),
             self.mask,

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from hf_ner.masking.mentions import Mention, fold
 from hf_ner.modeling.entities import Recognizer, tidy
 from hf_ner.modeling.errors import NerError
-from hf_ner.modeling.spans import Document, Range, Span, TagOptions
+from hf_ner.modeling.spans import Document, Range, Schema, Span, TagOptions
 from hf_ner.taggers.rules import Rules, RulesBesideModel
 
 # The ranges of an entity, its type, its score and whether it is a near miss. It holds no text, so a file may keep it.
@@ -57,20 +57,22 @@ class Finder:
         if self._model_types and documents:
             tagged = self._tagger.tag(documents, self._options._replace(near_misses=floor))
             for document, own, spans in zip(documents, found, tagged, strict=True):
-                own.extend(each for span in spans for each in self._masked(document, span))
+                own.extend(each for span in spans for each in self._masked(document, span, self._tagger.schema))
         return found
 
     def matches(self, document: Document) -> list[Found]:
         """What the rules alone find."""
-        spans = (span for rules in self._rules for span in rules.every_match(document.text, document.words))
-        return [each for span in spans for each in self._masked(document, span)]
+        found: list[Found] = []
+        for rules in self._rules:
+            for span in rules.every_match(document.text, document.words):
+                found += self._masked(document, span, rules.schema)
+        return found
 
-    def _masked(self, document: Document, span: Span) -> Iterator[Found]:
+    def _masked(self, document: Document, span: Span, schema: Schema) -> Iterator[Found]:
         scores = {span.label: span.score} if span.label else span.details.get("types")
         # A near miss that names no type may be of any.
         for label, score in (dict.fromkeys(self._model_types, span.score) if scores is None else scores).items():
             if label not in self._options.ignore_labels:
-                schema = self._tagger.schema._replace(multiline=[label])
                 for whole in tidy(document, [span._replace(label=label)], schema):
                     parts = [(int(start), int(end)) for start, end in whole.parts]
                     yield parts, self._suspected.get(label, label), float(score), not span.label

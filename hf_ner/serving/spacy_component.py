@@ -96,13 +96,14 @@ class SpacyComponent:
     def to_disk(self, path: Path, *, exclude: Iterable[str] = ()) -> None:
         """Copies the model's files, so that the saved pipeline needs neither their folder nor the Hub."""
         from hf_ner.inference.resuming import model_files
+        from hf_ner.taggers.zero_shot import is_zero_shot
 
         self.ner  # noqa: B018 (Loading checks the model, and downloads it.)
         (folder := Path(path)).mkdir(parents=True, exist_ok=True)
-        files = [] if self.model.startswith("gliner:") else model_files(self.model)
+        files = [] if is_zero_shot(self.model) else model_files(self.model)
         if files and files[0].parent.samefile(folder):
             return
-        for stale in model_files(str(folder)):
+        for stale in filter(Path.is_file, model_files(str(folder))):
             stale.unlink()
         for file in files:
             shutil.copyfile(file, folder / file.name)

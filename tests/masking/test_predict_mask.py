@@ -15,6 +15,7 @@ import hf_ner
 from hf_ner import NerError, Rules, Span
 from hf_ner.data.reading import read_examples
 from tests import tiny
+from tests.llm_server import LlmServer, completion
 from tests.masking.marked import Marked
 
 TEXT = "[Ada Lovelace|PER] left [New York|LOC] with [4454 7945 1139|CARD]."
@@ -161,6 +162,17 @@ def test_a_log_line_quotes_no_input_while_masking(caplog):
     assert "No answer for" in caplog.text and "Ada" not in caplog.text
     Talking().tag([], None)
     assert "Ada" in caplog.text
+
+
+def test_an_llms_replies_are_not_cached_and_what_it_will_not_read_is_masked(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", str(tmp_path / "cache"))
+    source = write(tmp_path / "in.jsonl", {"text": "We met in Oslo"})
+    with LlmServer({"Oslo": "LOC"}) as server:
+        options = {"types": "LOC", "base_url": server.url}
+        assert masked("openai:any", source, **options)[0]["text"] == "We met in [LOC]"
+        assert not (tmp_path / "cache").exists()
+        server.script += [completion("Sorry!")] * 9
+        assert masked("openai:any", source, **options)[0]["text"] == "[LOC]"
 
 
 def test_a_stopped_run_resumes_from_a_journal_that_holds_no_text(trained, tmp_path, monkeypatch, caplog):
