@@ -31,6 +31,7 @@ _TEMPERATURES = (0, 0.5, 1)  # one for each attempt: at 0, the same question wou
 _MAX_FAILURES_IN_A_ROW = 20
 _GRACE_SECONDS, _GRACE_SECONDS_WHEN_INTERRUPTED = 120, 3
 _CUT_OFF = "the reply was cut off. Allow more max_completion_tokens in --extra_body, or use a larger model"
+_KEPT = " The answers so far are cached, and a rerun does not pay for them again."
 _MALFORMED = "the reply was not the JSON that was asked for"
 _FAULTS = {
     "refusal": "the model refused",
@@ -145,8 +146,7 @@ class LlmTagger:
         place, piece, future = run.pending[0]
         error = future.exception()
         run.pending.popleft()
-        kept = " The answers so far are cached, and a rerun does not pay for them again."
-        kept *= bool(self._cache and run.usage["answered"])
+        kept = _KEPT if self._cache and run.usage["answered"] else ""
         if isinstance(error, NerError):
             raise type(error)(f"{error}{kept}") from None
         if not isinstance(error, UnansweredError):
@@ -171,11 +171,7 @@ class LlmTagger:
             return []
         words = split_words(text, skip_invisible=True)
         can_halve = len(words) >= _MIN_WORDS_TO_HALVE
-        with self._lock:
-            same_text = self._being_read.setdefault(text, Lock())
-        with same_text:  # A repeat waits, and then finds the answer in the cache.
-            answer = self._cached_answer(run, text, can_halve)
-        if answer is not None:
+        if (answer := self._cached_answer(run, text, can_halve)) is not None:
             self._count(run, answered=1, dropped=answer["dropped"])
             return [Span(*span) for span in answer["spans"]]
         overlap = min(OVERLAP_WORDS, len(words) // 3)
@@ -187,23 +183,24 @@ class LlmTagger:
         if self._cache is None:
             return self._ask(run, text, can_halve)
         with self._lock:
-            key = [self._question, text]
-        if entry := self._cache.get(key):
-            self._count(run, cached=int(entry["answer"] is not None))
-            return entry["answer"]
-        answer = self._ask(run, text, can_halve)
-        self._cache.put(key, {"answer": answer})
-        return answer
+            key, same_text = [self._question, text], self._being_read.setdefault(text, Lock())
+        with same_text:  # A repeat waits, and then finds the answer in the cache.
+            if entry := self._cache.get(key):
+                self._count(run, cached=int(entry["answer"] is not None))
+                return entry["answer"]
+            answer = self._ask(run, text, can_halve)
+            self._cache.put(key, {"answer": answer})
+            return answer
 
     @cached_property
     def _question(self) -> str:
         """All but the text that decides an answer. If the server is down, it is taken to have its last model."""
         assert self._cache
         address = [self.server.base_url, self.server.model]
-        if (served := self.server.served_model()) is None:
+        if (listed := self.server.served_model()) is None:
             served = self._cache.get(address)
         else:
-            self._cache.put(address, served := digest(served))
+            self._cache.put(address, served := digest(listed))
         return digest([address, served, self._prompt, self._parameters, self.server.extra_body])
 
     def _ask(self, run: _Run, text: str, can_halve: bool) -> dict[str, Any] | None:

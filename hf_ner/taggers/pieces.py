@@ -44,7 +44,7 @@ def cut(
 
 def join(pieces: Sequence[Piece], found: Iterable[list[Span]], schema: Schema) -> list[Span]:
     """The spans of all pieces, as offsets in the whole text. Only a piece's own part has context on both sides."""
-    entities, misses = [], []
+    entities, misses = list[Span](), list[Span]()
     for (_, start, (own_start, own_end)), spans in zip(pieces, found, strict=True):
         for span in spans:
             span = span._replace(start=span.start + start, end=span.end + start)
