@@ -94,7 +94,7 @@ class ChatServer:
         return None
 
     def complete(self, messages: list[Any], parameters: Mapping[str, Any], stop: Event) -> Reply:
-        """Raises `UnansweredError` if the fault may lie with this text, and else `NerError`."""
+        """Raises `UnansweredError` if the fault may lie with this text, and else `UnavailableError`."""
         retries = 0
         while not stop.is_set():
             if (pause := self._resume_at - time.monotonic()) > 0:
@@ -158,28 +158,25 @@ class ChatServer:
         said = f"{self.base_url} answered {status}: {self._without_key(words)!r}"
         if self._timed_out(error):
             return RequestError(f"{self.base_url} did not answer in time. Check the address, or lower --concurrency")
+        if status in _ABOUT_ONE_TEXT:
+            if status == 413 or _TOO_LONG.search(words):
+                return TooLongError(said)
+            return UnansweredError(said) if _FILTERED.search(f"{error.code} {words}") else RequestError(said)
         if status is None:
             reason = self._without_key(str(error.__cause__ or error))
-            return UnavailableError(
-                f"{self.base_url} cannot be reached: {reason}. Start the server, or correct --base_url."
-            )
-        if status == 401:
+            message = f"{self.base_url} cannot be reached: {reason}. Start the server, or correct --base_url."
+        elif status == 401:
             problem = "refused the key" if self._key else "needs a key"
-            return UnavailableError(f"{self.base_url} {problem}. Put this server's key in the variable {KEY_VARIABLE}.")
-        if status < 400:
-            return UnavailableError(
-                f"{self.base_url} redirects elsewhere, and no text follows. Give the final --base_url."
-            )
-        if status in (404, 405):
-            return UnavailableError(f"{said}. Check the name {self.model!r}, and --base_url, which mostly ends in /v1.")
-        if status not in _ABOUT_ONE_TEXT:
-            asked = _retry_after(error)
-            return UnavailableError(
-                f"{said}. " + (f"It asks for a pause of {asked:,.0f} seconds." if asked else "Try later.")
-            )
-        if status == 413 or _TOO_LONG.search(words):
-            return TooLongError(said)
-        return UnansweredError(said) if _FILTERED.search(f"{error.code} {words}") else RequestError(said)
+            message = f"{self.base_url} {problem}. Put this server's key in the variable {KEY_VARIABLE}."
+        elif status < 400:
+            message = f"{self.base_url} redirects elsewhere, and no text follows. Give the final --base_url."
+        elif status in (404, 405):
+            message = f"{said}. Check the name {self.model!r}, and --base_url, which mostly ends in /v1."
+        elif asked := _retry_after(error):
+            message = f"{said}. It asks for a pause of {asked:,.0f} seconds."
+        else:
+            message = f"{said}. Try again later."
+        return UnavailableError(message)
 
     def _without_key(self, message: str) -> str:
         """One short line. A server may echo the key, or a part of it."""
