@@ -10,6 +10,7 @@ from hf_ner.import_hook import register_with_transformers
 from hf_ner.version import __version__
 
 if TYPE_CHECKING:
+    from hf_ner.auditing.running import audit
     from hf_ner.classic import strongest_features
     from hf_ner.classic.crfpp import import_crfpp
     from hf_ner.data.converting import convert
@@ -87,6 +88,7 @@ _MODULES = {
     "Tagger": "taggers.protocol",
     "add_entities": "inference.columns",
     "annotate": "labelling.annotation",
+    "audit": "auditing.running",
     "bilstm_model": "models.bilstm",
     "compress": "shipping.compression",
     "convert": "data.converting",

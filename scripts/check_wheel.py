@@ -33,6 +33,7 @@ STAGES = [
     {
         "train --encoder encoder --train sample --max_steps 2 --output_dir model": "test split",
         "sample data": "",
+        "audit sample --model hmm": "suggested_label",
         "inspect sample": "LOC",
         "convert sample/test.jsonl --to conll": "B-LOC",
         "split sample/test.jsonl parts": "validation",

@@ -20,6 +20,7 @@ COMMANDS = {
     "evaluate": "score a model on labelled text",
     "score": "score a file of predictions against gold labels",
     "inspect": "describe labelled text and list its problems",
+    "audit": "list the labels that are likeliest to be wrong",
     "convert": "rewrite labelled text in another format, or with other types",
     "split": "divide labelled text into train, validation and test",
     "sample": "write a small labelled sample to try things on",

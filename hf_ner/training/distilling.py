@@ -41,12 +41,10 @@ from hf_ner.taggers.rules import Rules, check_spelling, rule_files
 from hf_ner.taggers.zero_shot import ZeroShotOptions
 from hf_ner.training.checkpoints import LABELS_FOLDER, remove_used_labels
 from hf_ner.training.runs import NeuralRun, RunResult, given_settings, result_of
-from hf_ner.training.settings import BILSTM, BILSTM_CRF, DistillSettings, RunSettings, take
+from hf_ner.training.settings import BILSTM, BILSTM_CRF, DistillSettings, RunSettings, files_named, take
 
 logger = logging.getLogger(__name__)
 
-# The settings besides the data that name files to read.
-_OTHER_FILES = ("mention_dictionary", "hierarchy", "vectors", "bigram_vectors")
 # The share of the entities that a weak teacher is taken to find.
 _FOUND_SHARE = 0.7
 
@@ -90,9 +88,8 @@ class _Distillation:
         run = RunSettings(**take(settings, RunSettings))
         if run.model in CLASSIC_OPTIONS:
             raise NerError(f"{run.model} cannot learn from a teacher's partial labels. Try --model {BILSTM_CRF}.")
-        files = [self.own.unlabelled, *run.splits.values(), *map(settings.get, _OTHER_FILES)]
-        inputs = [source for given in files if not isinstance(given, Mapping) for source in listed(given)]
-        inputs += [*rule_files(of_rules), *self.options.files]
+        inputs = [source for given in (self.own.unlabelled, *run.splits.values()) for source in listed(given)]
+        inputs += [*files_named(settings), *rule_files(of_rules), *self.options.files]
         self.student = student = NeuralRun(run, settings)
 
         self.sources = [os.path.expanduser(each) if isinstance(each, str | os.PathLike) else each for each in sources]

@@ -1,11 +1,12 @@
 """The settings of a whole run, in groups. Each is a keyword of `hf_ner.train` and a flag of `hf-ner train`."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import Field, dataclass, fields
 from typing import TYPE_CHECKING, Any
 
 from hf_ner.classic.options import OPTIONS as CLASSIC_OPTIONS
+from hf_ner.data.splits import Source, listed
 from hf_ner.extras import require
 from hf_ner.labelling.pseudo_labels import DEFAULT_CONFIDENCE
 from hf_ner.modeling.errors import NerError
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from peft import LoraConfig
 
 BILSTM, BILSTM_CRF = "bilstm", "bilstm-crf"
+_FILES = ("unlabelled", "template", "dictionary", "mention_dictionary", "hierarchy", "vectors", "bigram_vectors")
 MODEL_NAMES = (*MODELS, BILSTM_CRF, *CLASSIC_OPTIONS)
 
 
@@ -145,6 +147,11 @@ def take(settings: dict[str, Any], group: Any) -> dict[str, Any]:
     """Removes from `settings` those that are in `group`, a dataclass or a list of fields, and returns them."""
     names = [field.name for field in (fields(group) if isinstance(group, type) else group)]
     return {name: settings.pop(name) for name in names if name in settings}
+
+
+def files_named(settings: Mapping[str, Any]) -> list[Source]:
+    """The files besides the labelled data that `settings` name to be read."""
+    return [source for given in map(settings.get, _FILES) if not isinstance(given, Mapping) for source in listed(given)]
 
 
 def refuse_leftovers(settings: Iterable[str]) -> None:
