@@ -28,6 +28,7 @@ _NOT_SPELLING = regex.compile(r"[^\p{L}\p{N}\p{M}]|[\u0300-\u036f\p{Default_Igno
 _NUMBER_SEPARATOR = regex.compile(r"(?<=\d)[./:](?=\d)")
 _LETTERS = regex.compile(r"\p{L}[\p{L}\p{M}\p{Cf}]*")
 _UNSPACED_NAME = regex.compile(r"[\p{Han}\p{Hangul}]{2,4}")
+_CLAUSE_END = regex.compile("[，。、；：！？]")
 _AROUND_A_SURNAME = ("老{}", "小{}", "{}某", "{}总", "{}氏", "{}さん", *("{}" + title for title in CHINESE_TITLES))
 _IDENTIFIER = regex.compile(r"(?<!\S)(?=\S*?(?:[@_\\]|://|www\.|#\w))\S+")
 _ESCAPE = regex.compile(r"%[0-7][\dA-F]|%[C-F][\dA-F](?:%[89AB][\dA-F])+|\\u[\dA-F]{4}|\\[nrt]|&#?\w{2,8};", regex.I)
@@ -146,7 +147,7 @@ class Names:
 def _is_mention(spelling: _Spelling, text: str, words: Sequence[str], in_identifier: bool) -> bool:
     """Whether `text`, which is whole `words` that have the letters of a name, stands for it."""
     key, is_lower = "".join(words), text.islower() and not in_identifier
-    if len(key) == 1:
+    if len(key) == 1 or (len(key) < _TELLING and _CLAUSE_END.search(text)):  # 小明 is not in 很小，明天
         return False
     if key in FUNCTION_WORDS:  # US, but not us or Us
         return not text.islower() and (text == spelling.text or text.isupper())
@@ -156,9 +157,8 @@ def _is_mention(spelling: _Spelling, text: str, words: Sequence[str], in_identif
         return not (text.endswith(("'s", "’s")) or (is_lower and any(map(is_ordinary, words))))
     if text == spelling.text:
         return True
-    is_doubtful = (
-        key in COMMON_WORDS or spelling.needs_capital or (len(words) < spelling.words and len(key) <= _TELLING)
-    )
+    is_run_together = len(words) < spelling.words and len(key) <= _TELLING  # A. Long and along
+    is_doubtful = key in COMMON_WORDS or spelling.needs_capital or is_run_together
     return not (is_lower and is_doubtful and key.isalpha())
 
 
@@ -171,6 +171,8 @@ def _short_forms(name: str, is_person: bool) -> Iterator[str]:
         yield key[-_UNMISTAKABLE:]  # A number loses its prefix, or in a spreadsheet its zeros.
     if len(words := name.split()) > _LONGEST_NAME:
         return
+    if is_person and len(words) > 1 and words[-1].istitle():
+        yield words[-1]  # Das and He are surnames as well as function words.
     for part in dict.fromkeys([*filter(_LETTERS.match, words), *_LETTERS.findall(name)]):
         if len(key := fold(part)) < 2 or key in FUNCTION_WORDS or (part.islower() and not name.islower()):
             continue
@@ -217,9 +219,7 @@ def merge(text: str, mentions: Iterable[Mention]) -> list[Mention]:
     """
     runs: list[tuple[int, int, Mention]] = []
     for mention in sorted(mentions, key=lambda mention: mention.start):
-        if runs and (
-            mention.start < runs[-1][1] or _continues(runs[-1][2], text[runs[-1][1] : mention.start], mention)
-        ):
+        if runs and _belongs_to(*runs[-1][1:], mention, text):
             start, end, leader = runs[-1]
             leader = max(leader, mention, key=lambda each: (not each.guess, each.end - each.start))
             runs[-1] = start, max(end, mention.end), leader
@@ -228,6 +228,7 @@ def merge(text: str, mentions: Iterable[Mention]) -> list[Mention]:
     return [leader._replace(start=start, end=end) for start, end, leader in runs]
 
 
-def _continues(left: Mention, gap: str, right: Mention) -> bool:
-    belong_together = left.label == right.label and (left.guess or right.guess or left.name == right.name)
-    return belong_together and gap in ("", " ", "-", ".", "'", "’")
+def _belongs_to(end: int, leader: Mention, mention: Mention, text: str) -> bool:
+    """Whether `mention` overlaps the run that goes up to `end`, or goes on with it."""
+    is_akin = leader.label == mention.label and (leader.guess or mention.guess or leader.name == mention.name)
+    return mention.start < end or (is_akin and text[end : mention.start] in ("", " ", "-", ".", "'", "’"))

@@ -7,7 +7,7 @@ A word that is missing here is masked more often than it need be, never less.
 TITLES = frozenset("dame doctor dr frau herr madam miss mme mr mrs ms mx prof professor rev sir".split())
 CHINESE_TITLES = ("先生", "女士", "小姐", "老师", "医生", "教授", "经理", "同学", "同志", "主任", "律师", "博士")
 
-# Grammar, titles and the particles of names. None of them stands for a longer name.
+# Grammar, titles and the particles of names. Only as a surname does one stand for a longer name.
 FUNCTION_WORDS = TITLES.union(
     CHINESE_TITLES,
     """
