@@ -1,7 +1,7 @@
 """The masker: a pipeline, the types to mask and the kind of placeholder."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, overload
+from typing import Any
 
 from hf_ner.data.example import Example
 from hf_ner.data.reading import read_examples
@@ -58,10 +58,6 @@ class Masker:
                 raise NerError(f"A threshold for masking is a probability above 0, not {value}.")
         self.thresholds = dict.fromkeys(self._finder.types, DEFAULT_THRESHOLD) | dict(given)
 
-    @overload
-    def __call__(self, texts: str) -> str: ...
-    @overload
-    def __call__(self, texts: Iterable[str], document_ids: Iterable[object] | None = None) -> list[str]: ...
     def __call__(self, texts: str | Iterable[str], document_ids: Iterable[object] | None = None) -> str | list[str]:
         """A string gives a string, and several give a list. Each is a document, unless they share a `document_ids`."""
         if isinstance(texts, str):

@@ -130,9 +130,9 @@ class Names:
         owners: dict[str, dict[str, _Spelling]] = defaultdict(dict)
         for mention in found:
             known, is_person = self.resolve(mention), mention.label in self._people
-            for part in _short_forms(mention.name, is_person):
-                if (key := fold(part)) != known.name:
-                    owners[key].setdefault(known.name, _spelling(known, part, needs_capital=not is_person))
+            for form in _short_forms(mention.name, is_person):
+                if (key := fold(form)) != known.name:
+                    owners[key].setdefault(known.name, _spelling(known, form, needs_capital=not is_person))
         parts = []
         for key, spellings in owners.items():
             part = min(spellings.values(), key=lambda spelling: spelling.needs_capital)
@@ -200,7 +200,7 @@ def _words(text: str) -> tuple[list[Range], list[str]]:
 
 def _unescaped(text: str) -> tuple[str, list[int]]:
     """`text` with the escapes of addresses, JSON and HTML read, and each new offset's place in `text`."""
-    pieces, offsets, end = [], list[int](), 0
+    pieces, offsets, end = list[str](), list[int](), 0
     for match in _ESCAPE.finditer(text):
         if (escape := match[0])[0] == "\\":
             plain = chr(int(escape[2:], 16)) if len(escape) > 2 else " "

@@ -57,7 +57,7 @@ class Placeholders:
 
     def replace(self, text: str, mentions: Sequence[Mention]) -> tuple[str, list[Range]]:
         """`text` without `mentions`, which are in order and apart, and where their placeholders are in it."""
-        pieces, places, end, length = [], [], 0, 0
+        pieces, places, end, length = list[str](), [], 0, 0
         for mention in mentions:
             pieces += text[end : mention.start], self._for(mention.label, mention.name)
             start = length + mention.start - end
