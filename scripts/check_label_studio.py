@@ -19,6 +19,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager, suppress
+from ipaddress import IPv4Network
 from pathlib import Path
 from typing import Any
 
@@ -27,12 +28,17 @@ from label_studio_sdk import LabelStudio
 from playwright.sync_api import Page, Route, sync_playwright
 
 USER, PASSWORD, TOKEN = "check@example.com", secrets.token_hex(), secrets.token_hex(20)
+ELSEWHERE = [*IPv4Network("0.0.0.0/0").address_exclude(IPv4Network("127.0.0.1")), "::/0"]
 SETTINGS = {
     "COLLECT_ANALYTICS": "false",
     "SENTRY_DSN": "",
     "FRONTEND_SENTRY_DSN": "",
     "LATEST_VERSION_CHECK": "false",
-    "ML_BLOCK_LOCAL_IP": "false",  # `hf-ner serve` runs on this machine.
+    # By default it refuses to call this machine, where `hf-ner serve` runs. Here it may call nothing else.
+    "USE_DEFAULT_BANNED_SUBNETS": "false",
+    "USER_ADDITIONAL_BANNED_SUBNETS": ",".join(map(str, ELSEWHERE)),
+    "ML_TIMEOUT_HEALTH": "60",
+    "ML_TIMEOUT_SETUP": "60",
     "BASE_DATA_DIR": "studio",
     "USERNAME": USER,
     "PASSWORD": PASSWORD,
@@ -103,32 +109,33 @@ def import_tasks(studio: LabelStudio, project: int, name: str) -> list[Any]:
     return tasks
 
 
-def annotate(studio: LabelStudio, url: str, tasks: list[Any]) -> Labels:
-    """Does to each task one of the things that annotators do. Returns what should be learned from that."""
+def annotate(studio: LabelStudio, url: str, tasks: list[Any]) -> tuple[Labels, Labels]:
+    """Does to each task one of the things that annotators do. Returns the last submissions, and the ground truths."""
     accepted, corrected, emptied, twice, judged, skipped, draft, _untouched, *_ = tasks
-    expected: Labels = {}
+    latest: Labels = {}
+    truths: Labels = {}
 
-    def submit(task: Any, label: str | None = None, counts: bool = True, **marks: Any) -> None:
+    def submit(task: Any, label: str | None = None, **marks: bool) -> None:
         (suggestion,) = task.predictions
         value = {"start": 0, "end": task.data["text"].index(" "), "labels": [label]}
         region = {"from_name": "label", "to_name": "text", "type": "labels", "value": value}
         result = suggestion.result if label is None else [region] if label else []
         studio.annotations.create(task.id, result=result, parent_prediction=suggestion.id, lead_time=4.0, **marks)
-        if counts:
-            expected[task.data["text"]] = spans_of(result)
+        if "was_cancelled" not in marks:
+            (truths if "ground_truth" in marks else latest)[task.data["text"]] = spans_of(result)
 
     submit(accepted)
     submit(corrected, "PRODUCT")
     submit(emptied, "")
-    submit(twice, "PER", counts=False)
+    submit(twice, "PER")
     submit(twice, "ORG")
     submit(judged, "LOC", ground_truth=True)
-    submit(judged, "PER", counts=False)
-    submit(skipped, counts=False, was_cancelled=True)
+    submit(judged, "PER")
+    submit(skipped, was_cancelled=True)
     unfinished = {"result": draft.predictions[0].result, "lead_time": 4.0}
     headers = {"Authorization": f"Token {TOKEN}"}
     httpx.post(f"{url}/api/tasks/{draft.id}/drafts", json=unfinished, headers=headers, timeout=60).raise_for_status()
-    return expected
+    return latest, truths
 
 
 @contextmanager
@@ -161,7 +168,7 @@ def annotate_in_browser(url: str, project: int, task: Any) -> Labels:
         page.locator(".lsf-label", has_text="ORG").click()
         left, right, middle = page.evaluate(
             """() => {
-                const nodes = document.createTreeWalker(document.querySelector(".htx-richtext"), NodeFilter.SHOW_TEXT);
+                const nodes = document.createTreeWalker(document.querySelector(".lsf-htx-richtext"), NodeFilter.SHOW_TEXT);
                 while (nodes.nextNode() && !nodes.currentNode.data.includes("Zork"));
                 const range = document.createRange(), start = nodes.currentNode.data.indexOf("Zork");
                 range.setStart(nodes.currentNode, start);
@@ -193,23 +200,25 @@ def check_loop(studio: LabelStudio, url: str) -> int:
     hf_ner("train --model template-crf --train data/validation.jsonl --output_dir first")
     hf_ner("predict first data/train.jsonl --least_confident 9 --to label-studio -o batch.json")
     project = studio.projects.create(title="hf-ner", label_config=Path("batch.label_config.xml").read_text()).id
+    studio.views.create(project=project, data={"title": "Tasks"})  # Or the first page spends its time making one.
     tasks = import_tasks(studio, project, "batch.json")
-    expected = annotate(studio, url, tasks)
+    latest, truths = annotate(studio, url, tasks)
 
     Path("awkward.jsonl").write_text(json.dumps({"text": AWKWARD}))
     Path("places.txt").write_text("Oslo\n")
     hf_ner("predict first awkward.jsonl --min_score 1 --dictionary LOC=places.txt --to label-studio -o awkward.json")
-    expected |= annotate_in_browser(url, project, *import_tasks(studio, project, "awkward.json"))
+    latest |= annotate_in_browser(url, project, *import_tasks(studio, project, "awkward.json"))
 
     copied = {"all": False, "included": [tasks[-1].id]}
     studio.actions.create(id="predictions_to_annotations", project=project, selected_items=copied)
     check("a prediction can become an annotation unseen", studio.tasks.get(str(tasks[-1].id)).is_labeled, True)
     for kind, name in {"JSON": "export.json", "JSON_MIN": "short.json", "CSV": "export.csv"}.items():
+        expected = latest | truths if kind == "JSON" else latest  # The others do not mark the ground truth.
         check(f"{kind} gives what was submitted, and no more", export(studio, project, kind, name), expected)
 
     hf_ner("train --model template-crf --train data/validation.jsonl --train export.json --output_dir second")
     learned = labels_of(hf_ner("predict second awkward.jsonl"))[AWKWARD]
-    check("the next model has learned the correction", learned, expected[AWKWARD])
+    check("the next model has learned the correction", learned, latest[AWKWARD])
     hf_ner("predict second data/train.jsonl --word_budget 150 --labelled export.json --to label-studio -o next.json")
     texts = [task.data["text"] for task in tasks + import_tasks(studio, project, "next.json")]
     check("no text goes out twice", len(set(texts)), len(texts))

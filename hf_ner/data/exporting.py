@@ -136,7 +136,9 @@ def to_label_studio(example: Example, predicted: bool) -> Record:
     data = _bare_record(replace(example, complete_for=None, unknown=()))
     prediction = label_studio_prediction(example.text, example.entities)
     if predicted or example.is_partial:
-        return {"data": data | SUGGESTED, "predictions": [prediction | partial_fields(example)]}
+        # A project fills in only the version that it saw first, so every round's model has the same.
+        prediction |= {"model_version": "hf-ner"} | partial_fields(example)
+        return {"data": data | SUGGESTED, "predictions": [prediction]}
     return {"data": data, "annotations": [{"result": prediction["result"]}]}
 
 
