@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
     from hf_ner.inference.running import Model
 
+_CORES_PER_READER = 16
 _READERS = {".parquet": "read_parquet", ".jsonl": "read_json", ".ndjson": "read_json", ".json": "read_json"}
 
 
@@ -60,8 +61,7 @@ def tag_on_ray(
     dataset = _read(data) if isinstance(data, str | os.PathLike) else data
     names = dataset.columns() or []
     columns = Columns.among(names, text_column, document_column, output_column, overwrite)
-    # A pool of fixed size could take every core, and then wait for ever for the tasks that read its input.
-    pool = ray_data.ActorPoolStrategy(min_size=1, max_size=workers)
+    pool = ray_data.ActorPoolStrategy(min_size=_first_workers(workers, cpus, gpus), max_size=workers)
     settings = {"compute": pool, "num_cpus": cpus, "num_gpus": gpus, "batch_format": "pyarrow"}
     if remote.needs_whole_documents(columns, names, order_column):
         documents = dataset.groupby(columns.document)
@@ -81,6 +81,16 @@ class AddEntities:
     def __call__(self, batch: pa.Table) -> pa.Table:
         in_order = batch if self.order_column is None else batch.sort_by(self.order_column)
         return next(tag_batches(self.ner, [in_order], self.columns))
+
+
+def _first_workers(workers: int | None, cpus: int, gpus: float) -> int:
+    """Left to itself, Ray keeps half of the cores for writing. With none kept, nothing would ever be read."""
+    total = require("ray", "ray").cluster_resources()
+    cores = total.get("CPU", 0)
+    room = (cores - max(1, cores // _CORES_PER_READER)) // cpus
+    if gpus:
+        room = min(room, total.get("GPU", 0) // gpus)
+    return max(1, int(min(room, workers or room)))
 
 
 def _read(source: Source) -> "Dataset":
