@@ -168,7 +168,8 @@ def annotate_in_browser(url: str, project: int, task: Any) -> Labels:
         page.locator(".lsf-label", has_text="ORG").click()
         left, right, middle = page.evaluate(
             """() => {
-                const nodes = document.createTreeWalker(document.querySelector(".lsf-htx-richtext"), NodeFilter.SHOW_TEXT);
+                const text = document.querySelector(".lsf-htx-richtext");
+                const nodes = document.createTreeWalker(text, NodeFilter.SHOW_TEXT);
                 while (nodes.nextNode() && !nodes.currentNode.data.includes("Zork"));
                 const range = document.createRange(), start = nodes.currentNode.data.indexOf("Zork");
                 range.setStart(nodes.currentNode, start);
