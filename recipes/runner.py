@@ -60,7 +60,7 @@ class Recipe:
             texts, training_flags = _texts(args, other_flags)
             folders = self._folders(args.output_dir, training_flags)
             if texts is None:
-                texts = (Example(text) for text in self.examples if self._language(text) in folders)
+                texts = (Example(text) for text in self.examples if self._language(text, folders) in folders)
             fields = {*self.make_record("", []), "skipped"}
             for example, record in self._records(texts, folders):
                 print(json.dumps(_columns(example, fields) | record, ensure_ascii=False, default=str))
@@ -73,8 +73,11 @@ class Recipe:
             print(f"Skipped {number:,} of {count:,} texts. {reason}", file=sys.stderr)
         return USER_ERROR if skipped and skipped.total() == count else 0
 
-    def _language(self, text: str) -> str | None:
-        return language_of(text, self.bare_names)
+    def _language(self, text: str, known: Collection[str]) -> str | None:
+        """None for a blank text. Any model may read one that has no words, such as `€45`."""
+        if language := language_of(text, self.bare_names):
+            return language
+        return next((code for code in known if code in _LANGUAGES), "other") if text.strip() else None
 
     @property
     def _sample_language(self) -> str:
@@ -88,11 +91,9 @@ class Recipe:
         # With flags, `train` runs even if there is a model, so that it refuses them rather than leave them unused.
         if training_flags:
             models.train(self.sample, own, training_flags)
-        real = (
-            [] if given or training_flags else filter(models.is_trained, map(models.folder_of, self.corpora.values()))
-        )
+        real = [] if given or training_flags else map(models.folder_of, self.corpora.values())
         folders: dict[str, Path] = {}
-        for folder in (*real, own, *others):
+        for folder in (*filter(models.is_trained, real), own, *others):
             for language in models.languages_of(folder) or [self._sample_language]:
                 folders.setdefault(language, folder)
         return folders
@@ -100,7 +101,7 @@ class Recipe:
     def _records(self, texts: Iterable[Example], folders: Mapping[str, Path]) -> Iterator[tuple[Example, Record]]:
         pipeline = cache(lambda language: self._open(folders[language], language))
         for batch in buffers(texts, lambda example: len(example.text) + 1, _CHARACTERS_AT_ONCE):
-            in_order = [(example, self._language(example.text)) for example in batch]
+            in_order = [(example, self._language(example.text, folders)) for example in batch]
             found = {
                 language: iter(pipeline(language)([example.text for example, own in in_order if own == language]))
                 for language in dict.fromkeys(own for _, own in in_order if own in folders)

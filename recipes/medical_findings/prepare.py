@@ -27,7 +27,7 @@ def prepare_ncbi(files: list[Path], folder: Path) -> None:
         hf_ner.convert(file, folder / f"{split}.jsonl", rename=dict.fromkeys(NCBI_TYPES, "Disease"))
 
 
-if __name__ == "__main__":
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     corpus = parser.add_mutually_exclusive_group(required=True)
     corpus.add_argument("--cmeee", type=Path, metavar="FILE", help="CMeEE-V2_dev.json")
@@ -40,4 +40,9 @@ if __name__ == "__main__":
             prepare_ncbi(args.ncbi, PREPARED / "ncbi-disease")
     except (hf_ner.NerError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
-        sys.exit(USER_ERROR)
+        return USER_ERROR
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -65,12 +65,12 @@ def test_a_recipe_trains_once_and_then_reads_the_users_texts(script, quickly, na
 def test_the_users_files_start_at_the_working_directory(script, quickly):
     row = {"text": "Acme left.", "entities": [{"start": 0, "end": 4, "label": "COMPANY"}]}
     Path("mine.jsonl").write_text(f"{json.dumps(row)}\n" * 10)
-    Path("notices.txt").write_text("Acme left on 4 May 1990.\nNothing here.\n")
+    Path("notices.txt").write_text("Acme left on 4 May 1990.\nNothing here.\n1990-05-05\n")
     status, records, errors = script("financial_notices", *quickly, "--train", "mine.jsonl", "--file", "notices.txt")
     assert status == 0, errors
     assert "EXECUTIVE" not in errors
     assert "model-labelled" not in errors
-    assert [record["dates"] for record in records] == [[{"text": "4 May 1990", "value": "1990-05-04"}], []]
+    assert [[date["value"] for date in record["dates"]] for record in records] == [["1990-05-04"], [], ["1990-05-05"]]
 
     status, records, errors = script("financial_notices", *quickly)
     assert (status, records) == (2, [])
