@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence, Set
 from itertools import groupby, pairwise
 from operator import lt
-from statistics import fmean
 from typing import NamedTuple
 
+import numpy as np
 from scipy.special import expit
 
 from hf_ner.auditing.findings import Finding, log_odds_of
@@ -25,8 +25,12 @@ WEIGHTS = {
     "given elsewhere": -2.0,
     "suggested elsewhere": 1.5,
 }
+# The share of the labels that had each kind of mistake there.
+FITTED_SHARE = 0.03
+# The estimate of that share for other data: its rounds, and the mistakes' worth of belief that it is the same.
+_ROUNDS, _PRIOR_COUNT = 50, 5
 # Under this score, nearly every disagreement is the model's own error.
-_LEAST_SCORE = 0.05
+_LEAST_SCORE = 0.02
 
 
 class Suspect(NamedTuple):
@@ -39,13 +43,29 @@ class Suspect(NamedTuple):
 
 def rank(findings: Sequence[Finding], examples: Sequence[Example]) -> list[Suspect]:
     """The likeliest mistakes first. Labels that can only change together get one score."""
-    evidence, suspects = Evidence(findings, examples), []
-    disputed = (finding for finding in findings if finding.log_odds > 0)
-    for _, group in groupby(disputed, lambda finding: (finding.number, finding.log_odds)):
-        dispute = list(group)
-        score = round(float(expit(fmean(map(evidence.weigh, dispute)))), 6)
+    disputed = [finding for finding in findings if finding.log_odds > 0]
+    evidence = Evidence(findings, examples)
+    log_odds = np.array([evidence.weigh(finding) for finding in disputed])
+    kinds = np.array([finding.outcome.kind.replace("type_and_", "") for finding in disputed])
+    for kind in set(kinds):
+        log_odds[kinds == kind] += _shift(log_odds[kinds == kind], evidence.checked.total())
+    suspects = []
+    for _, group in groupby(zip(disputed, log_odds, strict=True), lambda pair: (pair[0].number, pair[0].log_odds)):
+        dispute, own = zip(*group, strict=True)
+        score = round(float(expit(np.mean(own))), 6)
         suspects += [Suspect(number, outcome, score) for number, outcome, _ in dispute if score >= _LEAST_SCORE]
     return sorted(suspects, key=lambda suspect: (-suspect.score, suspect.number))
+
+
+def _shift(log_odds: np.ndarray, labels: int) -> float:
+    """The log of how much commoner one kind of mistake is among so many `labels` than the weights take it to be.
+
+    It is found by EM. Where a kind hardly occurs, the models' own errors of that kind sink down the list.
+    """
+    shift = 0.0
+    for _ in range(_ROUNDS):
+        shift = math.log((expit(log_odds + shift).sum() + _PRIOR_COUNT) / (FITTED_SHARE * labels + _PRIOR_COUNT))
+    return shift
 
 
 class Evidence:

@@ -24,7 +24,7 @@ from scipy.optimize import minimize
 from hf_ner.auditing.findings import Finding, examine
 from hf_ner.auditing.folds import deal, learner, outside
 from hf_ner.auditing.judges import Judge, NeuralJudge
-from hf_ner.auditing.ranking import WEIGHTS, Evidence, Suspect, rank
+from hf_ner.auditing.ranking import FITTED_SHARE, WEIGHTS, Evidence, Suspect, rank
 from hf_ner.data.example import Entity, Example, in_order
 from hf_ner.data.reading import read_examples
 from hf_ner.data.relabelling import types_in
@@ -52,7 +52,7 @@ class Draw(NamedTuple):
 
 
 DRAWS = {
-    "tuning": Draw("conll2003", "eng.train.gz", 0, 2500, KINDS, 0.03),
+    "tuning": Draw("conll2003", "eng.train.gz", 0, 2500, KINDS, FITTED_SHARE),
     "types": Draw("conll2003", "eng.train.gz", 3000, 3000, KINDS[:1], 0.05),
     "mixed": Draw("conll2003", "eng.train.gz", 7000, 3000, KINDS, 0.03),
     "chinese": Draw("resume", "train.char.bmes.gz", 0, 2000, KINDS, 0.03, {"model": "template-crf"}),
@@ -234,7 +234,10 @@ def main() -> None:
             f"\n{name}: {sum(map(len, mistakes))} mistakes, {sum(len(each.entities) for each in examples)} labels, "
             f"{len(suspects)} suspects, {seconds:.0f} CPU seconds. {exact} of the first 100 suggestions are exact."
         )
-        rows = ([ranking, *(f"{figure:.0f}" for figure in figures)] for ranking, figures in results.items())
+        rows = (
+            [ranking, *(f"{figure:.0f}".replace("nan", "") for figure in figures)]
+            for ranking, figures in results.items()
+        )
         print_table(["ranking", "real in the first 100", "average precision", *KINDS], rows)
 
 
