@@ -174,7 +174,7 @@ class NerTrainingArguments(TrainingArguments):
         fewest, most = recipe.epochs
         if self.noisy_labels and not model.config.is_bilstm:
             recipe = recipe._replace(steps=_NOISY_STEPS)
-        elif self.preset or encoder.num_hidden_layers <= _SHALLOW:
+        if self.preset or (encoder.num_hidden_layers <= _SHALLOW and not self.noisy_labels):
             fewest = max(fewest, _THOROUGH_EPOCHS)
         if few_labels:
             most = min(max(most, math.ceil(_FEW_STEPS / steps_per_epoch)), _FEW_EPOCHS)
