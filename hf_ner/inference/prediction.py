@@ -105,12 +105,13 @@ def predict(
 
     done = list(selection.every_text(labelled, target.reading(ReadOptions())))
     near_misses = selection.NEAR_MISS_FLOOR if budget else None
-    results = _tag(model, running, examples, journal, target.types, near_misses=near_misses)
+    tagging = replace(running, min_score=None) if budget else running  # The unsure entities are the ones to choose by.
+    results = _tag(model, tagging, examples, journal, target.types, near_misses=near_misses)
     if int(os.environ.get("RANK", 0)):
         list(results)  # Tags this process's shares. Only the first one gets any results.
         return
     with journal:
-        chosen = selection.choose(results, budget, done) if budget else results
+        chosen = selection.choose(results, budget, done, running.min_score or 0) if budget else results
         target.write_predictions(_records(chosen, on_tagged), keep_empty=budget is not None)
 
 

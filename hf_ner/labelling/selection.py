@@ -75,7 +75,10 @@ class _Candidate(NamedTuple):
 
 
 def choose(
-    tagged: Iterable[tuple[Example, Sequence[Record]]], budget: Budget, labelled: Iterable[Example] = ()
+    tagged: Iterable[tuple[Example, Sequence[Record]]],
+    budget: Budget,
+    labelled: Iterable[Example] = (),
+    min_score: float = 0,
 ) -> list[tuple[Example, list[Record]]]:
     """The texts that are most worth labelling, the best first. Memory grows with the budget, and not with the pool.
 
@@ -84,10 +87,13 @@ def choose(
             over, so tag with `near_misses=NEAR_MISS_FLOOR`. Blank texts and repeats are skipped.
         budget: How much to choose.
         labelled: Texts to skip, whatever their spacing.
+        min_score: An entity that scores less is a doubt like any other, but is not returned.
 
     Returns:
         Each text with its entities. Its field `confidence` is that of the tagger's least sure decision in it.
     """
+    if not 0 <= min_score <= 1:
+        raise NerError(f"min_score is a probability, so it must be between 0 and 1, not {min_score}.")
     done = {hash(_unspaced(example)) for example in labelled}
     counts = np.zeros(_BUCKETS)
     shortlist: dict[str, _Candidate] = {}
@@ -113,7 +119,7 @@ def choose(
     if too_long:
         logger.warning("Left out %s texts that are longer than the whole --word_budget.", f"{too_long:,}")
     logger.info("Chose %s texts, with %s words.", f"{len(picks):,}", f"{sum(pick.words for pick in picks):,}")
-    return [(pick.with_confidence(), pick.entities) for pick in picks]
+    return [(pick.with_confidence(), [each for each in pick.entities if each["score"] >= min_score]) for pick in picks]
 
 
 def every_text(sources: Sources, options: ReadOptions) -> Iterator[Example]:

@@ -2,7 +2,7 @@
 
 python scripts/benchmarks/active_learning.py curves.jsonl [--seeds 1 2 3] [--plot docs/images/active-learning.png]
 
-Both start from the same 2,000 random words. After each batch, training goes on for three epochs over all the labels.
+Both start from the same 2,000 random words. After each batch, training goes on for some epochs over all the labels.
 Each finished run is added to the file, and is not repeated.
 """
 
@@ -51,7 +51,7 @@ CORPORA = {
     "ncbi-disease": Corpus("train.txt.gz", "dev.txt.gz", "test.txt.gz", MINILM, 8),
 }
 SIZES = (2_000, 4_000, 8_000, 12_000, 20_000)
-FIRST_EPOCHS, LATER_EPOCHS = 8, 3
+FIRST_EPOCHS = 8
 # Augmentation is off, since it would tokenize every epoch anew.
 RECIPE = {"learning_rate": 3e-4, "few_labels": True, "replace_mentions": 0, "vary_case": 0, "add_signs": 0}
 
@@ -120,7 +120,7 @@ def learning_curves(name: str, seed: int, encoder: str, args: argparse.Namespace
             if strategy == "chosen" and size > settings.chosen_up_to:
                 break
             labelled = chosen(model, labelled, size) if strategy == "chosen" else first_words(pool, size)
-            curve.append(train(model, labelled, LATER_EPOCHS))
+            curve.append(train(model, labelled, args.epochs))
             print(f"{name}, seed {seed}, {strategy}: {len(labelled)} texts, F1 {curve[-1]:.2f}", file=sys.stderr)
     return curves
 
@@ -173,6 +173,7 @@ if __name__ == "__main__":
     parser.add_argument("--corpora", nargs="+", choices=CORPORA, default=list(CORPORA))
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--layers", type=int, default=3, help="how many of the encoder's layers to keep")
+    parser.add_argument("--epochs", type=int, default=3, help="after each batch")
     parser.add_argument("--pool", type=int, default=100_000, help="how many words there are to choose from")
     parser.add_argument("--scored", type=int, default=20_000, help="how many words to score on")
     parser.add_argument("--split", choices=("validation", "test"), default="test")

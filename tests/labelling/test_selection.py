@@ -110,6 +110,18 @@ def test_predict_leaves_out_every_split_and_every_task(tmp_path):
         hf_ner.predict(rules, text="Hi", output=output, word_budget=9, labelled=output, overwrite=True)
 
 
+def test_min_score_hides_a_suggestion_but_not_its_doubt(capsys):
+    class Unsure:
+        schema = hf_ner.Schema(["LOC"])
+
+        def tag(self, documents, options):
+            return ([hf_ner.Span(0, 4, "LOC", float(document.text[5:]))] for document in documents)
+
+    hf_ner.predict(Unsure(), text=["Oslo 0.9", "Lima 0.5", "Rome 0.99"], least_confident=2, min_score=0.8)
+    records = map(json.loads, capsys.readouterr().out.splitlines())
+    assert [(record["confidence"], len(record["entities"])) for record in records] == [(0.5, 0), (0.9, 1)]
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [({"least_confident": 0}, "at least 1"), ({"word_budget": 0}, "at least 1"), ({"labelled": "a"}, "--word_budget")],
