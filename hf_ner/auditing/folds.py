@@ -74,7 +74,7 @@ def _train_neural(run: NeuralRun, examples: Sequence[Example]) -> Judge:
     learns_fast = not (config.nested or config.is_bilstm or run.peft_config)
     if learns_fast and not run.settings.keys() & {"num_train_epochs", "preset"}:
         steps = len(trainer.train_dataset) / trainer.get_total_train_batch_size(args)
-        args.num_train_epochs = min(args.num_train_epochs, max(_EPOCHS, math.ceil(_STEPS / steps)))
+        args.num_train_epochs = min(args.num_train_epochs or _EPOCHS, max(_EPOCHS, math.ceil(_STEPS / steps)))
     trainer.train()
     return NeuralJudge(trainer.ner_model, args.flatten)
 

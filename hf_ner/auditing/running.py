@@ -120,6 +120,7 @@ def _fingerprint(examples: Sequence[Example], folds: int, settings: Mapping[str,
 @contextmanager
 def _workplace(folder: Path) -> Iterator[Path]:
     """A folder for the block, in which `datasets` keeps its cache too: no other run will want the rows of a fold."""
+    shutil.rmtree(folder, ignore_errors=True)  # A killed run may have left half a model.
     usual, datasets.config.HF_DATASETS_CACHE = datasets.config.HF_DATASETS_CACHE, folder / "rows"
     try:
         yield folder
@@ -134,7 +135,7 @@ def _across_folds(
     examples: Sequence[Example], folds: Sequence[list[int]], learn: Learner, folder: Path
 ) -> list[Finding]:
     """Each fold's findings are saved in `folder`, and read from there if an earlier run got so far."""
-    findings = []
+    findings: list[Finding] = []
     for number, fold in enumerate(folds, 1):
         path, training = folder / f"{number}.json", outside(examples, fold)
         if path.exists():

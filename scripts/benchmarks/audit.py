@@ -55,7 +55,7 @@ DRAWS = {
     "tuning": Draw("conll2003", "eng.train.gz", 0, 2500, KINDS, FITTED_SHARE),
     "types": Draw("conll2003", "eng.train.gz", 3000, 3000, KINDS[:1], 0.05),
     "mixed": Draw("conll2003", "eng.train.gz", 7000, 3000, KINDS, 0.03),
-    "chinese": Draw("resume", "train.char.bmes.gz", 0, 2000, KINDS, 0.03, {"model": "template-crf"}),
+    "chinese": Draw("resume", "train.char.bmes.gz", 0, 1000, KINDS, 0.03, {"model": "template-crf"}),
 }
 
 

@@ -7,6 +7,7 @@ import hf_ner
 from hf_ner import Rules
 from hf_ner.data.example import Entity, Example
 from hf_ner.evaluation.report import build_report
+from tests.llm_server import LlmServer
 
 GOLD = "Ada B-PER\nleft O\nOslo B-LOC\n\nWe O\nmet O\nin O\nLima B-LOC\n"
 
@@ -97,6 +98,15 @@ def test_any_model_can_be_the_old_one_and_gets_the_same_options(files, tmp_path)
     report = hf_ner.evaluate("new", "gold.conll", against=rivals, dictionary=["PER=people.txt"])
     assert [(each["mended"], each["broken"]) for each in report.to_dict()["comparisons"]] == [(2, 0), (0, 0), (1, 0)]
     assert "all 80.00 100.00 +20.00 1 0" in " ".join(report.to_text().split())
+
+
+def test_an_llm_can_be_the_old_model(files):
+    with LlmServer({"Ada": "PER", "Oslo": "LOC"}) as server:
+        teacher = {"types": ["PER", "LOC"], "base_url": server.url, "reply_cache": "replies"}
+        changes = hf_ner.evaluate("new", "gold.conll", against="openai:any", **teacher).to_dict()["comparison"][
+            "changes"
+        ]
+    assert [(change["change"], change["gold"]["word"]) for change in changes] == [("broken", "Ada"), ("mended", "Lima")]
 
 
 def test_a_mistake_in_the_old_models_name_is_one_message(files, cli):
