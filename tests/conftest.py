@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from tests.serving.clusters import local_ray, local_spark, watch_folder  # noqa: F401
+
 # Tiny models gain nothing from threads, and tests that start processes would oversubscribe the cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 

@@ -22,7 +22,6 @@ import hf_ner
 from hf_ner.cli.main import COMMANDS
 from tests import tiny
 from tests.llm_server import LlmServer
-from tests.serving.clusters import local_ray, local_spark, watch_folder  # noqa: F401
 from tests.serving.servers import started
 from tests.shipping.conftest import hub  # noqa: F401
 

@@ -12,7 +12,6 @@ from hf_ner import NerError
 from hf_ner.data.entity_type import ENTITIES
 from hf_ner.serving.workers import RemoteModel
 from tests import tiny
-from tests.serving.clusters import local_ray, local_spark, watch_folder  # noqa: F401
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 MODEL = FIXTURES / "format-3/fragments"
@@ -20,7 +19,7 @@ SENTENCES = [None, *(tiny.example(marked)["text"] for marked in tiny.sentences("
 
 
 @pytest.fixture
-def events(watch_folder):  # noqa: F811
+def events(watch_folder):
     """What the workers have done of some kind in this test."""
     log = watch_folder / "events.jsonl"
     log.write_text("")
@@ -115,7 +114,7 @@ class TestRay:
 @pytest.mark.heavy
 class TestSpark:
     @pytest.fixture
-    def read(self, local_spark, tmp_path):  # noqa: F811
+    def read(self, local_spark, tmp_path):
         return lambda rows: local_spark.read.parquet(str(write_folder(rows, tmp_path / "texts", "parquet")))
 
     def test_a_killed_worker_loses_and_doubles_no_row(self, read, events, tmp_path):
@@ -131,7 +130,7 @@ class TestSpark:
         hf_ner.tag_on_spark(context_model, texts, order_column="row").write.parquet(str(tmp_path / "found"))
         assert_equals_predict(tmp_path / "found", context_model, rows, tmp_path)
 
-    def test_a_query_on_the_udf_tags_each_text_once(self, read, local_spark, events):  # noqa: F811
+    def test_a_query_on_the_udf_tags_each_text_once(self, read, local_spark, events):
         texts = read(rows := make_rows(32))
         local_spark.udf.register("ner", hf_ner.spark_udf(MODEL, ignore_case=True, dictionary={"PRONOUN": ["we"]}))
         query = "SELECT inline(found) FROM (SELECT ner(text) AS found FROM {texts}) WHERE size(found) > 0"
