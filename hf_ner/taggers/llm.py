@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
@@ -39,6 +40,10 @@ _FAULTS = {
     "error": "the server's answer was not a chat completion",
     "abort": "the server broke off the reply",
 }
+_REASONING = re.compile(r"\A(?:.*(?:</think>|</thinking>|</thought>|\[/THINK])|\s*<think>.*)", re.DOTALL)
+# From the first line that opens JSON to the last that closes it, so that two answers, or half of one, do not parse.
+_JSON_LINES = re.compile(r"(?>(?P<before>.*?)^[ \t]*(?=[{[]))(?P<json>.*[]}])[ \t\r]*$", re.DOTALL | re.MULTILINE)
+_TEXT_KEYS, _TYPE_KEYS = ("text", "mention", "entity", "name"), ("type", "label", "entity_type", "category")
 _REPORTS = {
     "cached": (logging.INFO, "answers from the cache: {cached:,}."),
     "requests": (
@@ -258,13 +263,25 @@ def _format(labels: Sequence[str]) -> dict[str, Any]:
 
 
 def _mentions(content: str) -> list[tuple[str, str]] | None:
-    """Each text with its type in lower case, or None unless the whole reply is as asked.
+    """Each text with its type in lower case, or None unless the reply holds one whole answer.
 
-    A server that ignores the schema lets the model think aloud first, and put the JSON in a code block.
+    A server that ignores the schema lets the model think aloud, chat, and put the JSON in a code block.
     """
-    unwrapped = content.rpartition("</think>")[2].strip().removeprefix("```json").strip("`")
-    for candidate in (content, unwrapped):
-        with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            if isinstance(entities := json.loads(candidate)["entities"], list):
-                return [(entity["text"].strip(), entity["type"].strip().casefold()) for entity in entities]
+    if (listed := _listed(content)) is not None:
+        return listed
+    if not (lines := _JSON_LINES.match(re.sub(r"```\w*", "\n", _REASONING.sub("", content)))):
+        return None
+    listed = _listed(lines["json"])
+    return None if not listed and lines["before"].strip() else listed  # Words and then nothing may be a refusal.
+
+
+def _listed(answer: str) -> list[tuple[str, str]] | None:
+    def value(entity: dict[str, Any], keys: Sequence[str]) -> str:
+        found, *_ = (entity[key] for key in keys if key in entity)
+        return found.strip()
+
+    with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        parsed = json.loads(answer, strict=False, parse_int=str, parse_float=str)
+        if isinstance(entities := parsed if isinstance(parsed, list) else parsed["entities"], list):
+            return [(value(entity, _TEXT_KEYS), value(entity, _TYPE_KEYS).casefold()) for entity in entities]
     return None

@@ -128,10 +128,37 @@ def test_the_request_has_the_types_and_a_strict_schema(llm, server):
         assert not schema.is_valid({"entities": [wrong]})
 
 
-@pytest.mark.parametrize("form", ["```json\n{}\n```", "<think>Is it {x}?</think>\n{}", "```\n{}\n```\n"])
-def test_a_server_that_ignores_the_schema_may_wrap_the_json(llm, server, form):
-    server.script.append(completion(form.replace("{}", '{"entities": [{"text": "Oslo", "type": "LOC"}]}')))
+@pytest.mark.parametrize(
+    "form",
+    [
+        "```json\nANSWER\n```",
+        "```JSON ANSWER```",
+        "```\r\nANSWER\r\n```\r\n",
+        '<think>Is it\n{"entities": []}\n?</think>ANSWER',
+        "[THINK]A city.[/THINK]ANSWER",
+        "Here they are:\n\n```json\nANSWER\n```\n\nOslo is a city [1].",
+        "ANSWER\nI hope this helps!",
+        '[\n  {"text": "Oslo", "type": "LOC"}\n]',
+        '{"entities": [{"entity": "Oslo", "label": "LOC", "start": 0}]}',
+    ],
+)
+def test_a_server_that_ignores_the_schema_may_dress_the_answer_up(llm, server, form):
+    server.script.append(completion(form.replace("ANSWER", '{"entities": [{"text": "Oslo", "type": "LOC"}]}')))
     assert tiny.triples(llm()("To Oslo")) == [(3, 7, "LOC")]
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ('```json\n{"entities": []}\n```\nThe text names nobody.', []),
+        ('{"entities": [{"text": 10001, "type": "LOC"}]}', [(9, 14, "LOC")]),
+        ('{"entities": [{"text": "New\nYork", "type": "LOC"}]}', [(0, 3, "LOC"), (4, 8, "LOC")]),
+    ],
+)
+def test_loose_json_is_read(llm, server, content, expected):
+    server.script.append(completion(content))
+    assert tiny.triples(llm()("New\nYork 10001")) == expected
     assert len(server.requests) == 1
 
 
