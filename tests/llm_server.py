@@ -30,8 +30,8 @@ class Request(NamedTuple):
         return self.body["messages"][-1]["content"]
 
 
-def completion(content, finish_reason="stop", refusal=None):
-    message = {"role": "assistant", "content": content, "refusal": refusal}
+def completion(content, finish_reason="stop", **fields):
+    message = {"role": "assistant", "content": content, "refusal": None, **fields}
     choices = [{"index": 0, "message": message, "finish_reason": finish_reason}]
     usage = {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110}
     return Response(200, {"id": "1", "object": "chat.completion", "created": 0, "choices": choices, "usage": usage})

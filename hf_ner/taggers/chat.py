@@ -228,5 +228,9 @@ def _reply(body: str) -> Reply:
         content = message.get("content") or ""
         if isinstance(content, list):
             content = "".join(part["text"] for part in content if part["type"] == "text")
+        # Some servers take JSON that no reasoning precedes for the reasoning itself.
+        reasoning = str(message.get("reasoning_content") or message.get("reasoning")).strip()
+        if not str(content).strip() and reasoning.startswith("{") and reasoning.endswith("}"):
+            content = reasoning
         return Reply(str(content), "refusal" if message.get("refusal") else str(choice.get("finish_reason")), *tokens)
     return Reply("", "error", *tokens)

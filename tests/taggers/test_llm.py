@@ -162,6 +162,12 @@ def test_loose_json_is_read(llm, server, content, expected):
     assert len(server.requests) == 1
 
 
+@pytest.mark.parametrize(("content", "field"), [(None, "reasoning"), ("", "reasoning_content")])
+def test_the_answer_may_come_as_the_reasoning(llm, server, content, field):
+    server.script.append(completion(content, **{field: '{"entities": [{"text": "Oslo", "type": "ORG"}]}'}))
+    assert tiny.triples(llm()("To Oslo")) == [(3, 7, "ORG")]
+
+
 def test_an_endless_stream_is_read_only_a_little_ahead(llm, server):
     numbers = count()
     found = llm(concurrency=2)(f"{'x' * number} Oslo" for number in numbers)

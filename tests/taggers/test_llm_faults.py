@@ -34,6 +34,7 @@ BAD_REPLIES = {
     "echo": completion(f"If there are none, answer {NOTHING}"),
     "draft": completion('<think>So far:\n{"entities": [{"text": "Lima", "type": "LOC"}]}'),
     "two answers": completion(f'{NOTHING}\nOr rather:\n{{"entities": [{{"text": "Oslo", "type": "LOC"}}]}}'),
+    "only reasoning": completion(None, reasoning=f"{NOTHING}\nBut is Oslo a place?"),
     "empty": completion(""),
     "no list": completion("{}"),
     "null": completion('{"entities": null}'),
