@@ -49,6 +49,14 @@ def ground(text: str, mentions: Sequence[Mention], nested: bool = False) -> tupl
     return spans + repeats, dropped
 
 
+def unplaced(text: str, mentions: set[str], spans: Sequence[Span]) -> list[Span]:
+    """Near misses where `text` has one of `mentions` that got no span, being of another type or a part of a word."""
+    left = mentions - {text[span.start : span.end] for span in spans} - {""}
+    covered = {at for span in spans for at in range(span.start, span.end)}
+    places = (match.span() for written in sorted(left) for match in re.finditer(re.escape(written), text))
+    return [Span(*place, None, 1.0) for place in places if not covered.issuperset(range(*place))]
+
+
 def _places(text: str, counts: Counter[str], nested: bool) -> dict[str, list[Range]]:
     """Where each mention may be. Longer ones choose first, and worse matches count only if there are too few better."""
     search = _Search(text)

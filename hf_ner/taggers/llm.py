@@ -19,7 +19,7 @@ from hf_ner.modeling.spans import Document, Schema, Span, TagOptions
 from hf_ner.modeling.text import split_words
 from hf_ner.taggers.chat import ChatServer, RequestError, TooLongError, UnansweredError
 from hf_ner.taggers.entity_types import EntityType
-from hf_ner.taggers.grounding import Mention, ground
+from hf_ner.taggers.grounding import Mention, ground, unplaced
 from hf_ner.taggers.pieces import OVERLAP_WORDS, Piece, cut, join, tag_in_pieces
 from hf_ner.taggers.reply_cache import ReplyCache, digest
 
@@ -34,6 +34,7 @@ _GRACE_SECONDS, _GRACE_SECONDS_WHEN_INTERRUPTED = 120, 3
 _CUT_OFF = "the reply was cut off. Allow more max_completion_tokens in --extra_body, or use a larger model"
 _KEPT = " The answers so far are cached, and a rerun does not pay for them again."
 _MALFORMED = "the reply was not the JSON that was asked for"
+_OTHER_TYPES = "the reply had only types that were not asked for"
 _FAULTS = {
     "refusal": "the model refused",
     "content_filter": "the server's content filter stopped the reply",
@@ -156,7 +157,7 @@ class LlmTagger:
             raise type(error)(f"{error}{kept}") from None
         if not isinstance(error, UnansweredError):
             run.failures_in_a_row = 0 if piece.text else run.failures_in_a_row
-            return future.result()
+            return [span for span in future.result() if span.label or may_skip]
         problem = f"{self.server.model} gave no answer for {place}: {error}."
         if not may_skip:
             raise NerError(problem + kept) from None
@@ -224,10 +225,16 @@ class LlmTagger:
                 return None
             fault = _CUT_OFF if reply.finish_reason == "length" else _FAULTS.get(reply.finish_reason)
             if fault is None and (listed := _mentions(reply.content)) is not None:
-                known = [Mention(written, self._labels[kind]) for written, kind in listed if kind in self._labels]
-                spans, dropped = ground(content, known, self.schema.overlap == "nested")
-                return {"spans": [span[:4] for span in spans], "dropped": dropped + len(listed) - len(known)}
+                if not listed or any(kind in self._labels for _, kind in listed):
+                    return self._grounded(content, listed)
+                fault = _OTHER_TYPES
         raise UnansweredError(fault or _MALFORMED)
+
+    def _grounded(self, text: str, listed: list[tuple[str, str]]) -> dict[str, Any]:
+        known = [Mention(written, self._labels[kind]) for written, kind in listed if kind in self._labels]
+        spans, dropped = ground(text, known, self.schema.overlap == "nested")
+        misses = unplaced(text, {written for written, _ in listed}, spans)
+        return {"spans": [span[:4] for span in spans + misses], "dropped": dropped + len(listed) - len(known)}
 
     def _count(self, run: _Run, **counts: int) -> None:
         with self._lock:

@@ -40,6 +40,7 @@ BAD_REPLIES = {
     "null": completion('{"entities": null}'),
     "strings": completion('{"entities": ["Oslo"]}'),
     "no type": completion('{"entities": [{"text": "Oslo"}]}'),
+    "other types": mentions(("Oslo", "LOCATION")),
     "broken": completion('{"entities": [{"text": "Oslo", "type": "LOC"}'),
     "no choice": Response(200, {"choices": []}),
     "a page": Response(200, "<html>Sign in</html>", {"Content-Type": "text/html"}),
@@ -91,6 +92,16 @@ def test_stubborn_texts_are_unknown_to_a_student(llm, server, response):
     first, *stubborn, last = pseudo_label(llm(), map(Example, texts))
     assert [(len(example.entities), example.unknown) for example in (first, last)] == [(1, ()), (1, ())]
     assert {(example.entities, example.unknown) for example in stubborn} == {((), ((0, 11),))}
+
+
+def test_a_mention_that_is_dropped_but_in_the_text_is_unknown_to_a_student(llm, server):
+    """One has a type of the model's own, and one is a word with an Arabic preposition joined to it."""
+    listed = [("Ada", "PERSON"), ("New York", "LOC"), ("York", "LOC"), ("القاهرة", "LOC"), ("Lima", "LOC")]
+    server.script.append(mentions(*listed))
+    ner, text = llm(), "Ada, New York, بالقاهرة"
+    assert tiny.triples(ner(text)) == [(5, 13, "LOC")]
+    (example,) = pseudo_label(ner, [Example(text)])
+    assert (len(example.entities), example.unknown) == (1, ((0, 3), (16, 23)))
 
 
 @pytest.mark.parametrize(("script", "response"), [([], completion("Hi!")), ([mentions()], failure(400, "No credit."))])
