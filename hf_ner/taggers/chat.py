@@ -28,8 +28,8 @@ _LONGEST_WAIT = 3600
 # Some models refuse each of these, in such words. The request works without them, so it is sent again.
 _OPTIONAL = {
     "temperature": re.compile("temperature"),
-    "max_completion_tokens": re.compile("max_(completion_)?tokens|in the completion"),
-    "response_format": re.compile("response_format|json_schema"),
+    "max_completion_tokens": re.compile("max_(completion_|new_)?tokens|output tokens|(in|for) the (completion|output)"),
+    "response_format": re.compile("response.format|json.schema|structured.output", re.IGNORECASE),
 }
 _TOO_LONG = re.compile("context[ _](length|size|window)|too (long|large)|maximum model length", re.IGNORECASE)
 _FILTERED = re.compile("content[ _](filter|policy|management)|invalid_prompt|moderation", re.IGNORECASE)
@@ -123,7 +123,9 @@ class ChatServer:
 
     def _gives_up_parameter(self, error: "APIError", body: Mapping[str, Any]) -> bool:
         for name in body.keys() & _OPTIONAL.keys() - self.extra_body.keys():
-            if _status(error) in (400, 422) and _OPTIONAL[name].search(_words_of(error)):
+            # llama.cpp's kin refuse a schema with 500. Its other such errors quote the reply, which may hold any word.
+            statuses = (400, 422, 500) if name == "response_format" else (400, 422)
+            if _status(error) in statuses and _OPTIONAL[name].search(_words_of(error)):
                 if name not in self._refused:
                     self._refused.add(name)
                     logger.info("%s does not take the request's %s, so it is left out.", self.model, name)
@@ -202,7 +204,11 @@ def _status(error: "APIError") -> int | None:
 
 
 def _words_of(error: "APIError") -> str:
-    return str(error.body.get("message", error.body) if isinstance(error.body, dict) else error.body or "")
+    if not isinstance(body := error.body, dict):
+        return str(body or "")
+    if isinstance(metadata := body.get("metadata"), dict) and metadata.get("raw"):  # OpenRouter quotes its provider.
+        return str(metadata["raw"])
+    return str(body.get("message", body))
 
 
 def _retry_after(error: "APIError") -> float | None:

@@ -155,15 +155,20 @@ def test_no_request_goes_out_during_a_retry_after(llm, server, headers):
 
 
 @pytest.mark.parametrize(
-    ("parameter", "message"),
+    ("parameter", "response"),
     [
-        ("temperature", "Unsupported value: 'temperature' does not support 0 with this model."),
-        ("max_completion_tokens", "'max_tokens' or 'max_completion_tokens' is too large: 4096."),
-        ("response_format", "This response_format type is unavailable now"),
+        ("temperature", failure(400, "Unsupported value: 'temperature' does not support 0 with this model.")),
+        ("max_completion_tokens", failure(400, "'max_tokens' or 'max_completion_tokens' is too large: 4096.")),
+        ("max_completion_tokens", failure(400, "Over the context length: 4096 tokens for the completion.")),
+        ("max_completion_tokens", failure(400, "The context length is 4096, but you requested 4096 output tokens.")),
+        ("max_completion_tokens", failure(422, "`inputs` tokens + `max_new_tokens` must be <= 4096.")),
+        ("response_format", failure(400, "This response_format type is unavailable now")),
+        ("response_format", failure(500, 'response_format type must be one of "text" or "json_object"')),
+        ("response_format", Response(400, {"error": {"message": "Failed", "metadata": {"raw": "No JSON schema."}}})),
     ],
 )
-def test_a_parameter_that_the_model_refuses_is_left_out(llm, server, parameter, message):
-    server.hook = lambda request: failure(400, message) if parameter in request.body else None
+def test_a_parameter_that_the_model_refuses_is_left_out(llm, server, parameter, response):
+    server.hook = lambda request: response if parameter in request.body else None
     assert all(llm(concurrency=1)(["Oslo", "Lima"]))
     assert len(server.requests) == 3
 
