@@ -108,6 +108,7 @@ class ChatServer:
                     extra_body={name: value for name, value in body.items() if value is not None},
                     extra_headers=self._headers,
                 )
+                self._raise_error_in_body(response.http_response)
             except self._openai.APIError as error:
                 if self._gives_up_parameter(error, body):
                     continue
@@ -120,6 +121,14 @@ class ChatServer:
             retries += 1
             stop.wait(wait)
         raise NerError("The run has stopped.")
+
+    def _raise_error_in_body(self, response: Any) -> None:
+        """A gateway may send status 200 while it waits, and then an error with the true status as its code."""
+        with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            if (body := response.json())["error"] and not body.get("choices"):
+                error = self._openai.APIStatusError("", response=response, body=body["error"])
+                error.status_code = int(error.code) if re.fullmatch(r"[45]\d\d", error.code or "") else 500
+                raise error
 
     def _gives_up_parameter(self, error: "APIError", body: Mapping[str, Any]) -> bool:
         for name in body.keys() & _OPTIONAL.keys() - self.extra_body.keys():

@@ -117,6 +117,14 @@ def test_passing_errors_are_retried(llm, server):
     assert tiny.triples(llm()("Oslo")) == OSLO
 
 
+def test_an_error_with_status_200_is_an_error(llm, server):
+    server.script += [failure(200, "Rate limit.", 429)] * 5
+    assert tiny.triples(llm()("Oslo")) == OSLO
+    server.hook = lambda request: Response(200, {"error": "Unexpected endpoint or method."})
+    with pytest.raises(NerError, match="Unexpected endpoint"):
+        llm()("Lima")
+
+
 @pytest.mark.parametrize(
     ("response", "message"),
     [
