@@ -24,6 +24,7 @@ class Response(NamedTuple):
 class Request(NamedTuple):
     body: dict
     headers: dict
+    port: int  # the client's, which tells its connections apart
 
     @property
     def text(self):
@@ -91,7 +92,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        request = Request(body, {name.lower(): value for name, value in self.headers.items()})
+        request = Request(body, {name.lower(): value for name, value in self.headers.items()}, self.client_address[1])
         self._send(self.server.respond(request) if self.path == "/v1/chat/completions" else failure(404, "Not found"))
 
     def _send(self, response):

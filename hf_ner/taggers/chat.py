@@ -17,7 +17,7 @@ from hf_ner.extras import require
 from hf_ner.modeling.errors import NerError
 
 if TYPE_CHECKING:
-    from openai import APIError
+    from openai import APIError, OpenAI
 
 logger = logging.getLogger(__name__)
 
@@ -70,12 +70,9 @@ class ChatServer:
         self._key = (os.environ.get(KEY_VARIABLE, "") if api_key is None else api_key).strip()
         if not re.fullmatch("[!-~]*", self._key):
             raise NerError(f"The key in {KEY_VARIABLE} has a space or a character that is not ASCII. Copy it again.")
-        self._openai = openai = require("openai", "openai")
-        # A redirect, or a proxy that can read the request, would take the text to where the user did not send it.
-        http = openai.DefaultHttpxClient(follow_redirects=False, trust_env=self.base_url.startswith("https"))
-        # The client's own retries pause only one thread, and go on after the caller has stopped.
-        self._client = openai.OpenAI(base_url=self.base_url, api_key=self._key or "-", http_client=http, max_retries=0)
-        self._headers = {} if self._key else {"Authorization": openai.Omit()}
+        self._openai = require("openai", "openai")
+        self._clients = {os.getpid(): self._new_client()}
+        self._headers = {} if self._key else {"Authorization": self._openai.Omit()}
         self._refused: set[str] = set()
         self._resume_at = 0.0
         self._has_answered = False
@@ -83,6 +80,19 @@ class ChatServer:
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy reads the key from its own environment."""
         return type(self), (self.base_url, self.model, self.extra_body)
+
+    @property
+    def _client(self) -> "OpenAI":
+        """Each process has its own. Forked ones that shared an open connection would read each other's answers."""
+        if (process := os.getpid()) not in self._clients:
+            self._clients[process] = self._new_client()
+        return self._clients[process]
+
+    def _new_client(self) -> "OpenAI":
+        # A redirect, or a proxy that can read the request, would take the text to where the user did not send it.
+        http = self._openai.DefaultHttpxClient(follow_redirects=False, trust_env=self.base_url.startswith("https"))
+        # The client's own retries pause only one thread, and go on after the caller has stopped.
+        return self._openai.OpenAI(base_url=self.base_url, api_key=self._key or "-", http_client=http, max_retries=0)
 
     def served_model(self) -> list[Any] | None:
         """What the server lists of the model, if it can be asked. llama.cpp answers to any name, with what it has."""

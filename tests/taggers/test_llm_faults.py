@@ -2,6 +2,7 @@
 
 import json
 import logging
+import multiprocessing
 import os
 import pickle
 import signal
@@ -276,6 +277,18 @@ def test_a_secret_in_the_address_is_refused_unseen(llm, server):
 
 def test_a_pickled_pipeline_works(llm):
     assert tiny.triples(pickle.loads(pickle.dumps(llm()))("Oslo")) == OSLO
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_process_does_not_share_its_parents_connection(llm, server, monkeypatch):
+    monkeypatch.setattr(server.RequestHandlerClass, "protocol_version", "HTTP/1.1")  # which keeps connections open
+    ner = llm()
+    ner("Oslo")
+    child = multiprocessing.get_context("fork").Process(target=ner, args=("Lima",), daemon=True)
+    child.start()
+    child.join(60)
+    parents, childs = server.requests
+    assert (child.exitcode, childs.port == parents.port) == (0, False)
 
 
 @pytest.mark.parametrize(("sign", "status"), [(signal.SIGKILL, -signal.SIGKILL), (signal.SIGINT, 130)])
