@@ -78,8 +78,9 @@ class ChatServer:
         self._has_answered = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy reads the key from its own environment."""
-        return type(self), (self.base_url, self.model, self.extra_body)
+        """A copy reads the key from its own environment, unless that key was passed over for this server."""
+        api_key = None if self._key == os.environ.get(KEY_VARIABLE, "").strip() else ""
+        return type(self), (self.base_url, self.model, self.extra_body, api_key)
 
     @property
     def _client(self) -> "OpenAI":

@@ -275,8 +275,11 @@ def test_a_secret_in_the_address_is_refused_unseen(llm, server):
         assert KEY not in str(error.value)
 
 
-def test_a_pickled_pipeline_works(llm):
-    assert tiny.triples(pickle.loads(pickle.dumps(llm()))("Oslo")) == OSLO
+@pytest.mark.parametrize(("api_key", "sent"), [(None, f"Bearer {KEY}"), ("", None), ("for-this-server", None)])
+def test_a_pickled_pipeline_sends_no_key_that_was_meant_for_another_server(llm, server, monkeypatch, api_key, sent):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    assert tiny.triples(pickle.loads(pickle.dumps(llm(api_key=api_key)))("Oslo")) == OSLO
+    assert server.requests[0].headers.get("authorization") == sent
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
