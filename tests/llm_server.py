@@ -56,6 +56,7 @@ class LlmServer(ThreadingHTTPServer):
         hook: Is called with each request, and may return a response in place of the usual one.
         requests: Every chat request so far.
         models: What it lists as its models.
+        listings: Responses to give first when it is asked for those.
     """
 
     request_queue_size = 128
@@ -64,7 +65,7 @@ class LlmServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", port), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.names, self.script, self.requests, self.models = dict(names or {}), [], [], ["stand-in"]
-        self.hook = lambda request: None
+        self.hook, self.listings = lambda request: None, []
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.005,), daemon=True).start()
@@ -88,7 +89,8 @@ class LlmServer(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        self._send(Response(200, {"object": "list", "data": [{"id": name} for name in self.server.models]}))
+        usual = Response(200, {"object": "list", "data": [{"id": name} for name in self.server.models]})
+        self._send(self.server.listings.pop(0) if self.server.listings else usual)
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))

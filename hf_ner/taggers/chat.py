@@ -98,11 +98,20 @@ class ChatServer:
     def served_model(self) -> list[Any] | None:
         """What the server lists of the model, if it can be asked. llama.cpp answers to any name, with what it has."""
         with suppress(self._openai.APIError, ValueError, LookupError, TypeError, AttributeError):
-            listing = self._client.models.with_raw_response.list(extra_headers=self._headers, timeout=10)
-            models = json.loads(listing.text)["data"]
+            models = json.loads(self._listing())["data"]
             own = [model for model in models if len(models) == 1 or model["id"] == self.model]
             return [[model["id"], model.get("root"), model.get("meta")] for model in own]
         return None
+
+    def _listing(self, retries: int = 0) -> str:
+        """Waits for a server that is loading its model, which may not be the one that it had before."""
+        try:
+            return self._client.models.with_raw_response.list(extra_headers=self._headers, timeout=10).text
+        except self._openai.APIError as error:
+            if _status(error) != 503 or (wait := self._wait_after(error, retries)) is None:
+                raise
+        time.sleep(wait)
+        return self._listing(retries + 1)
 
     def complete(self, messages: list[Any], parameters: Mapping[str, Any], stop: Event) -> Reply:
         """Raises `UnansweredError` if the fault may lie with this text, and else `UnavailableError`."""

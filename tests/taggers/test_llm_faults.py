@@ -217,6 +217,19 @@ def test_the_cache_is_keyed_by_all_that_changes_an_answer(llm, server):
         llm(base_url=other.url)("Lima")
 
 
+def test_a_server_that_is_loading_a_model_is_not_taken_to_have_its_last(llm, server):
+    llm()("Oslo")
+    server.models, server.names, server.listings = ["another.gguf"], {}, [failure(503, "Loading model")] * 2
+    assert llm()("Oslo") == []
+
+
+@pytest.mark.parametrize("listing", [failure(404), Response(200, "<html>"), Response(200, [{"id": "m"}])])
+def test_a_server_need_not_list_its_models(llm, server, listing):
+    server.listings = [listing] * 2
+    assert [tiny.triples(llm()("Oslo")) for _ in range(2)] == [OSLO] * 2
+    assert len(server.requests) == 1
+
+
 def test_the_cache_is_private_holds_no_text_and_survives_damage(llm, server, tmp_path):
     llm()("Oslo")
     assert not any(path.stat().st_mode & 0o077 for path in [tmp_path / "cache", *(tmp_path / "cache").rglob("*")])
