@@ -47,10 +47,8 @@ _JSON_LINES = re.compile(r"(?>(?P<before>.*?)^[ \t]*(?=[{[]))(?P<json>.*[]}])[ \
 _TEXT_KEYS, _TYPE_KEYS = ("text", "mention", "entity", "name"), ("type", "label", "entity_type", "category")
 _REPORTS = {
     "cached": (logging.INFO, "answers from the cache: {cached:,}."),
-    "requests": (
-        logging.INFO,
-        "used {prompt_tokens:,} prompt tokens and {completion_tokens:,} completion tokens. Requests: {requests:,}.",
-    ),
+    "requests": (logging.INFO, "requests answered: {requests:,}."),
+    "prompt_tokens": (logging.INFO, "{prompt_tokens:,} prompt tokens and {completion_tokens:,} completion tokens."),
     "dropped": (logging.WARNING, "mentions dropped as not in the text, overlapping or of another type: {dropped:,}."),
     "unanswered": (logging.WARNING, "texts or pieces with no answer, which are left unknown: {unanswered:,}."),
 }

@@ -11,7 +11,7 @@ import pytest
 import hf_ner
 from hf_ner import NerError
 from tests import tiny
-from tests.llm_server import completion, failure, mentions
+from tests.llm_server import Response, completion, failure, mentions
 
 LONG_NAME = "Bank of the Republic of New York and Oslo"
 
@@ -166,6 +166,14 @@ def test_loose_json_is_read(llm, server, content, expected):
 def test_the_answer_may_come_as_the_reasoning(llm, server, content, field):
     server.script.append(completion(content, **{field: '{"entities": [{"text": "Oslo", "type": "ORG"}]}'}))
     assert tiny.triples(llm()("To Oslo")) == [(3, 7, "ORG")]
+
+
+def test_no_tokens_are_reported_if_the_server_counts_none(llm, server, caplog):
+    caplog.set_level("INFO", "hf_ner")
+    server.script.append(Response(200, {"choices": mentions(("Oslo", "LOC")).body["choices"]}))
+    assert llm()(["Oslo"])[0]
+    assert "requests answered: 1" in caplog.text
+    assert " tokens" not in caplog.text
 
 
 def test_an_endless_stream_is_read_only_a_little_ahead(llm, server):
