@@ -19,6 +19,7 @@ TypeSources = Source | Mapping[str, Any] | Sequence[Source | Mapping[str, Any]]
 MAX_TYPES = 1000  # OpenAI takes no more values in a schema's enum.
 _MAX_NAME_LENGTH = 80
 _FILE_NAME = re.compile(r"/.*|[^,]*\.(ya?ml|json|txt|[ct]sv|xlsx|md)", re.IGNORECASE)
+_SEVERAL_DESCRIBED = re.compile(r"[,，、;；\n]\s*\w[\w -]{0,30}[:：]")
 _WRAPPERS = ("types", "entity_types", "entities", "labels")
 _NAME_KEYS = ("name", "type", "label")
 _FIELDS = {"description": "description", "definition": "description", "examples": "examples", "example": "examples"}
@@ -84,6 +85,8 @@ def _read_file(source: Source) -> object:
 def _types_in(content: Any, place: str) -> Iterator[EntityType]:
     if isinstance(content, str):
         name, *description = re.split("[:：]", content, maxsplit=1)
+        if description and _SEVERAL_DESCRIBED.search(content):
+            raise NerError(f"{place}: {content[:40]!r} may be one type or several. Use a YAML file. {_CURE}")
         names = [name] if description else filter(str.strip, re.split("[,，、\n]", name))
         yield from (_entity_type(name, "".join(description), place) for name in names)
     elif isinstance(content, Mapping):

@@ -52,6 +52,12 @@ def test_names_need_no_file(given):
     assert read_types(given) == NAMES
 
 
+@pytest.mark.parametrize("given", ["PER:a person,LOC:a place", "PER, LOC: a place", "药物：药名，剂量：用量"])
+def test_several_described_types_are_not_taken_for_one(given):
+    with pytest.raises(NerError, match="one type or several"):
+        read_types(given)
+
+
 def test_a_mapping_and_files_add_up(tmp_path):
     (tmp_path / "more.yaml").write_text("drug: a medicine, by name")
     assert read_types([tmp_path / "more.yaml", {"dose": "how much"}]) == DESCRIBED
