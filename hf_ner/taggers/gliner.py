@@ -49,11 +49,13 @@ def load_gliner(name: str, device: Any = None, dtype: Any = None, **download: An
         raise NerError(f"GLiNER takes no {min(unknown)}.")
     if isinstance(device, int):
         device = "cpu" if device < 0 else f"cuda:{device}"
+    # Older models take their tokenizer and their encoder's config from the encoder's own repository.
+    cache = {key: download[key] for key in download.keys() & {"cache_dir", "local_files_only"}}
     try:
         folder = user_path(name) if user_path(name).exists() else Path(snapshot_download(name, **download))
-        _refuse_code(json.loads((folder / CONFIG_NAME).read_bytes()), name)
+        _refuse_code(json.loads((folder / CONFIG_NAME).read_bytes()), name, cache)
         with quietly():
-            model = gliner.GLiNER.from_pretrained(str(folder), dtype=dtype)
+            model = gliner.GLiNER.from_pretrained(str(folder), dtype=dtype, **cache)
         _check_weights(model.model, folder, name)
         return model.to(device or ("cuda" if torch.cuda.is_available() else "cpu"))
     except NerError:
@@ -63,12 +65,12 @@ def load_gliner(name: str, device: Any = None, dtype: Any = None, **download: An
         raise NerError(f"{name} cannot be opened as a GLiNER model, from a folder or the Hub: {reason}") from error
 
 
-def _refuse_code(config: dict[str, Any], name: str) -> None:
+def _refuse_code(config: dict[str, Any], name: str, cache: dict[str, Any]) -> None:
     """The package builds its backbones with `trust_remote_code=True`."""
     backbones = [value for value in config.values() if isinstance(value, dict)]
     for field, saved in _BACKBONES.items():
         if config.get(field) and not config.get(saved):
-            backbones.append(PreTrainedConfig.get_config_dict(config[field])[0])
+            backbones.append(PreTrainedConfig.get_config_dict(config[field], **cache)[0])
     if any(backbone.get("auto_map") for backbone in backbones):
         raise NerError(f"{name} has an encoder that comes with its own code, which hf-ner never runs.")
 

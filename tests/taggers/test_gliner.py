@@ -95,6 +95,22 @@ def test_other_architectures(tmp_path, kind):
     assert ner(text)[-1]["end"] > len(text) - 20
 
 
+def test_an_older_model_finds_its_encoder_in_the_given_cache(tmp_path):
+    folder, text = Path(tiny.save_gliner(tmp_path)), "We met in Oslo"
+    expected = hf_ner.load(f"gliner:{folder}", types=TYPES, min_score=0)(text)
+    repository = tmp_path / "cache" / "models--tiny--encoder"
+    shutil.copytree(tmp_path / "encoder", repository / "snapshots" / ("0" * 40))
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text("0" * 40)
+    config = json.loads((folder / "gliner_config.json").read_text())
+    config |= {"model_name": "tiny/encoder", "encoder_config": None, "vocab_size": -1, "class_token_index": -1}
+    (folder / "gliner_config.json").write_text(json.dumps(config))
+    for file in folder.glob("*token*"):
+        file.unlink()
+    ner = hf_ner.load(f"gliner:{folder}", types=TYPES, cache_dir=tmp_path / "cache", local_files_only=True)
+    assert ner(text, min_score=0) == expected
+
+
 def test_commands_take_it_as_a_model(folder, cli, tmp_path):
     gold = tmp_path / "gold.jsonl"
     gold.write_text(json.dumps(tiny.example("[Ada|person] left [Oslo|place].")))
