@@ -111,7 +111,9 @@ class Teacher:
         if self.is_rules:
             # They mark their doubtful matches only in text that they take to be complete.
             return (replace(self.ner.tagger.annotate(text, sorted(self.types)), complete_for=()) for text in texts)
-        least_scores = self.quota and self.quota.least_scores(self.ner, sample(all_texts, _QUOTA_SAMPLE, Random(0)))
+        least_scores = None
+        if self.quota:
+            least_scores = self.quota.least_scores(self.ner, sample(all_texts, _QUOTA_SAMPLE, Random(0)))
         return pseudo_label(self.ner, texts, self.confidence, self.types, least_scores)
 
     def _fingerprint(self) -> str:
