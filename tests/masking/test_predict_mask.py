@@ -206,7 +206,7 @@ def test_a_stopped_run_resumes_from_a_journal_that_holds_no_text(trained, tmp_pa
         ({"mask": "PER", "recall": 0.9, "validation": "dev.conll", "min_score": 0.1}, "--min_score"),
         ({"mask": "PER", "min_score": 0}, "above 0"),
         ({"mask": "PER", "columns": True}, "--columns"),
-        ({"mask": "PER", "least_confident": 3}, "--least_confident"),
+        ({"mask": "PER", "least_confident": 3}, "no choice of texts"),
         ({"mask": "PER", "key_file": "key"}, "--placeholder hash"),
     ],
 )
