@@ -57,6 +57,12 @@ def audit(
     Each text is checked by a model that was trained on the other folds. No model is kept. The same call again resumes
     after the last fold that was finished.
 
+    ```python
+    first = hf_ner.audit("train.conll", encoder="google-bert/bert-base-cased")[0]
+    first["line"], first["word"], first["label"], first["suggested_label"]
+    # (120, 'Oslo', 'PER', 'LOC')
+    ```
+
     Args:
         data: A file, a folder or a Hub dataset. Several are read as one.
         output: Where to write the suspects. Its extension decides the format, and `-` is standard output.
@@ -68,11 +74,6 @@ def audit(
 
     Returns:
         A dict for each suspect, the likeliest first.
-
-    Example:
-        >>> first = hf_ner.audit("train.conll", encoder="google-bert/bert-base-cased")[0]
-        >>> first["line"], first["word"], first["label"], first["suggested_label"]
-        (120, 'Oslo', 'PER', 'LOC')
     """
     if folds < 2:
         raise NerError(f"--folds must be at least 2, not {folds}.")

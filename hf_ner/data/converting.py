@@ -51,11 +51,12 @@ _ENTITY = {"start": 0, "end": 0, "label": ""}
 class ExampleOutput(Output):
     """An `Output` for labelled or tagged texts, whose extension decides the format. With none it is JSONL.
 
+    ```python
+    ExampleOutput("labels.xlsx", "annotate", inputs=["raw.txt"]).write(examples)
+    ```
+
     Args:
         to: The format, one of `SUFFIXES`, where the extension leaves a choice. One that contradicts it is refused.
-
-    Example:
-        >>> ExampleOutput("labels.xlsx", "annotate", inputs=["raw.txt"]).write(examples)
     """
 
     def __init__(
@@ -231,6 +232,10 @@ def convert(
 ) -> None:
     """Rewrite labelled text for another tool, or with other types. Training needs no conversion.
 
+    ```python
+    hf_ner.convert("train.conll", "tasks.json", to="label-studio", rename={"PER": "Person"})
+    ```
+
     Args:
         data: A file, a folder, a Hub dataset, or `-` for standard input. Several are read as one.
         output: A file, or a folder for brat. Its extension decides the format. The default is standard output.
@@ -244,9 +249,6 @@ def convert(
         no_notes: Keep no record of spacing, ids and other fields in CoNLL or brat.
         overwrite: Replace a file that is not an unedited output of `convert`.
         read_options: The fields of `ReadOptions`, such as `encoding` or `tag_column`.
-
-    Example:
-        >>> hf_ner.convert("train.conll", "tasks.json", to="label-studio", rename={"PER": "Person"})
     """
     options, relabelling = ReadOptions(**read_options), Relabelling(rename, drop)
     target = ExampleOutput(output, "convert", listed(data), overwrite, to)

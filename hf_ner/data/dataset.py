@@ -74,6 +74,12 @@ def load_ner_dataset(
     becomes a span of the text, in characters with the end exclusive. The format, the encoding and the tag scheme are
     recognised, and the rows are cached on disk.
 
+    ```python
+    data = load_ner_dataset(train=["news.conll", "export.jsonl"], validation="dev.conll")
+    data["train"][0]["entities"]
+    # [{'start': 10, 'end': 14, 'label': 'LOC'}]
+    ```
+
     Args:
         path: A file, a folder or a Hub dataset (`name` or `name:config`), or a list of them, which add up. It brings
             its splits along; data that has none becomes `train`.
@@ -95,11 +101,6 @@ def load_ner_dataset(
 
     Raises:
         NerError: A row is broken, or a file can be read in two ways. The message names the line and the cure.
-
-    Example:
-        >>> data = load_ner_dataset(train=["news.conll", "export.jsonl"], validation="dev.conll")
-        >>> data["train"][0]["entities"]
-        [{'start': 10, 'end': 14, 'label': 'LOC'}]
     """
     if not 0 <= (validation_share or 0) < 1:
         raise NerError(f"validation_share must be at least 0 and below 1, not {validation_share}.")
@@ -141,13 +142,14 @@ def as_ner_dataset(dataset: Dataset) -> Dataset:
 def entity_labels(dataset: Dataset) -> list[str]:
     """The entity types that occur in a dataset, sorted. Use it to give a new model its labels.
 
+    ```python
+    entity_labels(load_ner_dataset("train.conll")["train"])
+    # ['LOC', 'ORG', 'PER']
+    ```
+
     Args:
         dataset: One split from `load_ner_dataset`, or any dataset with `tokens` and `ner_tags` or with `text` and
             `entities`.
-
-    Example:
-        >>> entity_labels(load_ner_dataset("train.conll")["train"])
-        ['LOC', 'ORG', 'PER']
     """
     labels: set[str] = set()
     for batch in as_ner_dataset(dataset).with_format("arrow", columns=["entities"]).iter(4096):

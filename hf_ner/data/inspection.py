@@ -80,6 +80,11 @@ class _Statistics:
 def inspect(data: Sources, *, split: str | None = None, **read_options: Any) -> dict[str, Any]:
     """Describe labelled text and list its problems, before training on it.
 
+    ```python
+    hf_ner.inspect(["train.conll", "test.conll"])["problems"]
+    # []
+    ```
+
     Args:
         data: A file, a folder or a Hub dataset. Several are compared, as splits are.
         split: Look at this split only.
@@ -87,10 +92,6 @@ def inspect(data: Sources, *, split: str | None = None, **read_options: Any) -> 
 
     Returns:
         Counts, lengths, nesting, problems and the model that fits, in plain JSON types.
-
-    Example:
-        >>> hf_ner.inspect(["train.conll", "test.conll"])["problems"]
-        []
     """
     report, statistics = Report(), _Statistics()
     texts, documents = _Texts(report), _Documents()

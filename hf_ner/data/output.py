@@ -30,6 +30,12 @@ _BESIDE_INPUT = " beside its input"
 class Output:
     """A file, a folder or standard output. Make it before the work starts: that is when it refuses.
 
+    ```python
+    output = Output("found.jsonl", "annotate", inputs=["raw.txt", "PER=people.txt"])
+    with output.text() as file:
+        file.write(line)
+    ```
+
     Args:
         path: Where to write. None and `-` are standard output.
         command: Who writes. Its own earlier output is replaced, unless that has been edited.
@@ -37,11 +43,6 @@ class Output:
             a model's file. Names that are not on disk, and None, are passed over.
         overwrite: Replace any other file too, or a folder that `command` wrote and that has been edited.
         folder: `path` is a folder, which `command` fills alone.
-
-    Example:
-        >>> output = Output("found.jsonl", "annotate", inputs=["raw.txt", "PER=people.txt"])
-        >>> with output.text() as file:
-        ...     file.write(line)
     """
 
     def __init__(

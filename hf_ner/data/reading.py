@@ -39,6 +39,11 @@ def read_examples(
 
     The format is logged first, and what was repaired or left out at the end.
 
+    ```python
+    next(read_examples("train.conll")).entities
+    # (Entity(start=10, end=14, label='LOC', score=None, fragments=()),)
+    ```
+
     Args:
         source: A file, a folder, `-` for standard input, or a Hub dataset as `name` or `name:config`. A list of
             them is read as one.
@@ -47,10 +52,6 @@ def read_examples(
         prefer: The splits to fall back on, in order.
         verbatim: Keep what no model can predict: white space at an entity's edge, or as all that is in a gap.
         report: Receives the counts of what was repaired or left out.
-
-    Example:
-        >>> next(read_examples("train.conll")).entities
-        (Entity(start=10, end=14, label='LOC', score=None, fragments=()),)
     """
     report = Report() if report is None else report
     parts = find_parts(source, options, split, prefer)

@@ -41,6 +41,11 @@ def split(
 
     The sentences of a document stay together, and so do copies of a text: either would flatter the scores.
 
+    ```python
+    hf_ner.split("notes.jsonl", "data", by="patient")
+    # {'train': 800, 'validation': 100, 'test': 100}
+    ```
+
     Args:
         data: A file, a folder, a Hub dataset, or `-` for standard input. Several are read as one.
         output: The folder for the three files.
@@ -54,10 +59,6 @@ def split(
 
     Returns:
         The number of examples in each split.
-
-    Example:
-        >>> hf_ner.split("notes.jsonl", "data", by="patient")
-        {'train': 800, 'validation': 100, 'test': 100}
     """
     if not (validation_share >= 0 and test_share >= 0 and 0 < validation_share + test_share < 1):
         raise NerError("--validation_share and --test_share must be at least 0, with a sum above 0 and below 1.")

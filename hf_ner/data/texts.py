@@ -40,16 +40,17 @@ def read_texts(
 
     There is one example for each line of plain text (empty or not), record or labelled sentence.
 
+    ```python
+    [example.text for example in read_texts("reviews.csv", ReadOptions(text_column="review"))]
+    # ['We met in Oslo.', 'Never again.']
+    ```
+
     Args:
         source: A file, a folder, a Hub dataset, or `-` for standard input.
         options: What to take the data for, where it is not recognised.
         whole_files: Each file is one text, with its name as the id.
         split: Of a source that has several.
         prefer: The splits to fall back on, in order.
-
-    Example:
-        >>> [example.text for example in read_texts("reviews.csv", ReadOptions(text_column="review"))]
-        ['We met in Oslo.', 'Never again.']
     """
     report = Report()
     examples = _read_whole(source, options) if whole_files else _read_source(source, options, split, prefer, report)

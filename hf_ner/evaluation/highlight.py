@@ -71,8 +71,10 @@ class Highlighted:
 def highlight(text: str, entities: Iterable[EntityLike]) -> Highlighted:
     """Mark `entities` in `text`. They may nest, cross and have gaps, and be `Entity` objects or a pipeline's dicts.
 
-    >>> highlight("We met in Oslo", ner("We met in Oslo"))
-    We met in [Oslo LOC]
+    ```python
+    highlight("We met in Oslo", ner("We met in Oslo"))
+    # We met in [Oslo LOC]
+    ```
     """
     unique = tuple(dict.fromkeys(map(as_entity, entities)))
     for entity in unique:

@@ -29,9 +29,11 @@ Returns:
 class SpanMetric(evaluate.Metric):
     """Exact-match precision, recall and F1 of any kind of entities. On flat tags it equals seqeval.
 
-    >>> gold = [[{"start": 10, "end": 14, "label": "LOC"}]]
-    >>> SpanMetric().compute(predictions=ner(["We met in Oslo"]), references=gold)["f1"]
-    1.0
+    ```python
+    gold = [[{"start": 10, "end": 14, "label": "LOC"}]]
+    SpanMetric().compute(predictions=ner(["We met in Oslo"]), references=gold)["f1"]
+    # 1.0
+    ```
     """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:

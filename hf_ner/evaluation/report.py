@@ -178,16 +178,17 @@ def build_report(
 ) -> Report:
     """Score predictions that are in memory. For files and models, there are `hf_ner.score` and `hf_ner.evaluate`.
 
+    ```python
+    gold = Example("in Oslo", (Entity(3, 7, "LOC"),))
+    build_report([(gold, [Entity(3, 7, "LOC")])])
+    # Report(f1=1.0000, support=1, texts=1)
+    ```
+
     Args:
         pairs: Each gold example with the entities that were predicted for its text.
         parents: The parent of each type that has one. Adds scores per level of the tree.
         label_counts: How many training entities each type had. Adds scores per frequency band.
         train: The training examples. Adds scores on seen and unseen names, and stands in for `label_counts`.
-
-    Example:
-        >>> gold = Example("in Oslo", (Entity(3, 7, "LOC"),))
-        >>> build_report([(gold, [Entity(3, 7, "LOC")])])
-        Report(f1=1.0000, support=1, texts=1)
     """
     texts, tally = [], Tally()
     for example, predicted in pairs:

@@ -54,6 +54,11 @@ def score(
 ) -> Report:
     """Score the output of any tagger. To score a model, use `hf_ner.evaluate`.
 
+    ```python
+    hf_ner.score("test.conll", "found.jsonl", rename={"PERSON": "PER"}).to_dict()["f1"]
+    # 0.9
+    ```
+
     Args:
         gold: Labelled text: a file, a folder or a Hub dataset.
         predicted: The same texts with predicted labels, in any format. `-` is standard input.
@@ -69,10 +74,6 @@ def score(
         html: Where to write a page that shows each error in its text.
         overwrite: Replace a file at `html` that is not an earlier report.
         read_options: The fields of `ReadOptions`, such as `encoding` or `tag_column`.
-
-    Example:
-        >>> hf_ner.score("test.conll", "found.jsonl", rename={"PERSON": "PER"}).to_dict()["f1"]
-        0.9
     """
     options, relabelling = ReadOptions(**read_options), Relabelling(rename, drop)
     check_precision(precision)

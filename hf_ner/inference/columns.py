@@ -74,6 +74,10 @@ def add_entities(
     Each entity has `start`, `end`, `label`, `score`, `word`, `fragments` and `path`, whatever the model. The last two
     are None where they do not apply. A blank cell has no entities.
 
+    ```python
+    hf_ner.add_entities("out", pd.DataFrame({"review": ["We met in Oslo.", None]}), "review")
+    ```
+
     Args:
         model: A model's folder, its name on the Hub, a pipeline or any `Tagger`.
         data: A `DataFrame`, a `Dataset`, an `IterableDataset`, which is tagged as it is read, or a dict of those.
@@ -84,9 +88,6 @@ def add_entities(
         overwrite: Replace a column that already has the name `output_column`.
         progress: Show a progress bar.
         options: The arguments of `ModelOptions`, such as `min_score`, and of `Rules`.
-
-    Example:
-        >>> hf_ner.add_entities("out", pd.DataFrame({"review": ["We met in Oslo.", None]}), "review")
     """
     running = ModelOptions.take(options)
     if options:

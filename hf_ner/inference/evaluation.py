@@ -41,6 +41,12 @@ def evaluate(
 ) -> Report:
     """Score a model on labelled text. To score a file of predictions, use `hf_ner.score`.
 
+    ```python
+    print(hf_ner.evaluate("out", "test.conll", drop=["MISC"]).to_text())
+    hf_ner.evaluate("new", "test.conll", against="old").to_dict()["comparison"]["broken"]
+    # 12
+    ```
+
     Args:
         model: A model's folder or Hub name, `openai:MODEL` or `gliner:NAME`. In Python, also a pipeline or a `Tagger`.
         data: A file, a folder or a Hub dataset. Several are read as one.
@@ -54,11 +60,6 @@ def evaluate(
         html: Where to write a page that shows each error in its text.
         overwrite: Replace a file at `html` that is not an earlier report.
         options: The arguments of `ModelOptions`, such as `min_score`, of `Rules` and of `ReadOptions`.
-
-    Example:
-        >>> print(hf_ner.evaluate("out", "test.conll", drop=["MISC"]).to_text())
-        >>> hf_ner.evaluate("new", "test.conll", against="old").to_dict()["comparison"]["broken"]
-        12
     """
     running = ModelOptions.take(options)
     reading, relabelling = ReadOptions(**options), Relabelling(rename, drop)

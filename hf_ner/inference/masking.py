@@ -113,16 +113,17 @@ def mask(
 
     Each call opens the model, so to mask text after text, keep a `Masker`.
 
+    ```python
+    hf_ner.mask("out", "Ada Lovelace left Oslo. LOVELACE wrote.", "PER")
+    # '[PER] left Oslo. [PER] wrote.'
+    ```
+
     Args:
         model: A model's folder, or its name on the Hub. Also a pipeline or any `Tagger`.
         texts: A string, which gives a string, or several, which give a list.
         types: The types to mask, or `"all"`.
         document_ids: One for each text. The texts of a document share their names and numbers.
         options: The arguments of `MaskOptions`, such as `placeholder` and `recall`, of `ModelOptions` and of `Rules`.
-
-    Example:
-        >>> hf_ner.mask("out", "Ada Lovelace left Oslo. LOVELACE wrote.", "PER")
-        '[PER] left Oslo. [PER] wrote.'
     """
     running = ModelOptions.take(options)
     return MaskOptions(types, **options).masker(model, running)(texts, document_ids)

@@ -55,6 +55,10 @@ def predict(
     If it is stopped, the same call goes on where it was. Under `torchrun`, the processes share the texts and the first
     one writes.
 
+    ```python
+    hf_ner.predict("out", "letters.csv", "found.xlsx", text_column="body")
+    ```
+
     Args:
         model: A model's folder or Hub name, `openai:MODEL` or `gliner:NAME`. In Python, also a pipeline or a `Tagger`.
         data: A text per line, JSONL, a table, any labelled data, or `-` for standard input.
@@ -73,9 +77,6 @@ def predict(
         on_tagged: Called with each text and its entities, as they are written.
         options: The arguments of `ModelOptions`, such as `min_score`, of `MaskOptions`, such as `mask`, of `Rules`
             and of `ReadOptions`.
-
-    Example:
-        >>> hf_ner.predict("out", "letters.csv", "found.xlsx", text_column="body")
     """
     running, masking = ModelOptions.take(options), MaskOptions.take(options)
     reading, texts = ReadOptions(**options), [text] if isinstance(text, str) else text

@@ -18,14 +18,15 @@ def presidio_recognizer(
 ) -> "EntityRecognizer":
     """A recognizer to add to an `AnalyzerEngine` of your own. It gives the model's entities under Presidio's names.
 
+    ```python
+    analyzer.registry.add_recognizer(hf_ner.presidio_recognizer("out", rename={"MISC": None}))
+    ```
+
     Args:
         model: A model's folder, or its name on the Hub. Also a pipeline or any `Tagger`.
         language: The one that `analyze` will be called with.
         rename: Presidio's name for some of the model's types, in place of the usual one. None leaves a type out.
         options: The arguments of `ModelOptions`, such as `device`, and of `Rules`.
-
-    Example:
-        >>> analyzer.registry.add_recognizer(hf_ner.presidio_recognizer("out", rename={"MISC": None}))
     """
     classes, running = require("hf_ner.serving.presidio_recognizer", "presidio"), ModelOptions.take(options)
     if options:
@@ -38,13 +39,14 @@ def presidio_analyzer(model: "Model", language: str = "en", **options: Any) -> "
 
     Unlike `AnalyzerEngine()`, it downloads neither a spaCy model nor the list of public suffixes.
 
+    ```python
+    hf_ner.presidio_analyzer("out").analyze("Ada Lovelace left.", language="en")
+    # [type: PERSON, start: 0, end: 12, score: 0.99]
+    ```
+
     Args:
         model: A model's folder, or its name on the Hub. Also a pipeline or any `Tagger`.
         language: The one that `analyze` will be called with.
         options: Those of `presidio_recognizer`.
-
-    Example:
-        >>> hf_ner.presidio_analyzer("out").analyze("Ada Lovelace left.", language="en")
-        [type: PERSON, start: 0, end: 12, score: 0.99]
     """
     return presidio_recognizer(model, language, **options).offline_analyzer()

@@ -39,6 +39,10 @@ def tag_on_ray(
 ) -> "Dataset":
     """`add_entities` for more text than one machine can tag, on Ray Data. Nothing is tagged until the result is read.
 
+    ```python
+    hf_ner.tag_on_ray("out", "letters/", "body", workers=8).write_parquet("found/", mode="error")
+    ```
+
     Args:
         model: A folder that every machine can read, a name on the Hub, or a `Tagger` that can be pickled.
         data: A folder of Parquet or JSONL that every machine can read, or a Ray dataset.
@@ -51,9 +55,6 @@ def tag_on_ray(
         cpus: The cores, and so the threads, of each worker.
         gpus: The GPUs of each worker, such as 1 or 0.5.
         options: The arguments of `ModelOptions`, such as `min_score`, and of `Rules`.
-
-    Example:
-        >>> hf_ner.tag_on_ray("out", "letters/", "body", workers=8).write_parquet("found/", mode="error")
     """
     ray_data, remote = require("ray.data", "ray"), RemoteModel.of(model, options)
     if cpus < 1 or (workers is not None and workers < 1):

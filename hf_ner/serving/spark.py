@@ -22,12 +22,13 @@ if TYPE_CHECKING:
 def spark_udf(model: "Model", **options: Any) -> Callable[..., "Column"]:
     """A pandas UDF from a column of texts to one of entities, as `add_entities` gives them. Use it in any query.
 
+    ```python
+    letters.withColumn("entities", hf_ner.spark_udf("out")("body"))
+    ```
+
     Args:
         model: A folder that every machine can read, a name on the Hub, or a `Tagger` that can be pickled.
         options: The arguments of `ModelOptions`, such as `min_score`, and of `Rules`.
-
-    Example:
-        >>> letters.withColumn("entities", hf_ner.spark_udf("out")("body"))
     """
     remote = RemoteModel.of(model, options)
     if remote.reads_documents():
@@ -48,6 +49,10 @@ def tag_on_spark(
 ) -> "DataFrame":
     """`add_entities` for a Spark frame. It applies `spark_udf`, or gives a model with document context whole documents.
 
+    ```python
+    hf_ner.tag_on_spark("out", spark.read.parquet("letters/"), "body").write.parquet("found/")
+    ```
+
     Args:
         model: A folder that every machine can read, a name on the Hub, or a `Tagger` that can be pickled.
         data: The frame.
@@ -57,9 +62,6 @@ def tag_on_spark(
         order_column: What orders the rows of a document. Only such a model needs it.
         overwrite: Replace a column that already has the name `output_column`.
         options: The arguments of `ModelOptions`, such as `min_score`, and of `Rules`.
-
-    Example:
-        >>> hf_ner.tag_on_spark("out", spark.read.parquet("letters/"), "body").write.parquet("found/")
     """
     functions, remote = require("pyspark.sql.functions", "spark"), RemoteModel.of(model, options)
     # Spark would replace a column whose name differs only in case.

@@ -18,12 +18,13 @@ def sample_path() -> str:
 def write_sample(folder: Source, *, overwrite: bool = False) -> None:
     """Write the bundled sample, to try things on: 619 model-labelled English sentences with four types.
 
+    ```python
+    hf_ner.write_sample("data")
+    ```
+
     Args:
         folder: Where `train.jsonl`, `validation.jsonl` and `test.jsonl` go.
         overwrite: Replace other files of those names.
-
-    Example:
-        >>> hf_ner.write_sample("data")
     """
     sources = sorted(Path(sample_path()).glob("*.jsonl"))
     outputs = [Output(user_path(folder) / source.name, "sample", sources, overwrite) for source in sources]

@@ -46,6 +46,10 @@ def serve(
     It speaks Hugging Face's token-classification protocol and that of Label Studio's ML backends. If the environment
     has `HF_NER_TOKEN`, clients must send it.
 
+    ```python
+    hf_ner.serve("out", port=8080)
+    ```
+
     Args:
         model: A model's folder, or its name on the Hub. In Python, also a pipeline or any `Tagger`.
         host: The address to listen on. One that other machines can reach needs a token in HF_NER_TOKEN.
@@ -54,9 +58,6 @@ def serve(
         max_body_bytes: A larger request gets 413.
         max_queue_bytes: When the unanswered requests add up to this, another gets 503.
         options: The other arguments of `create_app`, such as `min_score`.
-
-    Example:
-        >>> hf_ner.serve("out", port=8080)
     """
     uvicorn = require("uvicorn", "serve")
     is_reachable = allow_unauthenticated or bool(_token(options.get("token")))
@@ -87,6 +88,11 @@ def create_app(
 ) -> "FastAPI":
     """The ASGI app that `serve` runs, with the model loaded and warm. Mount it in your own, or give it to any server.
 
+    ```python
+    site = FastAPI()
+    site.mount("/ner", hf_ner.create_app("out"))
+    ```
+
     Args:
         model: A model's folder, its name on the Hub, a pipeline, or a `Tagger`, which up to four threads call at once.
         token: The secret that clients must send. The default is the environment's `HF_NER_TOKEN`.
@@ -94,10 +100,6 @@ def create_app(
         max_body_bytes: A larger request gets 413.
         max_queue_bytes: When the unanswered requests add up to this, another gets 503.
         options: The arguments of `ModelOptions`, such as `min_score`, and of `Rules`.
-
-    Example:
-        >>> site = FastAPI()
-        >>> site.mount("/ner", hf_ner.create_app("out"))
     """
     if is_llm(model):
         options.setdefault("reply_cache", "none")  # It would grow for as long as the server runs.
