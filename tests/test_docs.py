@@ -82,8 +82,11 @@ def with_tiny_models(encoder, stock, trained, llm, is_heavy, tmp_path_factory):
 def workspace(page, tmp_path, monkeypatch, trained, cli):
     """A newcomer's pages start in an empty folder. The reference takes a model and labelled files for granted."""
     monkeypatch.chdir(tmp_path)
-    if page.parent.name == "guide" or page.parent == ROOT:
-        return
+    if page.parent.name != "guide" and page.parent != ROOT:
+        write_model_and_data(trained, cli)
+
+
+def write_model_and_data(trained, cli):
     shutil.copytree(trained(), "out")
     rows = [tiny.example(marked) for marked in tiny.sentences("crf")[:4]]
     Path("export.json").write_text(json.dumps(rows))

@@ -59,8 +59,8 @@ def train(**settings: Any) -> RunResult:
     The same call again resumes a run that was cut short.
 
     ```python
-    result = hf_ner.train(train="train.conll", encoder="google-bert/bert-base-cased", output_dir="out")
-    print(result.scores["validation"]["f1"])
+    result = hf_ner.train(train="train.conll", test="test.conll", output_dir="out")
+    print(result.scores["test"]["f1"])
     ```
 
     Args:
