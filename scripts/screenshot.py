@@ -23,7 +23,7 @@ BROWSER_FLAGS = [
     "--disable-component-update",
     "--disable-sync",
     "--hide-scrollbars",
-    "--window-size=1280,1290",
+    "--window-size=1280,970",
 ]
 
 
@@ -35,9 +35,9 @@ def main() -> None:
     chromium = shutil.which("chromium") or shutil.which("chromium-browser") or sys.exit("Put chromium on PATH first.")
 
     with tempfile.TemporaryDirectory() as folder:
-        model, page = args.model or Path(folder, "sample-model"), Path(folder, "report.html")
+        model, page = args.model or Path(folder, "my-model"), Path(folder, "report.html")
         if not args.model:
-            hf_ner("train", "--encoder", ENCODER, "--train", SAMPLE, "--learning_rate", "2e-4", "--output_dir", model)
+            hf_ner("train", "--encoder", ENCODER, "--train", SAMPLE, "--output_dir", model)
         hf_ner("evaluate", model, SAMPLE / "test.jsonl", "--html", page)
         photograph(chromium, page, args.output.resolve(), profile=Path(folder, "profile"))
     print(f"Wrote {args.output} ({args.output.stat().st_size // 1000} kB)")
