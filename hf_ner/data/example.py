@@ -102,6 +102,8 @@ class Example:
     unknown: tuple[tuple[int, int], ...] = ()
     # A column or a comment gave `document_id`, so that a number there is not just a count of `-DOCSTART-` rows.
     names_document: bool = field(default=False, compare=False, repr=False)
+    # It is a line of plain text, so its neighbours may be of the same letter or even the same sentence.
+    is_line: bool = field(default=False, compare=False, repr=False)
 
     @property
     def is_partial(self) -> bool:

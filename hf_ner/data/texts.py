@@ -156,7 +156,7 @@ def _from_lines(
         report.recognise(name, f"JSON, {encoding}")
         return _from_records(json_files.read_values(lines, name, options), options)
     report.recognise(name, f"plain text, {encoding}; a text a line")
-    return (Example(line, origin=f"{name}:{number}") for number, line in lines)
+    return (Example(line, origin=f"{name}:{number}", is_line=True) for number, line in lines)
 
 
 def _from_records(values: Iterable[tuple[str, Any]], options: ReadOptions) -> Iterator[Example]:

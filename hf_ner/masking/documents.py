@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import chain, count
+from itertools import chain, count, groupby
 
 from hf_ner.data.example import Example
 from hf_ner.data.files import Spool
@@ -22,6 +22,8 @@ Work = Callable[[list[Example]], list[Result]]
 Run = Callable[[Work, Iterable[list[Example]], Callable[[Example], int]], Iterator[tuple[Example, Result]]]
 
 _CHUNK_CHARACTERS = 200_000
+# A longer plain file counts as several documents. In one of any length, every word would be a near miss somewhere.
+_PLAIN_CHARACTERS = 20_000
 
 
 def in_chunks(
@@ -78,39 +80,48 @@ class Findings:
 
 
 def with_names(tagged: Iterable[Tagged], people: Collection[str]) -> Iterator[tuple[Tagged, Findings, Names]]:
-    """Each record in order, with the names of its whole document. One with no `document_id` is a document by itself.
+    """Each record in order, with the names of its whole document.
 
-    The records of a document need not be neighbours, so from the first that has an id on, all wait for the end of the
-    input, in a temporary file that has no name.
+    The records that share a `document_id` need not be neighbours, so from the first that has one on, all wait for the
+    end of the input, in a temporary file that has no name.
     """
-    numbers, tagged = count(1), iter(tagged)
+    numbers, runs = count(1), _runs(tagged)
 
-    def alone(record: Tagged) -> tuple[Tagged, Findings, Names]:
-        (findings := Findings(next(numbers))).add(record)
-        return record, findings, Names(findings.found.values(), people)
+    def whole(run: list[Tagged]) -> Iterator[tuple[Tagged, Findings, Names]]:
+        findings = Findings(next(numbers))
+        for record in run:
+            findings.add(record)
+        names = Names(findings.found.values(), people)
+        return ((record, findings, names) for record in run)
 
-    for first in tagged:
-        if first.example.document_id is not None:
+    for first in runs:
+        if first[0].example.document_id is not None:
             break
-        yield alone(first)
+        yield from whole(first)
     else:
         return
     documents: dict[str, Findings] = defaultdict(lambda: Findings(next(numbers)))
     waiting, names = Counter[str](), dict[str, Names]()
 
-    def noted(record: Tagged) -> Tagged:
-        if (key := record.example.document_id) is not None:
-            documents[key].add(record)
+    def noted(run: list[Tagged]) -> list[Tagged]:
+        if (key := run[0].example.document_id) is not None:
+            documents[key].add(run[0])
             waiting[key] += 1
-        return record
+        return run
 
-    for record in Spool(map(noted, chain([first], tagged))):
-        if (key := record.example.document_id) is None:
-            yield alone(record)
+    for run in Spool(map(noted, chain([first], runs))):
+        if (key := run[0].example.document_id) is None:
+            yield from whole(run)
             continue
         if key not in names:
             names[key] = Names(documents[key].found.values(), people)
-        yield record, documents[key], names[key]
+        yield run[0], documents[key], names[key]
         waiting[key] -= 1
         if not waiting[key]:
             del documents[key], names[key]
+
+
+def _runs(tagged: Iterable[Tagged]) -> Iterator[list[Tagged]]:
+    """The lines of a plain file together, and any other record alone."""
+    for file, run in groupby(tagged, lambda record: record.example.is_line and record.example.location()["file"]):
+        yield from buffers(run, lambda record: len(record.example.text) + 1, _PLAIN_CHARACTERS if file else 0)

@@ -126,6 +126,15 @@ def test_a_column_file_loses_its_features_and_earlier_sentences_their_names(tmp_
     assert "lovelace" not in (tmp_path / "out.conll").read_text()
 
 
+def test_the_lines_of_a_plain_file_share_their_names_and_numbers(tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    (folder / "1.txt").write_text("the lovelace file\n\nBob\nAda Lovelace\n" + "so on " * 4000 + "\nlovelace\n")
+    (folder / "2.txt").write_text("Bob\n")
+    records = masked(Rules({"Ada Lovelace": "PER", "Bob": "PER"}), folder, placeholder="number")
+    texts = [record["text"] for record in records]
+    assert texts[:4] + texts[5:] == ["the [PER_1] file", "", "[PER_2]", "[PER_1]", "lovelace", "[PER_1]"]
+
+
 def test_the_command_and_the_terminal_show_only_placeholders(cli, trained, monkeypatch):
     monkeypatch.delenv("NO_COLOR", raising=False)
     monkeypatch.setattr(type(sys.stderr), "isatty", lambda _: True)
