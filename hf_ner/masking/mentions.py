@@ -133,6 +133,8 @@ class Names:
             for form in _short_forms(mention.name, is_person):
                 if (key := fold(form)) != known.name:
                     owners[key].setdefault(known.name, _spelling(known, form, needs_capital=not is_person))
+            if is_person and not mention.guess and (login := _login(mention.name)):
+                owners[fold(login)].setdefault(known.name, _spelling(known, login, needs_capital=True))
         parts = []
         for key, spellings in owners.items():
             part = min(spellings.values(), key=lambda spelling: spelling.needs_capital)
@@ -185,6 +187,13 @@ def _short_forms(name: str, is_person: bool) -> Iterator[str]:
         surname, given = key[: len(key) // 2], key[len(key) // 2 :]
         yield from (part for part in (surname, given) if part not in FUNCTION_WORDS)
         yield from (form.format(surname) for form in _AROUND_A_SURNAME)
+
+
+def _login(name: str) -> str | None:
+    """`Myoung` for `Mark Young`. Such a surname is too short or too common to look for inside other words."""
+    words = [word for word in map(fold, name.split()) if word and word not in TITLES]
+    login = words[0][0] + words[-1] if len(words) > 1 else ""
+    return login.capitalize() if len(login) > 2 and login.isascii() and not is_ordinary(login) else None
 
 
 def _spelling(found: Mention, text: str, needs_capital: bool = False) -> _Spelling:

@@ -25,6 +25,8 @@ KEY = "0123456789abcdef"
         ("[Ada Lovelace|PER]", "to alovelace@x.org, #AdaLovelace, ada_1815", "to [PER]@x.org, #[PER], [PER]_1815"),
         ("[Will Brown|PER]", "Brown will buy brown shoes for WILL", "[PER] will buy brown shoes for [PER]"),
         ("[Will Brown|PER]", "Write to brown@x.org now", "Write to [PER]@x.org now"),
+        ("[Mark Young|PER] [Wei Li|PER]", "To myoung@x.org and wli88@x.org", "To [PER]@x.org and [PER]88@x.org"),
+        ("[Ann Long|PER] [Tom Hat|PER]", "That went along", "That went along"),
         ("[mark|PER]", "tell mark about marketing", "tell [PER] about marketing"),
         ("[Dr Eva van Dam|PER]", "The Dr took a van to Dam", "The Dr took a van to [PER]"),
         ("[Sean O'Brien|PER]", "O’Brien left", "[PER] left"),
