@@ -123,7 +123,7 @@ def _strings_in(value: object) -> Iterator[tuple[str, bool]]:
         yield value, not (_TOO_SHORT.fullmatch(value) or is_ordinary(value))
     elif isinstance(value, dict):
         for key, item in value.items():
-            yield key, not key.islower()
+            yield key, " " in key or not key.islower()
             yield from _strings_in(item)
     elif _is_tokens(value):
         yield join_words(value)[0], True
@@ -142,8 +142,10 @@ def _ids_in(example: Example) -> dict[str, str | int]:
     return {key: v for key, v in example.fields.items() if key.lower() in ID_KEYS and isinstance(v, str | int)}
 
 
-def _is_tokens(value: object) -> TypeGuard[list[str]]:
-    return isinstance(value, list) and len(value) > 1 and all(isinstance(v, str) and " " not in v for v in value)
+def _is_tokens(value: Any) -> TypeGuard[list[str]]:
+    """Whether it may be the words of a sentence. `["John", "Emily"]` is two people."""
+    is_words = isinstance(value, list) and len(value) > 1 and all(isinstance(v, str) and " " not in v for v in value)
+    return is_words and not all(map(str.istitle, value))
 
 
 def _digits(value: object) -> str | None:

@@ -135,6 +135,12 @@ def test_the_lines_of_a_plain_file_share_their_names_and_numbers(tmp_path):
     assert texts[:4] + texts[5:] == ["the [PER_1] file", "", "[PER_2]", "[PER_1]", "lovelace", "[PER_1]"]
 
 
+def test_the_names_in_a_list_are_several_and_a_key_of_several_words_is_read(tmp_path):
+    source = write(tmp_path / "in.jsonl", {"text": "", "cc": ["Ada", "Bob"], "votes": {"eve ng": 1}})
+    (record,) = masked(Marked("[Ada Bob|PER]", "[Ada|PER]", "[Bob|PER]", "[eve ng|PER]"), source, placeholder="number")
+    assert (record["cc"], record["votes"]) == (["[PER_1]", "[PER_2]"], {"[PER_3]": 1})
+
+
 def test_the_command_and_the_terminal_show_only_placeholders(cli, trained, monkeypatch):
     monkeypatch.delenv("NO_COLOR", raising=False)
     monkeypatch.setattr(type(sys.stderr), "isatty", lambda _: True)
