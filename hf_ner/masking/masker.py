@@ -1,6 +1,7 @@
 """The masker: a pipeline, the types to mask and the kind of placeholder."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
 from typing import Any
 
 from hf_ner.data.example import Example
@@ -11,11 +12,12 @@ from hf_ner.masking.finding import ALL, Finder
 from hf_ner.masking.placeholders import Placeholders, Style, read_key
 from hf_ner.masking.quoting import without_quotations
 from hf_ner.masking.recall import RecallReport, check_recall, choose_thresholds
-from hf_ner.masking.records import RecordMasker
+from hf_ner.masking.records import RecordMasker, plain_keys
 from hf_ner.modeling.entities import Recognizer
 from hf_ner.modeling.errors import NerError
 
 DEFAULT_THRESHOLD = 0.02
+_RECORDS_FOR_COLUMNS = 20
 
 
 class Masker:
@@ -97,6 +99,8 @@ class Masker:
         """Each with its text, ids and fields masked, and with its placeholders as its entities."""
         results = tag(self._finder, examples, min(self.thresholds.values()), run)
         records = with_names(at_thresholds(results, self.thresholds), self._finder.people)
-        for number, (tagged, findings, names) in enumerate(records, 1):
+        first = list(islice(records, _RECORDS_FOR_COLUMNS))
+        columns = {key for tagged, _, names in first for key in plain_keys(tagged, names)}
+        for number, (tagged, findings, names) in enumerate(chain(first, records), 1):
             findings.placeholders = findings.placeholders or Placeholders(self._style, self._key, findings.taken)
-            yield RecordMasker(tagged, names, findings.placeholders).masked(number, findings.number)
+            yield RecordMasker(tagged, names, findings.placeholders, columns).masked(number, findings.number)

@@ -1,7 +1,7 @@
 """Masking a record: its text, its ids and all its other fields."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any, NamedTuple, TypeGuard
@@ -34,11 +34,16 @@ def places_to_mask(text: str, found: Sequence[Mention], names: Names) -> list[Me
     return merge(text, chain(map(names.resolve, found), names.find(text)))
 
 
-class RecordMasker:
-    """Masks one record, given the names and the placeholders of its document."""
+def plain_keys(tagged: Tagged, names: Names) -> Iterator[str]:
+    """The record's keys that hold no name. Masking them in another record would hide nothing, and split a column."""
+    return (key for key in tagged.example.fields if not places_to_mask(key, tagged.in_fields[key], names))
 
-    def __init__(self, tagged: Tagged, names: Names, placeholders: Placeholders) -> None:
-        self._tagged, self._names, self._placeholders = tagged, names, placeholders
+
+class RecordMasker:
+    """Masks one record, given the names and the placeholders of its document. Keys among `columns` stay."""
+
+    def __init__(self, tagged: Tagged, names: Names, placeholders: Placeholders, columns: Collection[str]) -> None:
+        self._tagged, self._names, self._placeholders, self._columns = tagged, names, placeholders, columns
 
     def masked(self, number: int, document_number: int) -> Example:
         """The record, with its placeholders as its entities. An id that changes gets its number, to stay unique."""
@@ -85,8 +90,8 @@ class RecordMasker:
     def _with_keys(self, keys: Iterable[str], values: Sequence[Any]) -> dict[str, Any]:
         masked: dict[str, Any] = {}
         for number, (key, value) in enumerate(zip(keys, values, strict=True), 1):
-            # A column `page` outlives a Mr Page.
-            key = self._text(key, lambda part: not (is_ordinary(part) or _TOO_SHORT.fullmatch(part)))
+            if key not in self._columns:  # Even then, a column `page` outlives a Mr Page.
+                key = self._text(key, lambda part: not (is_ordinary(part) or _TOO_SHORT.fullmatch(part)))
             masked[f"{key}#{number}" if key in masked else key] = value
         return masked
 

@@ -141,6 +141,12 @@ def test_the_names_in_a_list_are_several_and_a_key_of_several_words_is_read(tmp_
     assert (record["cc"], record["votes"]) == (["[PER_1]", "[PER_2]"], {"[PER_3]": 1})
 
 
+def test_a_column_keeps_its_name_in_a_row_where_that_is_part_of_a_name(tmp_path):
+    (tmp_path / "in.csv").write_text("text,Agent\nAgent Smith,1\nNothing,2\n")
+    hf_ner.predict(Marked("[Agent Smith|PER]"), tmp_path / "in.csv", tmp_path / "out.csv", mask="PER")
+    assert (tmp_path / "out.csv").read_text("utf-8-sig").splitlines() == ["text,Agent", "[PER],1", "Nothing,2"]
+
+
 def test_the_command_and_the_terminal_show_only_placeholders(cli, trained, monkeypatch):
     monkeypatch.delenv("NO_COLOR", raising=False)
     monkeypatch.setattr(type(sys.stderr), "isatty", lambda _: True)
