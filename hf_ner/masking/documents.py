@@ -11,7 +11,7 @@ from hf_ner.data.tagging import ColumnText, read_together
 from hf_ner.masking.finding import Finder, Found, as_mentions
 from hf_ner.masking.mentions import Mention, Names, merge
 from hf_ner.masking.placeholders import Placeholders, lookalikes
-from hf_ner.masking.records import Tagged, is_code, strings_of, with_plain_fields
+from hf_ner.masking.records import Tagged, is_code, personal_names, strings_of, with_plain_fields
 from hf_ner.modeling.spans import Document
 from hf_ner.modeling.windows import buffers
 
@@ -43,10 +43,13 @@ def tag(
         prose = list(dict.fromkeys(text for own in strings for text, is_prose in own.items() if is_prose))
         in_prose = dict(zip(prose, finder.find(list(map(Document, prose)), floor), strict=True))
         in_texts = finder.find(list(map(ColumnText.from_example, chunk)), floor)
-        return [
-            [found, *(in_prose[text] if is_prose else finder.matches(Document(text)) for text, is_prose in own.items())]
-            for found, own in zip(in_texts, strings, strict=True)
-        ]
+        results = []
+        for example, found, own in zip(chunk, in_texts, strings, strict=True):
+            in_fields = {text: in_prose[text] if own[text] else finder.matches(Document(text)) for text in own}
+            for name in personal_names(example) & own.keys():
+                in_fields[name] = [*finder.as_person(name), *in_fields[name]]
+            results.append([found, *in_fields.values()])
+        return results
 
     groups = read_together(finder.ner, map(with_plain_fields, examples), ColumnText.from_example)
     return run(work, groups, lambda example: len(example.text) + len(str(example.fields)))

@@ -19,6 +19,15 @@ _DROPPED_FIELDS = ("input_ids", "offset_mapping", *PARTIAL_KEYS)
 _SHORTEST_NUMBER_IN_ID = 5  # digits; a shorter one is there by chance
 # Out of any context, a model takes `en` or `zh-CN` for a firm.
 _TOO_SHORT = re.compile(r"\s*|[a-z]{1,2}(?:[-_][A-Z]{2})?|[A-Z]{1,2}")
+_NAME_KEY = re.compile(
+    r"(?:.*[ _.-])?(?:(?:first|last|given|family|middle|maiden|sur|fore|patient|doctor|employee)[ _-]?names?|姓名)",
+    re.IGNORECASE,
+)
+# Under these, one word is a class, though a model would take `Open` or `USD` for a firm.
+_CATEGORY_KEY = re.compile(
+    r"(?:.*[ _.-])?(?:category|currency|intent|level|plan|priority|role|sentiment|severity|split|status|tier|type)",
+    re.IGNORECASE,
+)
 
 
 class Tagged(NamedTuple):
@@ -118,22 +127,43 @@ def strings_of(example: Example) -> dict[str, bool]:
     strings = dict.fromkeys(example.fields, False)
     for text in map(str, filter(None, [example.id, example.document_id, *ids.values()])):
         strings[text] = " " in text or not any(map(str.isdigit, text))
-    for text, is_prose in chain.from_iterable(_strings_in(v) for key, v in example.fields.items() if key not in ids):
+    for text, is_prose in chain.from_iterable(
+        _strings_in(v, key) for key, v in example.fields.items() if key not in ids
+    ):
         strings[text] = is_prose or strings.get(text, False)
     return strings
 
 
-def _strings_in(value: object) -> Iterator[tuple[str, bool]]:
+def personal_names(example: Example) -> set[str]:
+    """The strings under keys such as `last_name`. Out of any context, a model takes Blackburn for a town."""
+    return {text for key, text in _values(example.fields) if _NAME_KEY.fullmatch(key) and isinstance(text, str)}
+
+
+def _values(value: object, key: str = "") -> Iterator[tuple[str, object]]:
+    """All that `value` holds at any depth, with the key that it is under."""
+    if isinstance(value, dict):
+        for own, item in value.items():
+            yield from _values(item, own)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _values(item, key)
+    else:
+        yield key, value
+
+
+def _strings_in(value: object, key: str) -> Iterator[tuple[str, bool]]:
+    is_category = bool(_CATEGORY_KEY.fullmatch(key))
     if isinstance(value, str):
-        yield value, not (_TOO_SHORT.fullmatch(value) or is_ordinary(value))
+        yield value, not (_TOO_SHORT.fullmatch(value) or is_ordinary(value) or (is_category and value.isalnum()))
     elif isinstance(value, dict):
-        for key, item in value.items():
-            yield key, " " in key or not key.islower()
-            yield from _strings_in(item)
+        for own, item in value.items():
+            yield own, " " in own or not own.islower()
+            yield from _strings_in(item, own)
     elif _is_tokens(value):
         yield join_words(value)[0], True
     elif isinstance(value, list):
-        yield from chain.from_iterable(map(_strings_in, value))
+        for item in value:
+            yield from _strings_in(item, key)
     elif (text := _digits(value)) and "." not in text:
         yield text, False
 

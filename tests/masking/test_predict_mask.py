@@ -77,8 +77,8 @@ def test_a_doubt_counts_in_a_column_of_names_and_not_in_one_of_codes(tmp_path):
             for document in documents:
                 yield [Span(0, len(document.text), "PER" if document.text in ("en", "open") else None, 0.3)]
 
-    record = {"text": "", "surname": "Okafor", "hash": "a3f9", "lang": "en", "status": "open"}
-    assert masked(Jumpy(), write(tmp_path / "in.jsonl", record)) == [record | {"surname": "[PER]", "entities": []}]
+    record = {"text": "", "agent": "Okafor", "hash": "a3f9", "lang": "en", "status": "open"}
+    assert masked(Jumpy(), write(tmp_path / "in.jsonl", record)) == [record | {"agent": "[PER]", "entities": []}]
 
 
 @pytest.mark.parametrize(
@@ -145,6 +145,15 @@ def test_a_column_keeps_its_name_in_a_row_where_that_is_part_of_a_name(tmp_path)
     (tmp_path / "in.csv").write_text("text,Agent\nAgent Smith,1\nNothing,2\n")
     hf_ner.predict(Marked("[Agent Smith|PER]"), tmp_path / "in.csv", tmp_path / "out.csv", mask="PER")
     assert (tmp_path / "out.csv").read_text("utf-8-sig").splitlines() == ["text,Agent", "[PER],1", "Nothing,2"]
+
+
+def test_a_key_says_what_a_model_cannot_tell_from_one_word(tmp_path):
+    tagger = Marked("[Blackburn|LOC]", "[Open|ORG]")
+    record = {"text": "Ask blackburn", "user": {"Last Name": "Blackburn", "firstName": "li"}, "middle_name": ""}
+    source = write(tmp_path / "in.jsonl", record | {"ticket_status": "Open"})
+    (people,), (firms,) = masked(tagger, source, mask="PER"), masked(tagger, source, mask="ORG")
+    assert (people["text"], *people["user"].values(), people["middle_name"]) == ("Ask [PER]", "[PER]", "[PER]", "")
+    assert firms == record | {"ticket_status": "Open", "entities": []}
 
 
 def test_the_command_and_the_terminal_show_only_placeholders(cli, trained, monkeypatch):
