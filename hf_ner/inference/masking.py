@@ -66,7 +66,7 @@ class MaskOptions:
     def masker(self, model: "Model", running: ModelOptions) -> Masker:
         if self.recall is not None and running.min_score is not None:
             raise NerError("--recall chooses the thresholds, and --min_score sets them. Give only one of the two.")
-        if is_llm(model) and not running.zero_shot.reply_cache:  # Its replies are the very names.
+        if is_llm(model) and not running.zero_shot.reply_cache:  # The cache's digests give short texts away.
             running = replace(running, zero_shot=replace(running.zero_shot, reply_cache="none"))
         masker = Masker(
             running.pipeline(model, only_tags=True),
