@@ -6,9 +6,11 @@ import pytest
 from hf_ner import NerError, Schema, Span
 from tests.serving.servers import PATIENCE
 
+ERRORS = {"refuse": NerError, "crash": RuntimeError, "panic": BaseException}
+
 
 class Names:
-    """Finds words with a capital, and notes its batches. A text with `wait` waits for `gate`, and two others fail."""
+    """Finds words with a capital, and notes its batches. A text with `wait` waits for `gate`, and `ERRORS` fail."""
 
     schema = Schema(["NAME"])
 
@@ -22,8 +24,8 @@ class Names:
             if "wait" in text:
                 self.waiting.release()
                 assert self.gate.wait(PATIENCE)
-            if "refuse" in text or "crash" in text:
-                raise (NerError if "refuse" in text else RuntimeError)(f"Cannot read {text}")
+            if error := ERRORS.get(text.partition(" ")[0]):
+                raise error(f"Cannot read {text}")
             yield [Span(*match.span(), "NAME", 0.5) for match in re.finditer(r"[A-Z]\w+", text)]
 
 

@@ -67,18 +67,19 @@ def test_a_large_request_does_not_hold_up_smaller_ones(names, large):
         assert len(reply(first).json) > 5_000
 
 
-def test_a_bad_request_fails_alone_and_its_text_is_not_logged(names, caplog):
+@pytest.mark.parametrize("bad", ["crash Secret", "panic Secret"])
+def test_a_bad_request_fails_alone_and_its_text_is_not_logged(names, caplog, bad):
     caplog.set_level(logging.DEBUG)
     with serving(names) as server:
         first = [occupy(server, names) for _ in range(2)]
-        others = [server.enqueue({"inputs": text}) for text in ("Oslo", "crash Secret", "refuse Secret", "Lima")]
+        others = [server.enqueue({"inputs": text}) for text in ("Oslo", bad, "refuse Secret", "Lima")]
         names.gate.set()
         answers = [reply(each) for each in first + others][1:]
         server.get("/Secret?inputs=Secret"), server.post("/", {"inputs": {"Secret": 1}}), server.post("/", b"Secret")
         metrics = server.get("/metrics").text
     assert [each.status for each in answers] == [200, 200, 500, 422, 200]
     assert (words(answers[1]), words(answers[4])) == (["Oslo"], ["Lima"])
-    assert ["Oslo", "crash Secret"] in names.batches
+    assert ["Oslo", bad] in names.batches
     assert "RuntimeError" in caplog.text
     assert "Secret" not in caplog.text + metrics + answers[2].text
 

@@ -152,7 +152,9 @@ def _tag(ner: Recognizer, batch: list[_Job]) -> list[Found | Exception]:
         for index, entities in enumerate(ner(texts(), **batch[0].options)):
             results[owners[index]].append(entities)
         return list(results.values())
-    except Exception as error:
+    except BaseException as error:
         if len(batch) == 1 or isinstance(error, UnavailableError):
-            return [error] * len(batch)
+            # A panic in Rust, as in tokenizers, is no `Exception`, and would get past `Guard`.
+            failure = error if isinstance(error, Exception) else RuntimeError().with_traceback(error.__traceback__)
+            return [failure] * len(batch)
     return [found if len(found) == len(job.texts) else _tag(ner, [job])[0] for job, found in results.items()]
