@@ -12,7 +12,7 @@ RUN pip install --no-cache-dir "/source[$EXTRAS]"
 
 # Models from the Hub and compiled kernels are cached in this user's home.
 RUN useradd --create-home --uid 1000 ner
-USER ner
+USER 1000
 
 EXPOSE 8000
 HEALTHCHECK --start-period=5m CMD ["python", "-c", "from urllib.request import urlopen; urlopen('http://127.0.0.1:8000/health')"]
