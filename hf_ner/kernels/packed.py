@@ -84,7 +84,7 @@ def is_recording_hook(hook: object) -> bool:
 
 def _rounded(rows: int) -> int:
     """oneDNN takes a millisecond to compile a product, and keeps the code, so only a few sizes are used."""
-    return rows + -rows % (4 if rows < 32 else 8 if rows < 128 else 32)
+    return rows + -rows % (4 if rows < 32 else 8 if rows < 128 else 16 if rows < 512 else 32)
 
 
 class _Product:
