@@ -14,7 +14,7 @@ from hf_ner.taggers.rules import Rules, RulesBesideModel
 Found = tuple[Sequence[Range], str, float, bool]
 
 ALL = "all"
-_NO_NAME = ("", "none", "null", "unknown")
+_NO_NAME = ("n/a", "none", "null", "unknown")
 _PERSON = re.compile(
     r"(?:per|pers|person|people|nr|nh|ps|人名|姓名|人物)(?![a-z])|(?:patient|doctor)$"
     r"|(?:first|last|given|family|middle|full|sur|patient|doctor|customer|client)?[ _-]?name$",
@@ -71,8 +71,8 @@ class Finder:
 
     def as_person(self, name: str) -> list[Found]:
         """All of `name`, if people are masked."""
-        labels = [label for label in self.types if label in self.people and fold(name) not in _NO_NAME]
-        return [([(0, len(name))], label, 1.0, False) for label in labels[:1]]
+        label = next(filter(self.people.__contains__, self.types), None)
+        return [([(0, len(name))], label, 1.0, False)] if label and fold(name) and name.lower() not in _NO_NAME else []
 
     def _masked(self, document: Document, span: Span, schema: Schema) -> Iterator[Found]:
         scores = {span.label: span.score} if span.label else span.details.get("types")

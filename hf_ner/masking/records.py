@@ -18,16 +18,18 @@ from hf_ner.modeling.text import join_words, overlapping
 _DROPPED_FIELDS = ("input_ids", "offset_mapping", *PARTIAL_KEYS)
 _SHORTEST_NUMBER_IN_ID = 5  # digits; a shorter one is there by chance
 # Out of any context, a model takes `en` or `zh-CN` for a firm.
-_TOO_SHORT = re.compile(r"\s*|[a-z]{1,2}(?:[-_][A-Z]{2})?|[A-Z]{1,2}")
+_TOO_SHORT = re.compile(r"\s*|[a-z]{1,2}(?:[-_][A-Z]{2})?|[A-Z]")
 _NAME_KEY = re.compile(
-    r"(?:.*[ _.-])?(?:(?:first|last|given|family|middle|maiden|sur|fore|patient|doctor|employee)[ _-]?names?|姓名)",
+    r".*(?:(?:first|last|full|given|family|middle|maiden|sur|fore|patient|doctor|employee)[ _-]?names?|姓名)",
     re.IGNORECASE,
 )
-# Under these, one word is a class, though a model would take `Open` or `USD` for a firm.
-_CATEGORY_KEY = re.compile(
-    r"(?:.*[ _.-])?(?:category|currency|intent|level|plan|priority|role|sentiment|severity|split|status|tier|type)",
+# Under these, one word is a class or a serial number, though a model would take `Open` or `T-1001` for a name.
+_CODE_KEY = re.compile(
+    r".*(?:category|channel|currency|lang|language|level|plan|priority|role|sentiment|severity|status|tier|type"
+    r"|(?:event|invoice|item|message|order|product|request|row|thread|ticket)[ _-]?id)",
     re.IGNORECASE,
 )
+_ONE_WORD = re.compile(r"[A-Za-z]+|(?=.*\d)[\w-]+", re.ASCII)
 
 
 class Tagged(NamedTuple):
@@ -100,7 +102,7 @@ class RecordMasker:
         masked: dict[str, Any] = {}
         for number, (key, value) in enumerate(zip(keys, values, strict=True), 1):
             if key not in self._columns:  # Even then, a column `page` outlives a Mr Page.
-                key = self._text(key, lambda part: not (is_ordinary(part) or _TOO_SHORT.fullmatch(part)))
+                key = self._text(key, lambda part: not (is_ordinary(part) or (part.isascii() and len(part) < 3)))
             masked[f"{key}#{number}" if key in masked else key] = value
         return masked
 
@@ -152,9 +154,9 @@ def _values(value: object, key: str = "") -> Iterator[tuple[str, object]]:
 
 
 def _strings_in(value: object, key: str) -> Iterator[tuple[str, bool]]:
-    is_category = bool(_CATEGORY_KEY.fullmatch(key))
     if isinstance(value, str):
-        yield value, not (_TOO_SHORT.fullmatch(value) or is_ordinary(value) or (is_category and value.isalnum()))
+        is_class = _ONE_WORD.fullmatch(value) and _CODE_KEY.fullmatch(key)
+        yield value, not (_TOO_SHORT.fullmatch(value) or is_ordinary(value) or is_class)
     elif isinstance(value, dict):
         for own, item in value.items():
             yield own, " " in own or not own.islower()

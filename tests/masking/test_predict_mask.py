@@ -156,6 +156,12 @@ def test_a_key_says_what_a_model_cannot_tell_from_one_word(tmp_path):
     assert firms == record | {"ticket_status": "Open", "entities": []}
 
 
+def test_a_short_place_and_a_chinese_sentence_are_read_and_a_serial_number_is_not(tmp_path):
+    source = write(tmp_path / "in.jsonl", {"text": "", "country": "UK", "status": "张三已处理", "ticketId": "T-1001"})
+    (record,) = masked(Marked("[UK|LOC]", "[张三|PER]已处理", "[T|LOC]-1001"), source)
+    assert [record[key] for key in ("country", "status", "ticketId")] == ["[LOC]", "[PER]已处理", "T-1001"]
+
+
 def test_the_command_and_the_terminal_show_only_placeholders(cli, trained, monkeypatch):
     monkeypatch.delenv("NO_COLOR", raising=False)
     monkeypatch.setattr(type(sys.stderr), "isatty", lambda _: True)
