@@ -4,7 +4,8 @@ A word that is missing here is masked more often than it need be, never less.
 """
 # ruff: noqa: SIM905
 
-TITLES = frozenset("dame doctor dr frau herr madam miss mme mr mrs ms mx prof professor rev sir".split())
+# With the greetings, which a model often takes for the start of a name.
+TITLES = frozenset("dame dear doctor dr frau hello herr hi madam miss mme mr mrs ms mx prof professor rev sir".split())
 CHINESE_TITLES = ("先生", "女士", "小姐", "老师", "医生", "教授", "经理", "同学", "同志", "主任", "律师", "博士")
 
 # Grammar, titles and the particles of names. Only as a surname does one stand for a longer name.
@@ -15,7 +16,7 @@ FUNCTION_WORDS = TITLES.union(
     her here him his how i if in into is it its just me more most my no nor not now of off on once one only or other our
     out over per said says she should so some such than that the their them then there these they this those to too
     under up us very was we were what when where which while who why with would yes you your
-    dear hello hi esq ii iii jr sr
+    esq ii iii jr sr
     al bin da das de del della den der des di die dos du el en et ibn la le les los st ten ter und van von y zu
     """.split(),
 )

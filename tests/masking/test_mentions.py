@@ -105,6 +105,7 @@ def test_a_type_that_the_model_lacks_is_refused(types, message):
             "Byron met [Ada Lovelace|PER] and [Bob Byron|PER]; [Mrs Lovelace|PER], ada",
             "[PER_1] met [PER_2] and [PER_1]; [PER_2], [PER_2]",
         ),
+        ("[Dear Ada Byron|PER], or [Ada Byron|PER]: Byron", "[PER_1], or [PER_1]: [PER_1]"),
         ("[Ada Smith|PER], [Bob Smith|PER], Smith", "[PER_1], [PER_2], [PER_3]"),
         ("[Jordan|PER] in [Oslo|LOC] or [JORDAN|LOC]", "[PER_1] in [LOC_1] or [PER_1]"),
         ("[1/11/2020|DATE] to [11/1/2020|DATE]", "[DATE_1] to [DATE_2]"),
