@@ -18,7 +18,7 @@ EXAMPLES = [
     "CT示右肾上腺可见结节，双侧胸腔未见积液。",
     "父亲有糖尿病，患者考虑急性心肌梗死。",
     "She has cystic fibrosis but no diabetes or asthma.",
-    "His mother had breast cancer, and lymphoma cannot be ruled out.",
+    "His mother had breast cancer. Lymphoma cannot be ruled out.",
 ]
 
 # The types of the bundled sample, of CMeEE and of the NCBI corpus.
