@@ -88,9 +88,14 @@ def _tasks(suspects: Sequence[Suspect], examples: Sequence[Example]) -> Iterator
     by_text: dict[int, list[Suspect]] = defaultdict(list)
     for suspect in suspects:
         by_text[suspect.number].append(suspect)
+    files = [example.location().get("file") for example in examples]
+    has_several_files = len(set(files)) > 1
     for number in dict.fromkeys([*by_text, *range(len(examples))]):
         example = examples[number]
         task = to_label_studio(replace(example, complete_for=None, unknown=()), predicted=False)
+        task["data"].pop("suspects", None)  # The export of an earlier audit has that one's.
+        if has_several_files:  # Nothing else would tell test data from training data in the export.
+            task["data"].setdefault("file", files[number])
         task["data"] |= partial_fields(example)  # An annotation has no place for them.
         if own := by_text.get(number):
             suggested = amended(example, [suspect.outcome for suspect in own]).entities

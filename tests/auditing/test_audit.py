@@ -184,3 +184,12 @@ def test_mistakes_are_refused(data, settings, message, cache):
         write("data.jsonl", data)
     with pytest.raises(NerError, match=message):
         hf_ner.audit("data.jsonl", **CLASSIC, **settings)
+
+
+def test_tasks_tell_their_files_apart_and_show_no_earlier_suspects():
+    Path("test.jsonl").write_text(json.dumps(tiny.example("We met [Ada|PER] in [Lima|LOC]") | {"suspects": "old"}))
+    hf_ner.audit(["data.jsonl", "test.jsonl"], "tasks.json", to="label-studio", model="hmm")
+    tasks = [task["data"] for task in json.loads(Path("tasks.json").read_bytes())]
+    assert [data for data in tasks if data["file"] != "data.jsonl"] == [
+        {"text": "We met Ada in Lima", "file": "test.jsonl"}
+    ]
