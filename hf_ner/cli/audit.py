@@ -8,6 +8,7 @@ import hf_ner
 from hf_ner.cli.flags import keywords
 from hf_ner.cli.spelling import check_spelling
 from hf_ner.data.yaml_files import read_yaml_mapping
+from hf_ner.modeling.errors import NerError
 
 _HELP = """\
 usage: hf-ner audit DATA... [CONFIG.yaml] [-o OUT] [the settings of train]
@@ -37,9 +38,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     data = list(takewhile(lambda word: word == "-" or not word.startswith("-"), args.words))
-    if not data and "--help_all" not in args.words:
+    if not args.words:
         print(_HELP)
         raise SystemExit(2)
+    if not data and "--help_all" not in args.words:
+        raise NerError("Name the data before the settings, as in `hf-ner audit train.conll --model template-crf`.")
     config = [data.pop()] if len(data) > 1 and _is_config(data[-1]) else []
     words = args.words[len(data) :]
     check_spelling(words, without="DistillSettings")

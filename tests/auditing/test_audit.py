@@ -193,3 +193,10 @@ def test_tasks_tell_their_files_apart_and_show_no_earlier_suspects():
     assert [data for data in tasks if data["file"] != "data.jsonl"] == [
         {"text": "We met Ada in Lima", "file": "test.jsonl"}
     ]
+
+
+@pytest.mark.parametrize("words", [["--model", "hmm", "data.jsonl"], ["--train", "data.jsonl"]])
+def test_data_after_a_setting_is_told_where_it_goes(cli, words):
+    status, _, log = cli("audit", *words)
+    assert status == 2
+    assert "Name the data before the settings" in log
