@@ -4,9 +4,11 @@ import json
 import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from hf_ner.classic import is_classic
 from hf_ner.data.options import ReadOptions
 from hf_ner.data.paths import user_path
 from hf_ner.data.reading import read_examples
@@ -18,6 +20,7 @@ from hf_ner.evaluation.report import Report, build_report
 from hf_ner.evaluation.scores import HISTORY_NAME
 from hf_ner.inference.running import ModelOptions, from_config, model_of
 from hf_ner.modeling.entities import Recognizer
+from hf_ner.taggers.zero_shot import is_zero_shot
 
 if TYPE_CHECKING:
     from hf_ner.inference.running import Model
@@ -69,7 +72,7 @@ def evaluate(
     training = scoring.training_examples(train, reading, relabelling)
     rivals = list(against) if isinstance(against, Sequence) and not isinstance(against, str) else [against]
     # All are opened first, so that a mistake in the last one's name costs no tagging.
-    ner, *others = pipelines = [running.pipeline(each, beside=[model, *rivals]) for each in (model, *rivals)]
+    ner, *others = pipelines = _open(running, [model, *rivals])
     relabelling.check(types_in(examples).union(*(each.tagger.schema.labels for each in pipelines)))
     labelled = relabelling.names(entity.label for example in examples for entity in example.entities)
 
@@ -95,6 +98,24 @@ def evaluate(
         transitions = getattr(model_of(ner), "transition_table", lambda: None)()
         scoring.write_page(report, page, title=title, history=_history(model), transitions=transitions)
     return report
+
+
+def _open(running: ModelOptions, models: Sequence["Model"]) -> list[Recognizer]:
+    """`device` and `dtype` are for those that have the choice, so that a model can be compared with its export."""
+    options = [running] * len(models)
+    if (running.device or running.dtype) and not all(are_fixed := list(map(_is_classic_or_export, models))):
+        options = [replace(running, device=None, dtype=None) if is_fixed else running for is_fixed in are_fixed]
+    return [own.pipeline(model, beside=models) for own, model in zip(options, models, strict=True)]
+
+
+def _is_classic_or_export(model: "Model") -> bool:
+    from hf_ner.models.loading import read_config
+    from hf_ner.shipping.saving import EXPORT_TYPE
+
+    if not isinstance(model, str | os.PathLike) or is_zero_shot(model):
+        return False
+    saved = read_config(os.path.expanduser(model))
+    return is_classic(saved) or saved["model_type"] == EXPORT_TYPE
 
 
 def _history(model: "Model") -> list[dict[str, float]] | None:

@@ -100,6 +100,13 @@ def test_any_model_can_be_the_old_one_and_gets_the_same_options(files, tmp_path)
     assert "all 80.00 100.00 +20.00 1 0" in " ".join(report.to_text().split())
 
 
+def test_a_dtype_is_for_the_models_that_have_one(files, trained):
+    report = hf_ner.evaluate(trained(), "gold.conll", against="old", dtype="float32")
+    assert report.to_dict()["comparison"]["f1"] == hf_ner.evaluate("old", "gold.conll").to_dict()["f1"]
+    with pytest.raises(hf_ner.NerError, match="takes no dtype"):
+        hf_ner.evaluate("new", "gold.conll", against="old", dtype="float32")
+
+
 def test_an_llm_can_be_the_old_model(files):
     with LlmServer({"Ada": "PER", "Oslo": "LOC"}) as server:
         teacher = {"types": ["PER", "LOC"], "base_url": server.url, "reply_cache": "replies"}
