@@ -27,7 +27,7 @@ from hf_ner.data.cleaning import clean
 from hf_ner.data.example import Entity, Example
 from hf_ner.data.flattening import flattened, report_fragments, report_overlaps, without_fragments
 from hf_ner.data.options import ReadOptions
-from hf_ner.data.reading import read_parts
+from hf_ner.data.reading import as_gold, read_parts
 from hf_ner.data.report import Report, UnlabelledError
 from hf_ner.data.schemes import SCHEMES, WordSpan
 from hf_ner.data.splits import Sources, listed, named_splits
@@ -193,7 +193,8 @@ def _read_splits(
         report, is_train = Report(), name == "train"
         try:
             # CRF++ learns the tag of a row that is white space, so such entities stay as the file has them.
-            examples = list(read_parts(parts, options if is_train else options.unmarked(), report, verbatim=is_train))
+            found = read_parts(parts, options if is_train else options.unmarked(), report, verbatim=is_train)
+            examples = list(as_gold(found, report))
         except UnlabelledError as error:
             if name != "test" or test is not None:
                 raise

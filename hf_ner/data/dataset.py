@@ -27,7 +27,7 @@ from .formats import arrow, brat
 from .options import ReadOptions
 from .output import digest
 from .own_columns import own_cells, with_own_columns, write_own_columns
-from .reading import read_parts
+from .reading import as_gold, read_parts
 from .report import Problem, Report, UnlabelledError
 from .splits import Part, Sources, named_splits
 from .writing import Record
@@ -198,7 +198,7 @@ def _cached(parts: Sequence[Part], options: ReadOptions, own_columns: bool = Fal
         report.problems = {kind: Problem(**problem) for kind, problem in said["problems"].items()}
     else:
         with atomic_path(rows) as draft:
-            examples, cells = read_parts(parts, options, report), Spool[Record]()
+            examples, cells = as_gold(read_parts(parts, options, report), report), Spool[Record]()
             examples = _setting_aside(examples, cells) if own_columns else examples
             if unfit := _write(examples, draft, FEATURES):
                 written = examples_of(Dataset.from_file(str(draft), in_memory=True))

@@ -3,7 +3,7 @@
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -92,6 +92,16 @@ def read_parts(
         report.warn()
         name = parts[0] if isinstance(parts[0], Path) else next(iter(report.formats.values()), "The data")
         raise NerError(f"{name} has no examples to read.")
+
+
+def as_gold(examples: Iterable[Example], report: Report) -> Iterator[Example]:
+    """`examples`, to train or score on. Predictions that were corrected by hand look like those that were not."""
+    for example in examples:
+        scored = sum(entity.score is not None for entity in example.entities)
+        if scored and example.fields.get("answer") != "accept":  # In Prodigy, a person said so.
+            description = "entities with a model's score, taken as true labels (has a person checked them?)"
+            report.count("scored", description, example.origin, scored)
+        yield example
 
 
 def read_file(file: TextFile, options: ReadOptions, report: Report) -> Iterator[Example]:

@@ -16,8 +16,9 @@ from hf_ner.data.files import TextFile, data_suffix
 from hf_ner.data.options import ReadOptions
 from hf_ner.data.output import Output
 from hf_ner.data.paths import user_path
-from hf_ner.data.reading import read_examples
+from hf_ner.data.reading import as_gold, read_examples
 from hf_ner.data.relabelling import Relabelling, types_in
+from hf_ner.data.report import Report as ReadingReport
 from hf_ner.data.splits import Source, Sources, listed
 from hf_ner.data.yaml_files import read_hierarchy
 from hf_ner.evaluation.report import Report, build_report
@@ -79,7 +80,7 @@ def score(
     check_precision(precision)
     page = page_output(html, [gold, predicted, *listed(against), *listed(hierarchy), *listed(train)], overwrite)
     parents = _read_hierarchies(listed(hierarchy))
-    examples = list(read_examples(gold, options, split, prefer=SCORED_SPLITS))
+    examples = gold_examples(gold, options, split)
 
     def lined_up(source: Source) -> list[Pair]:
         # The options describe the gold file. They would misread what `predict` wrote, which needs none.
@@ -107,6 +108,11 @@ def relabelled(pairs: Sequence[Pair], relabelling: Relabelling) -> Sequence[Pair
     examples = [example for example, _ in pairs]
     changed = relabelling.examples(examples, types_in(examples))
     return [(example, relabelling.entities(found)) for example, (_, found) in zip(changed, pairs, strict=True)]
+
+
+def gold_examples(data: Sources, options: ReadOptions, split: str | None) -> list[Example]:
+    report = ReadingReport()
+    return list(as_gold(read_examples(data, options, split, prefer=SCORED_SPLITS, report=report), report))
 
 
 def training_examples(train: Sources, options: ReadOptions, relabelling: Relabelling) -> list[Example] | None:

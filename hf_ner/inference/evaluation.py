@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 from hf_ner.classic import is_classic
 from hf_ner.data.options import ReadOptions
 from hf_ner.data.paths import user_path
-from hf_ner.data.reading import read_examples
 from hf_ner.data.relabelling import Relabelling, types_in
 from hf_ner.data.splits import Source, Sources, listed
 from hf_ner.data.tagging import predictions
@@ -68,7 +67,7 @@ def evaluate(
     reading, relabelling = ReadOptions(**options), Relabelling(rename, drop)
     scoring.check_precision(precision)
     page = scoring.page_output(html, [*listed(data), *listed(train), *running.files], overwrite)
-    examples = list(read_examples(data, reading, split, prefer=scoring.SCORED_SPLITS))
+    examples = scoring.gold_examples(data, reading, split)
     training = scoring.training_examples(train, reading, relabelling)
     rivals = list(against) if isinstance(against, Sequence) and not isinstance(against, str) else [against]
     # All are opened first, so that a mistake in the last one's name costs no tagging.

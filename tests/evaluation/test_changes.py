@@ -119,3 +119,21 @@ def test_an_llm_can_be_the_old_model(files):
 def test_a_mistake_in_the_old_models_name_is_one_message(files, cli):
     status, out, error = cli("evaluate", "new", "gold.conll", "--against", "./older")
     assert (status, out) == (2, "") and "older" in error
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda data: hf_ner.evaluate("new", data),
+        lambda data: hf_ner.score(data, "found.jsonl"),
+        lambda data: hf_ner.load_ner_dataset(data),
+        lambda data: hf_ner.train(train=data, model="hmm", output_dir=data + "-model"),
+    ],
+    ids=["evaluate", "score", "dataset", "classic"],
+)
+def test_predictions_never_pass_for_labels_in_silence(files, caplog, use):
+    hf_ner.predict("new", "gold.conll", "found.jsonl")
+    use("gold.conll")
+    assert "a model's score" not in caplog.text
+    use("found.jsonl")
+    assert caplog.text.count("has a person checked them") == 1
