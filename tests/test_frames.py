@@ -3,6 +3,8 @@
 import json
 import pickle
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -96,12 +98,41 @@ def test_map_in_its_other_forms():
     mapped = dataset.map(tag, batched=True, batch_size=2)
     assert words(mapped["entities"]) == words(mapped["by_row"]) == [[], [], *WORDS]
 
-    def with_a_key_of_its_own(row):
-        for entity in (found := RULES(row["text"])):
-            entity["sure"] = True
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda entity: entity.update(sure=True),
+        lambda entity: entity.update(entity_group=3),
+        lambda entity: entity.update(score=100),
+        lambda entity: entity.update(score="1.00"),
+        lambda entity: entity.update(start=0.5),
+        lambda entity: entity.pop("score"),
+    ],
+)
+def test_map_stores_edited_entities_as_they_are(edit):
+    def tag(row):
+        edit((found := RULES(row["text"]))[0])
         return {"found": found}
 
-    assert dataset.map(with_a_key_of_its_own)[2]["found"][0]["sure"]
+    assert repr(Dataset.from_list([{"text": "Oslo"}]).map(tag)[0]["found"]) == repr(tag({"text": "Oslo"})["found"])
+
+
+def test_datasets_is_left_alone_until_map_tags_and_where_its_inside_has_changed():
+    program = """
+import hf_ner
+from datasets import Dataset, arrow_writer
+
+rules = hf_ner.Rules({"LOC": ["Oslo"]})
+data = Dataset.from_dict({"text": ["Oslo"]}).map(lambda row: {"size": 4})
+assert rules(data) and not hasattr(arrow_writer.TypedSequence.__init__, "__wrapped__")
+
+source = open(arrow_writer.__file__, encoding="utf-8").read()
+exec(source.replace("self.data", "self.values"), vars(arrow_writer))
+assert data.map(lambda row: {"found": rules(row["text"])})[0]["found"] == rules("Oslo")
+assert hasattr(arrow_writer.TypedSequence.__init__, "__wrapped__")
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_a_frame_keeps_its_index_and_columns(capsys):

@@ -4,10 +4,11 @@
 So within `map`, and nowhere else, a text's entities come in a list that knows its type, and the writer asks it.
 """
 
+import json
 import traceback
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from wrapt import register_post_import_hook, wrap_function_wrapper
@@ -25,8 +26,6 @@ class TypedEntities(list[Any]):
 
 
 def register() -> None:
-    with suppress(AttributeError, ImportError):  # A version that lacks the class must still import.
-        wrap_function_wrapper("datasets.arrow_writer", "TypedSequence.__init__", _with_entity_type)
     register_post_import_hook(
         lambda module: setattr(module.Recognizer, "_result_type", _result_type), "hf_ner.modeling.entities"
     )
@@ -37,6 +36,7 @@ def _result_type(ner: Any, options: Mapping[str, Any]) -> Callable[[list[Any]], 
         return list
     from .tagging import model_tagger
 
+    _wrap_writer()
     if options.get("per_word"):
         return partial(TypedEntities, keys=["entity", "index", "score", "word", "start", "end"])
     keys = ["entity_group", "score", "word", "start", "end"]
@@ -47,23 +47,37 @@ def _result_type(ner: Any, options: Mapping[str, Any]) -> Callable[[list[Any]], 
     return partial(TypedEntities, keys=keys)
 
 
+@cache
+def _wrap_writer() -> None:
+    """Only a process that tags within `map` gets this."""
+    with suppress(AttributeError, ImportError):
+        wrap_function_wrapper("datasets.arrow_writer", "TypedSequence.__init__", _with_entity_type)
+
+
 def _with_entity_type(init: Callable[..., None], column: Any, args: Any, kwargs: Any) -> None:
-    """Leaves alone a column that has a type already, and entities to which the caller has added keys."""
+    """Leaves alone a column that has a type already, and all columns where `datasets` has changed its inside."""
     init(*args, **kwargs)
-    if column.type is not None or not isinstance(column.data, list):
+    is_known = all(hasattr(column, name) for name in ("data", "type", "try_type", "trying_type"))
+    if not is_known or column.type is not None or not isinstance(column.data, list):
         return
     keys = next((cell.entity_keys for cell in column.data if isinstance(cell, TypedEntities)), None)
-    entities = (entity for cell in column.data for entity in cell or ())
-    if keys and all(isinstance(entity, dict) and entity.keys() <= set(keys) for entity in entities):
-        column.type, column.try_type, column.trying_type = _feature(keys), None, False
+    if keys and (feature := _feature(column.data, keys)):
+        column.type, column.try_type, column.trying_type = feature, None, False
 
 
-def _feature(keys: Iterable[str]) -> Any:
+def _feature(cells: list[Any], keys: Sequence[str]) -> Any:
+    """The type of entities with those keys, or None if the caller has edited them so that it would change them."""
     import pyarrow as pa
     from datasets import Features
 
     from .entity_type import ENTITY
 
     like = {"entity_group": "label", "entity": "label", "index": "start", "start_word": "start", "end_word": "end"}
-    entity = pa.struct({key: ENTITY.field(like.get(key, key)).type for key in keys})
-    return Features.from_arrow_schema(pa.schema({"entities": pa.list_(entity)}))["entities"]
+    kind = pa.list_(pa.struct({key: ENTITY.field(like.get(key, key)).type for key in keys}))
+    optional = {key: None for key in keys if pa.types.is_list(kind.value_type.field(key).type)}
+    with suppress(TypeError, ValueError, OverflowError, pa.ArrowException):
+        given = [cell and [optional | entity for entity in cell] for cell in cells]
+        # In JSON, 1 is not 1.0.
+        if json.dumps(pa.array(cells, kind).to_pylist(), sort_keys=True) == json.dumps(given, sort_keys=True):
+            return Features.from_arrow_schema(pa.schema({"entities": kind}))["entities"]
+    return None
