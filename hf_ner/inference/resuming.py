@@ -52,6 +52,7 @@ class Journal:
         # An LLM has its reply cache, which also notices when the server has loaded another model.
         is_named = isinstance(model, str | os.PathLike) and not is_llm(model)
         self.path = _place(model, data, target.path) if is_named else None
+        self._stamps = _stamps(model, running) if self.path else {}  # from before the model loads
 
     def __enter__(self) -> Self:
         return self
@@ -127,7 +128,9 @@ class Journal:
 
     @cached_property
     def _fingerprint(self) -> str:
-        return fingerprint(self._model, self._running)
+        """A file that has been written since the run began may not be the one that was loaded."""
+        found = fingerprint(self._model, self._running)
+        return found if _stamps(self._model, self._running) == self._stamps else _unique()
 
 
 def fingerprint(model: object, running: ModelOptions) -> str:
@@ -135,6 +138,15 @@ def fingerprint(model: object, running: ModelOptions) -> str:
     files = [*map(named_path, running.files), *model_files(str(model))]
     contents = [digest(file) if file.is_file() else _unique() for file in files]
     return json.dumps([__version__, model, running, contents], default=_as_json)
+
+
+def _stamps(model: object, running: ModelOptions) -> dict[Path, tuple[int, int]]:
+    """The size and time of each local file. Those in the Hub's cache never change."""
+    folder = user_path(_without_prefix(str(model)))
+    with suppress(OSError):  # Loading will say what is wrong.
+        files = filter(Path.is_file, [*map(named_path, running.files), *_files_in(folder)])
+        return {file: (file.stat().st_size, file.stat().st_mtime_ns) for file in files}
+    return {}
 
 
 def _place(model: object, data: Source | None, output: Path | None) -> Path | None:
@@ -155,12 +167,18 @@ def model_files(name: str) -> list[Path]:
     """Those of a folder or of a Hub model that has been loaded. The name may have a prefix, such as `gliner:`."""
     from huggingface_hub import try_to_load_from_cache
 
-    folder = user_path(name := name.partition(":")[2] if is_zero_shot(name) else name)
-    if not folder.is_dir():
+    if not (folder := user_path(name := _without_prefix(name))).is_dir():
         cached = (try_to_load_from_cache(name, config) for config in ("config.json", "gliner_config.json"))
         folder = next((Path(path).parent for path in cached if isinstance(path, str)), folder)
-    files = sorted(path for path in folder.glob("*") if is_model_file(path) or path.name == "runner.json")
-    return files or [folder]  # which is no file, and so like no other model
+    return _files_in(folder) or [folder]  # which is no file, and so like no other model
+
+
+def _without_prefix(name: str) -> str:
+    return name.partition(":")[2] if is_zero_shot(name) else name
+
+
+def _files_in(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.glob("*") if is_model_file(path) or path.name == "runner.json")
 
 
 def _as_json(value: Any) -> object:

@@ -133,6 +133,24 @@ def test_a_change_starts_afresh(change, cli, interrupt, tagged):
     assert len(tagged) == (30 if change == "nothing but the times" else 60)
 
 
+@pytest.mark.parametrize("changed", ["names.txt", "model/config.json"])
+def test_results_are_not_filed_under_what_changed_after_it_was_loaded(changed, cli, interrupt, tagged, monkeypatch):
+    shutil.copytree(CLASSIC, "model")
+    Path("names.txt").write_text("Lima")
+    command, load = ("predict", "model", "texts.txt", "--dictionary", "CITY=names.txt"), ModelOptions.pipeline
+
+    def load_and_change(*arguments, **options):
+        ner = load(*arguments, **options)
+        Path(changed).write_text(Path(changed).read_text() + "\n")
+        return ner
+
+    with monkeypatch.context() as patch:
+        patch.setattr(ModelOptions, "pipeline", load_and_change)
+        interrupt(*command)
+    tagged.clear()
+    assert (cli(*command)[0], tagged) == (0, TEXTS)
+
+
 def test_a_hub_model_is_known_by_its_files(monkeypatch, tmp_path):
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
     repository = tmp_path / "models--someone--model"
