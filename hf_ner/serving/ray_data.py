@@ -97,7 +97,8 @@ def _first_workers(workers: int | None, cpus: int, gpus: float) -> int:
 def _read(source: Source) -> "Dataset":
     path = user_path(source).absolute()
     files = list_files(path, ReadOptions()) if path.is_dir() else [path] * path.is_file()
-    files = [file for file in files if not file.name.startswith("_")]  # such as Spark's _SUCCESS
+    # Spark leaves a _SUCCESS, and in _temporary the rows of failed tasks, which others have written again.
+    files = [file for file in files if file.name[0] != "_" and "_temporary" not in file.relative_to(path).parts]
     readers = {_READERS.get(data_suffix(file), "") for file in files}
     if len(readers) != 1 or "" in readers:
         raise NerError(

@@ -2,6 +2,7 @@ import json
 import shutil
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import pyarrow as pa
 import pytest
@@ -10,6 +11,7 @@ from pyarrow import parquet
 import hf_ner
 from hf_ner import NerError
 from hf_ner.data.entity_type import ENTITIES
+from hf_ner.serving import ray_data
 from hf_ner.serving.workers import RemoteModel
 from tests import tiny
 
@@ -141,6 +143,13 @@ class TestSpark:
     def test_no_column_is_replaced_in_any_letter_case(self, read):
         with pytest.raises(NerError, match="already has a column 'row'"):
             hf_ner.tag_on_spark(MODEL, read(make_rows(6)), output_column="ROW")
+
+
+def test_ray_is_given_no_file_of_a_failed_spark_task(tmp_path, monkeypatch):
+    folder = write_folder(make_rows(6), tmp_path / "texts", "parquet", 1)
+    write_folder(make_rows(6), folder / "_temporary", "parquet", 1)
+    monkeypatch.setattr(ray_data, "require", lambda *_: SimpleNamespace(read_parquet=list))
+    assert ray_data._read(folder) == ray_data._read(folder / "0.parquet") == [str(folder / "0.parquet")]
 
 
 def test_the_driver_knows_which_models_read_documents(context_model, tmp_path):
