@@ -197,6 +197,7 @@ def test_a_column_is_replaced_only_when_asked(make):
         (pd.DataFrame(TABLE), {"text_column": "body"}, "exactly one column 'body'"),
         (pd.DataFrame({"text": ["Oslo", 5]}), {}, "Row 1 "),
         (pd.DataFrame(TABLE), {"least_score": 0.5}, "no option least_score"),
+        (pd.DataFrame(TABLE), {"dictionary": pd.Series(["Oslo", "Lima"])}, "not from this Series"),
         (TEXTS, {}, "not a list"),
         (TABLE, {}, "not a list"),
     ],

@@ -50,6 +50,9 @@ class ModelOptions:
     def take(cls, keywords: dict[str, Any]) -> Self:
         """Removes its own from `keywords`, and those of `Rules` and `ZeroShotOptions`."""
         rules, zero_shot = take_arguments(keywords, Rules), ZeroShotOptions.take(keywords)
+        for name in ("dictionary", "patterns"):
+            if name in rules and not isinstance(rules[name], Mapping):
+                rules[name] = rule_files({name: rules[name]})  # Files from a `glob` can be gone through only once.
         return cls(**take_arguments(keywords, cls), rules=rules, zero_shot=zero_shot)
 
     @property

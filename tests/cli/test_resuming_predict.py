@@ -151,6 +151,12 @@ def test_results_are_not_filed_under_what_changed_after_it_was_loaded(changed, c
     assert (cli(*command)[0], tagged) == (0, TEXTS)
 
 
+def test_dictionaries_from_a_glob_are_not_used_up_by_listing_them():
+    Path("names.tsv").write_text("Lima\tCITY")
+    hf_ner.predict(CLASSIC, "texts.txt", "out.jsonl", dictionary=Path().glob("*.tsv"), patterns={"NUMBER": r"\d+"})
+    assert Path("out.jsonl").read_text().count('"CITY"') == 60
+
+
 def test_a_hub_model_is_known_by_its_files(monkeypatch, tmp_path):
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
     repository = tmp_path / "models--someone--model"
