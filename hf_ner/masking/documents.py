@@ -9,6 +9,7 @@ from hf_ner.data.example import Example
 from hf_ner.data.files import Spool
 from hf_ner.data.tagging import ColumnText, read_together
 from hf_ner.masking.finding import Finder, Found, as_mentions
+from hf_ner.masking.line_ends import across_line_ends, keeping_wrapped_lines
 from hf_ner.masking.mentions import Mention, Names, merge
 from hf_ner.masking.placeholders import Placeholders, lookalikes
 from hf_ner.masking.records import Tagged, is_code, personal_names, strings_of, with_plain_fields
@@ -43,6 +44,8 @@ def tag(
         prose = list(dict.fromkeys(text for own in strings for text, is_prose in own.items() if is_prose))
         in_prose = dict(zip(prose, finder.find(list(map(Document, prose)), floor), strict=True))
         in_texts = finder.find(list(map(ColumnText.from_example, chunk)), floor)
+        for index, half in across_line_ends(finder, chunk):
+            in_texts[index].append(half)
         results = []
         for example, found, own in zip(chunk, in_texts, strings, strict=True):
             in_fields = {text: in_prose[text] if own[text] else finder.matches(Document(text)) for text in own}
@@ -52,7 +55,7 @@ def tag(
         return results
 
     groups = read_together(finder.ner, map(with_plain_fields, examples), ColumnText.from_example)
-    return run(work, groups, lambda example: len(example.text) + len(str(example.fields)))
+    return run(work, keeping_wrapped_lines(groups), lambda example: len(example.text) + len(str(example.fields)))
 
 
 def at_thresholds(results: Iterable[tuple[Example, Result]], thresholds: Mapping[str, float]) -> Iterator[Tagged]:

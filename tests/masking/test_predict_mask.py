@@ -135,6 +135,14 @@ def test_the_lines_of_a_plain_file_share_their_names_and_numbers(tmp_path):
     assert texts[:4] + texts[5:] == ["the [PER_1] file", "", "[PER_2]", "[PER_1]", "lovelace", "[PER_1]"]
 
 
+def test_a_name_that_is_wrapped_over_two_lines_is_masked_in_both(tmp_path):
+    lines = ["so on " * 30 + "to Ada ", "  Lovelace, and", "我叫王", "小明。", "It is New.", "York is not."]
+    (tmp_path / "in.txt").write_text("\n".join(lines))
+    rules = Rules({"Ada Lovelace": "PER", "王小明": "PER", "New. York": "PER"})
+    texts = [record["text"] for record in masked(rules, tmp_path / "in.txt")]
+    assert texts == ["so on " * 30 + "to [PER] ", "  [PER], and", "我叫[PER]", "[PER]。", *lines[4:]]
+
+
 def test_the_names_in_a_list_are_several_and_a_key_of_several_words_is_read(tmp_path):
     source = write(tmp_path / "in.jsonl", {"text": "", "cc": ["Ada", "Bob"], "votes": {"eve ng": 1}})
     (record,) = masked(Marked("[Ada Bob|PER]", "[Ada|PER]", "[Bob|PER]", "[eve ng|PER]"), source, placeholder="number")
