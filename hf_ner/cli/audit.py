@@ -45,7 +45,7 @@ def run(args: argparse.Namespace) -> None:
         raise NerError("Name the data before the settings, as in `hf-ner audit train.conll --model template-crf`.")
     config = [data.pop()] if len(data) > 1 and _is_config(data[-1]) else []
     words = args.words[len(data) :]
-    check_spelling(words, without="DistillSettings")
+    check_spelling(words)
     import datasets
 
     from hf_ner.cli.settings import SettingsParser

@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> None:
         raise SystemExit(2)
     teachers = list(takewhile(lambda word: not word.startswith("-") and not _is_config(word), args.words))
     words = args.words[len(teachers) :]
-    check_spelling(words)
+    check_spelling(words, with_teachers=True)
     from hf_ner.cli.settings import SettingsParser
     from hf_ner.data.output import Output
     from hf_ner.taggers.zero_shot import ZeroShotOptions

@@ -16,11 +16,12 @@ from hf_ner.options import not_a_setting
 
 # But for `-o`, whose value may follow with no space.
 _FLAG = re.compile(r"(--[a-z][\w-]*|-(?!o)[a-z]\w*)(=.*)?", re.IGNORECASE)
+_OF_TEACHERS = ("DistillSettings", "ZeroShotOptions")
 
 
-def check_spelling(words: Sequence[str], without: str = "") -> None:
+def check_spelling(words: Sequence[str], with_teachers: bool = False) -> None:
     """Stops at the first of `words`' YAML keys and flags that names no setting. The parser checks all else."""
-    if "--help_all" in words or not (known := declared_settings(without)):
+    if "--help_all" in words or not (known := declared_settings(with_teachers)):
         return
     if words and not words[0].startswith("-"):
         for key in read_yaml_mapping(words[0]):
@@ -35,8 +36,8 @@ def setting_name(key: str) -> str:
     return re.sub(r"[- ]", "_", key.strip().lstrip("-").lower())
 
 
-def declared_settings(without: str = "") -> set[str]:
-    """The names of all settings but those of the class `without`, or none if transformers comes with no source."""
+def declared_settings(with_teachers: bool = False) -> set[str]:
+    """The names of the settings of `train`, or of `distill`; or none if transformers comes with no source."""
     transformers = PathFinder.find_spec("transformers")
     stock = Path(transformers.origin).with_name("training_args.py") if transformers and transformers.origin else None
     if stock is None or not stock.is_file():
@@ -44,7 +45,8 @@ def declared_settings(without: str = "") -> set[str]:
     own = (path.read_bytes() for path in Path(__file__).parents[1].rglob("*.py"))
     modules = map(ast.parse, [stock.read_bytes(), *(source for source in own if b"= option(" in source)])
     classes = (node for module in modules for node in module.body if isinstance(node, ast.ClassDef))
-    return {*READ_FLAGS, *(name for node in classes if node.name != without for name in _settings_of(node))}
+    classes = (node for node in classes if with_teachers or node.name not in _OF_TEACHERS)
+    return {*READ_FLAGS, *(name for node in classes for name in _settings_of(node))}
 
 
 def _settings_of(node: ast.ClassDef) -> Iterator[str]:

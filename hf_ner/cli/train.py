@@ -53,7 +53,7 @@ def run(args: argparse.Namespace) -> None:
     if not args.words:
         print(_HELP)
         raise SystemExit(2)
-    check_spelling(args.words, without="DistillSettings")
+    check_spelling(args.words)
     from hf_ner.cli.settings import SettingsParser
 
     parser = SettingsParser()

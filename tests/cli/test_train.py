@@ -8,6 +8,7 @@ import pytest
 import hf_ner
 from hf_ner.cli.settings import SettingsParser
 from hf_ner.cli.spelling import declared_settings
+from hf_ner.taggers.zero_shot import ZeroShotOptions
 from hf_ner.training import runs
 from hf_ner.training.settings import DistillSettings
 from tests import tiny
@@ -179,8 +180,8 @@ def test_every_setting_is_listed(cli):
 
 
 def test_the_settings_read_from_the_source_are_those_of_the_parser():
-    assert declared_settings(without="DistillSettings") == SettingsParser().types.keys()
-    assert declared_settings() == SettingsParser(DistillSettings).types.keys()
+    assert declared_settings() == SettingsParser().types.keys()
+    assert declared_settings(with_teachers=True) == SettingsParser(DistillSettings, ZeroShotOptions).types.keys()
 
 
 def test_help_and_misspelt_settings_do_not_import_torch():
