@@ -119,7 +119,7 @@ def choose(
     if too_long:
         logger.warning("Left out %s texts that are longer than the whole --word_budget.", f"{too_long:,}")
     logger.info("Chose %s texts, with %s words.", f"{len(picks):,}", f"{sum(pick.words for pick in picks):,}")
-    return [(pick.with_confidence(), [each for each in pick.entities if each["score"] >= min_score]) for pick in picks]
+    return [(pick.with_confidence(), list(_sure_enough(pick.entities, min_score))) for pick in picks]
 
 
 def every_text(sources: Sources, options: ReadOptions) -> Iterator[Example]:
@@ -127,6 +127,15 @@ def every_text(sources: Sources, options: ReadOptions) -> Iterator[Example]:
     for source in listed(sources):
         for split in find_splits(source, options, labelled=False):
             yield from read_texts(source, options, split=split)
+
+
+def _sure_enough(entities: Iterable[Record], min_score: float) -> Iterator[Record]:
+    """As under the pipeline's `min_score`, an entity of a hierarchical model first backs off to a coarser type."""
+    for entity in entities:
+        if entity["score"] >= min_score:
+            yield entity
+        elif path := [step for step in entity.get("path") or () if step["score"] >= min_score]:
+            yield entity | {"entity_group": path[-1]["label"], "score": path[-1]["score"], "path": path}
 
 
 def _greedy(candidates: Collection[_Candidate], counts: np.ndarray, budget: Budget) -> Iterator[_Candidate]:

@@ -110,6 +110,13 @@ def test_predict_leaves_out_every_split_and_every_task(tmp_path):
         hf_ner.predict(rules, text="Hi", output=output, word_budget=9, labelled=output, overwrite=True)
 
 
+def test_a_chosen_entity_backs_off_to_a_coarser_type():
+    example, (entity,) = tagged("in OSLO", 0.5, "CITY")
+    place, city = {"label": "LOC", "score": 0.9}, {"label": "CITY", "score": 0.5}
+    ((_, entities),) = choose([(example, [entity | {"path": [place, city]}])], Budget(1), min_score=0.8)
+    assert entities == [entity | {"entity_group": "LOC", "score": 0.9, "path": [place]}]
+
+
 def test_min_score_hides_a_suggestion_but_not_its_doubt(capsys):
     class Unsure:
         schema = hf_ner.Schema(["LOC"])
