@@ -56,4 +56,11 @@ def test_only_what_a_person_has_submitted_comes_back(name, tasks, caplog):
     assert [example.text for example in examples] == [TEXTS[0], TEXTS[3]]
     assert [entity.text_in(example.text) for example in examples for entity in example.entities] == ["Oslo", "Oslo"]
     assert "copied from predictions, left out until someone submits them: 1" in caplog.text
+    assert all(entity.score is None for example in examples for entity in example.entities)
     assert all("suggested_by" not in example.fields for example in examples)
+
+
+def test_suggestions_that_are_converted_stay_suggestions(tasks):
+    hf_ner.convert("batch.json", "renamed.json", to="label-studio", tag_column="predictions", rename={"LOC": "CITY"})
+    renamed = json.loads(Path("renamed.json").read_bytes())
+    assert [task.keys() for task in renamed] == [{"data", "predictions"}] * len(tasks)

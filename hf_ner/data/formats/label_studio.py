@@ -152,8 +152,10 @@ def _task_regions(
     record |= {key: best[key] for key in PARTIAL_KEYS if key in best}  # Those of our own predictions.
     results = _mappings(best.get("result"))
     left_out["not_entities"] += sum(result.get("type") == "relation" for result in results)
+    # A score marks a prediction. An annotation keeps that of the one that it began as, which says nothing any more.
+    beside = ("to_name", "score") if options.tag_column == "predictions" else ("to_name",)
     return [
-        value | {"to_name": result.get("to_name")}
+        value | {key: result.get(key) for key in beside}
         for result in results
         if isinstance(value := result.get("value"), dict) and "start" in value
     ]
