@@ -43,7 +43,7 @@ PREPARATIONS = {
     "load_ner_dataset": "convert('train.conll', 'news.conll'); convert('test.conll', 'export.jsonl')",
     "strongest_features": "shutil.move('out', 'old'); import_crfpp('model.txt', 'out')",
     "presidio_recognizer": "analyzer = presidio_analyzer('out')",
-    "spark_udf": "letters = spark.read.parquet('letters')",
+    "spark_udf": "letters = spark.read.parquet('/data/letters')",
 }
 
 
@@ -80,6 +80,7 @@ def case(name):
 
 @pytest.mark.parametrize(("name", "is_heavy"), [case(name) for name in EXAMPLES])
 def test_the_example_runs(name, names, with_tiny_models):  # noqa: F811
-    code = EXAMPLES[name].replace("port=8080", "port=0").replace("workers=8", "workers=1")
+    code = PREPARATIONS.get(name, "") + "\n" + EXAMPLES[name]
+    code = code.replace("port=8080", "port=0").replace("workers=8", "workers=1").replace("/data/", f"{Path.cwd()}/")
     code = code.replace("from_encoder_pretrained(labels", "from_encoder_pretrained(encoder, labels")
-    exec(PREPARATIONS.get(name, "") + "\n" + with_tiny_models(code), names)
+    exec(with_tiny_models(code), names)

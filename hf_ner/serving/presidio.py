@@ -19,7 +19,7 @@ def presidio_recognizer(
     """A recognizer to add to an `AnalyzerEngine` of your own. It gives the model's entities under Presidio's names.
 
     ```python
-    analyzer.registry.add_recognizer(hf_ner.presidio_recognizer("out", rename={"MISC": None}))
+    analyzer.registry.add_recognizer(hf_ner.presidio_recognizer("out", rename={"ORG": None}))
     ```
 
     Args:

@@ -40,7 +40,7 @@ def tag_on_ray(
     """`add_entities` for more text than one machine can tag, on Ray Data. Nothing is tagged until the result is read.
 
     ```python
-    hf_ner.tag_on_ray("out", "letters/", "body", workers=8).write_parquet("found/", mode="error")
+    hf_ner.tag_on_ray("out", "/data/letters", "body", workers=8).write_parquet("/data/found", mode="error")
     ```
 
     Args:

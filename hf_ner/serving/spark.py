@@ -50,7 +50,7 @@ def tag_on_spark(
     """`add_entities` for a Spark frame. It applies `spark_udf`, or gives a model with document context whole documents.
 
     ```python
-    hf_ner.tag_on_spark("out", spark.read.parquet("letters/"), "body").write.parquet("found/")
+    hf_ner.tag_on_spark("out", spark.read.parquet("/data/letters"), "body").write.parquet("/data/found")
     ```
 
     Args:
