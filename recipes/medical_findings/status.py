@@ -37,23 +37,27 @@ _FALSE_CUE, _STOP, _AFFIRMATION, _QUALIFIER, _PATIENT, _CONJUNCTION, _CLOSING, _
     _pattern(_CHINESE[name], _ENGLISH[name])
     for name in ("false_cues", "stops", "affirmations", "qualifiers", "patient", "conjunctions", "closings", "fillers")
 )
+_NEGATION = _pattern(_CHINESE["negations"], _ENGLISH["negations"])
 _SIMPLIFIED = str.maketrans(
     "無沒認並見發現聞觸捫訴覺併顯檢測證實達會產聽經慮懷擬傾許難應須為議進於鑑別萬預謹篩擔誘導親屬雙媽爺兒陰確診癒緩風險遺傳與對稱規則穩隨協調勻異從據觀報記錄斷時後",
     "无没认并见发现闻触扪诉觉并显检测证实达会产听经虑怀拟倾许难应须为议进于鉴别万预谨筛担诱导亲属双妈爷儿阴确诊愈缓风险遗传与对称规则稳随协调匀异从据观报记录断时后",
 )
 _SECTION_END = regex.compile(r"\n\s*\n|\n[^\n:,.。]{1,30}:")
-_SENTENCE_END = regex.compile(r"[。!?]|(?<!\b([a-z]|vs|dr|hx|approx|etc))\.(?=\s|\p{Han})", regex.IGNORECASE)
+_SENTENCE_END = regex.compile(r"[。!?]|(?<!\b([a-z]|vs|dr|mrs?|st|hx|approx|etc))\.(?=\s|\p{Han})", regex.IGNORECASE)
+# The stops of "Denies: 1. gout 2. asthma" end no sentence.
+_NUMBERED_LIST, _ITEM_NUMBER = regex.compile(r"[:\s]*1\."), regex.compile(r"\d\.")
 # Like `;`, these part either clauses or the items of a list. An English comma is none, and nor is a wrapped line's end.
 _PAUSE = regex.compile(
     r"(?<=\p{Han}\W{0,4}),|,(?=\s*\p{Han})|(?<=\p{Han}) (?= *\p{Han})"
     r"|(?<!(\b(of|for|or|and|any|with|to)|[,、或及和]) {0,4})\n(?! *[a-z])"
 )
 _ITEM_END = regex.compile(rf"[,;.。]|{_CONJUNCTION.pattern}", _CONJUNCTION.flags)
+_CLAUSE_END = regex.compile(r"[,;.。!?\n]")
 # In "Fever: no", the cue is an answer, and says nothing of what follows.
 _ANSWER = regex.compile(r"(?<=:\s*\w+)(\s*\n|(?<=\p{Han})\s)|\s*[,;]")
 # A finding that the model missed, or a few words about one, is no longer than this: in words or Chinese characters.
 _SHORT = 4
-_WORD = regex.compile(r"\p{Han}|[^\W\p{Han}]+")
+_WORD = regex.compile(r"\p{Han}|[^\W\p{Han}]+|\(\+")
 # Only so many cues of each kind count on either side of a finding, within so many characters.
 _NEAREST, _REACH = 3, 2000
 # Stand for each character of a finding and of a body part, so that no word inside a name ends a scope.
@@ -77,16 +81,29 @@ class Note:
         findings = list(findings)
         self._outline = _blanked(self._without_bodies, findings, _FINDING)
         self._starts = {start for start, _ in findings}
-        cues = _find_cues(self._plain, self._starts)
+        false_cues = _find_false_cues(self._plain, self._starts)
+        self._without_false_cues = _blanked(self._outline, false_cues, " ")
+        cues = _find_cues(self._plain, false_cues)
         self._cues = [[cue for cue in cues if (cue.place, cue.status) == kind] for kind in _CUES]
 
     def status(self, start: int, end: int) -> tuple[str, str | None]:
         """One of `STATUSES` for the finding at these offsets, and the cue that decided it."""
         verdicts = [(verdict, cue) for cue in self._near(start, end) if (verdict := self._verdict(cue, start, end))]
         if not verdicts:
-            return "present", None
+            negation = self._negation_after(end)
+            return ("unclear", self.text[slice(*negation)]) if negation else ("present", None)
         status, cue = min(verdicts, key=lambda pair: (STATUSES.index(pair[0]), abs(pair[1].start - start)))
         return status, self.text[cue.start : cue.end]
+
+    def _negation_after(self, end: int) -> Range | None:
+        """No list has every way to deny a finding, so a few negative words right after one are never passed over."""
+        clause = _CLAUSE_END.split(self._without_false_cues[end : end + _REACH], maxsplit=1)[0]
+        if not (negation := _NEGATION.search(clause)):
+            return None
+        gap, rest = clause[: negation.start()], clause[negation.end() :]
+        if _FINDING in rest or _QUALIFIER.search(gap) or max(_length(gap), _length(rest)) > _SHORT:
+            return None
+        return end + negation.start(), end + negation.end()
 
     def _near(self, start: int, end: int) -> Iterator[Cue]:
         for cues in self._cues:
@@ -120,7 +137,10 @@ class Note:
 
     def _forward(self, cue: Cue, start: int, end: int) -> str | None:
         gap = self._outline[cue.end : start].lstrip("; \t\n")
-        is_heading, ends_sentence = gap.startswith(":"), _SENTENCE_END.search(self._plain, cue.end, start + 1)
+        between = self._plain[cue.end : start + 1]
+        if _NUMBERED_LIST.match(between):
+            between = _ITEM_NUMBER.sub(" ", between)
+        is_heading, ends_sentence = gap.startswith(":"), _SENTENCE_END.search(between)
         if ends_sentence and not (is_heading and cue.status == "family"):
             return None
         if _SECTION_END.search(self._plain, cue.end, end + 1):
@@ -164,8 +184,10 @@ class Note:
             return None
         items = _ITEM_END.split(_CLOSING.sub("", gap))
         if ";" in gap or ("," in gap and not _CONJUNCTION.search(gap)):
-            is_bare = "\n" not in plain_gap and not any(map(_length, items))
-            return "unclear" if cue.status == "absent" and (is_bare or _CLOSING.search(gap)) else None
+            # A clause that is only a denial, as in 胸痛较前缓解，现已无, is about the last finding.
+            is_bare = "\n" not in plain_gap and not any(map(_length, items if _FINDING in gap else items[-1:]))
+            is_closed_list = _CLOSING.search(gap) and not _length(items[0])
+            return "unclear" if cue.status == "absent" and (is_bare or is_closed_list) else None
         is_list = (len(items) == 1 or not _length(items[0])) and not _QUALIFIER.search(gap)
         return cue.status if is_list and max(map(_length, items)) <= _SHORT else "unclear"
 
@@ -176,11 +198,14 @@ def _plain(character: str) -> str:
     return plain if len(plain) == 1 else character
 
 
-def _find_cues(text: str, starts: set[int]) -> list[Cue]:
+def _find_false_cues(text: str, starts: set[int]) -> set[Range]:
+    """Where a finding starts inside a false cue, as 力竭 might in 无力竭, the cue is true after all."""
+    return {hit.span() for hit in _FALSE_CUE.finditer(text) if starts.isdisjoint(range(hit.start() + 1, hit.end()))}
+
+
+def _find_cues(text: str, false: set[Range]) -> list[Cue]:
     """In order. One that looks back never hides one that looks ahead, as in "has not reported seizures"."""
     cues = [Cue(*match.span(), *kind) for kind, pattern in _CUES.items() for match in pattern.finditer(text)]
-    # Where a finding starts inside a false cue, as 力竭 might in 无力竭, the cue is true after all.
-    false = {hit.span() for hit in _FALSE_CUE.finditer(text) if starts.isdisjoint(range(hit.start() + 1, hit.end()))}
 
     def longest(rivals: list[Cue]) -> list[Cue]:
         spans = sorted({cue[:2] for cue in rivals} | false, key=lambda span: (span[0] - span[1], span[0]))

@@ -1,4 +1,5 @@
 import re
+from pathlib import Path
 
 import pytest
 
@@ -110,6 +111,8 @@ CHINESE = """
 {-[咽|bod]不红}，{-[胆管|bod]不扩张}，{u皮疹不褪色}
 {-[皮肤|bod]无黄染}，{+[咽部|bod]充血}
 母亲代诉{+发热}两天
+{+高血压3级}（很高危）。不伴{-发热}，伴{+盗汗}。{+高热}未退。{-啰音}消失。{u哮喘}近5年未发作
+{+糖尿病}史10年，过敏史：无
 否認{-肝炎}，無{-發熱}，未見{-積液}
 患者 denies {-胸痛}
 """
@@ -153,11 +156,29 @@ Return if {hpneumonia} develops. At risk of {hstroke}.
 Her mother had {fbreast cancer} and {fdiabetes}. She has {+asthma}.
 Family history: {fdiabetes}. {uStroke}.\\nDiagnosis: {+gout}
 {fDiabetes} in her father. No family history of {-cancer}.
+(+) {+cough}, (-) {-fever}. Denies: 1. {-gout} 2. {-asthma}
+{uSeizures} have not returned.
 Lives with his wife and has {+diabetes}.
 """
 
 
+def statuses(line):
+    """The marked status of each finding, and the reported one."""
+    marked = re.sub(r"\{.(.*?)\}", r"[\1|dis]", line).replace("\\n", "\n")
+    reported = [status for (status,) in fields(marked, "status")]
+    return list(zip([STATUSES[sign] for sign in re.findall(r"\{(.)", line)], reported, strict=True))
+
+
 @pytest.mark.parametrize("line", (CHINESE.strip() + ENGLISH).splitlines())
 def test_status(line):
-    marked = re.sub(r"\{.(.*?)\}", r"[\1|dis]", line).replace("\\n", "\n")
-    assert fields(marked, "status") == [(STATUSES[sign],) for sign in re.findall(r"\{(.)", line)]
+    assert all(marked == reported for marked, reported in statuses(line)), statuses(line)
+
+
+def test_in_notes_no_denied_finding_is_present_and_plain_ones_are():
+    """The notes are model-written and model-labelled, and about no real patient."""
+    lines = Path(__file__).with_name("notes.txt").read_text(encoding="utf-8").splitlines()
+    findings = [(line, *pair) for line in lines for pair in statuses(line)]
+    assert [line for line, marked, reported in findings if reported == "present" != marked] == []
+    plain = [reported for _, marked, reported in findings if marked == "present"]
+    assert set(plain) <= {"present", "unclear"}
+    assert plain.count("present") > 0.9 * len(plain)
