@@ -16,13 +16,16 @@ _SPELLINGS = {
     "JPY": ("yen", "日元"),
     "CNY": ("yuan", "rmb", "人民币"),
     "CHF": ("swiss francs", "瑞士法郎"),
-    "CAD": ("c$", "加元"),
-    "AUD": ("a$", "澳元"),
+    "CAD": ("c$", "加元", "加拿大元"),
+    "AUD": ("a$", "澳元", "澳大利亚元"),
     "HKD": ("hk$", "港元", "港币"),
     "TWD": ("nt$", "新台币", "台币"),
     "MOP": ("澳门元", "澳门币"),
     "SGD": ("新加坡元", "新加坡币", "新元"),
     "KRW": ("韩元",),
+    "RUB": ("卢布",),
+    "THB": ("泰铢",),
+    "VND": ("越南盾",),
 }
 _CURRENCIES = {spelling: code for code, spellings in _SPELLINGS.items() for spelling in (code.lower(), *spellings)}
 _CURRENCY = "|".join(map(re.escape, _CURRENCIES))
@@ -85,7 +88,7 @@ def _integer(text: str) -> int:
     if text.isdecimal():
         return int(text)
     # cn2an takes 三五 (three to five) for 35, and fails on 一亿五 and 一亿四千.
-    if re.search(r"[.,点a-z$-]|[一二两三四五六七八九]{2}|亿.$", text):
+    if re.search(r"[.,点a-z$ -]|[一二两三四五六七八九]{2}|亿.$", text):
         raise ValueError(text)
     high, _, low = text.rpartition("亿")
     if high:
