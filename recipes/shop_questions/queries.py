@@ -31,6 +31,8 @@ _SYNONYMS = {
     "优盘": "u盘",
 }
 _CONJUNCTION = re.compile(r"和|跟|与|或|还是|、|vs", re.IGNORECASE)
+_UNWANTED_BEFORE = re.compile(r"(除了|除去|(?<!要)不要|不想[要买]|不买|不考虑|不喜欢|别推荐)\s*\Z")
+_UNWANTED_AFTER = re.compile(r"\s*([以之除]外|的?就?不要了?(?!\w))")
 _SIZE = re.compile(r"(?P<number>\d{1,5})(?:(?P<unit>[gt])b?)?")
 
 
@@ -42,10 +44,15 @@ class Sql(NamedTuple):
 def make_query(text: str, terms: list[Entity], columns: Collection[str]) -> Sql | None:
     """The products that fit, those that match the most terms first. None, where that would be the whole catalogue."""
     searched = _NAME_COLUMNS.keys() | {label for label, own in _SIZE_COLUMNS.items() if set(own) <= set(columns)}
+    unwanted = _unwanted(text, terms)
+    terms = [term for term in terms if term not in unwanted]
     required = [term for term in terms if term["entity_group"] in searched]
     if not (required := required or [term for term in terms if term["entity_group"] == "detail"]):
         return None
     where = _joined("OR", [_all_of(group, columns) for group in _alternatives(text, required)])
+    for term in unwanted:
+        condition = _count(_condition(term, columns))
+        where = Sql(f"{where.text} AND NOT {condition.text}", where.parameters + condition.parameters)
     counts = Counter(term["entity_group"] for term in required)
     optional = [_count(_condition(term, columns)) for term in terms if counts[term["entity_group"]] != 1]
     matches = _joined("+", optional)
@@ -62,8 +69,23 @@ def _gigabytes(word: str, needs_unit: bool = False) -> int | None:
     return int(match["number"]) * (1024 if match["unit"] == "t" else 1)
 
 
+def _unwanted(text: str, terms: list[Entity]) -> list[Entity]:
+    """The terms that a customer rules out, as in `不要苹果和三星` and `华为以外的平板`."""
+    lists: list[list[Entity]] = []
+    for term in terms:
+        if not (lists and _CONJUNCTION.fullmatch(text, lists[-1][-1]["end"], term["start"])):
+            lists.append([])
+        lists[-1].append(term)
+    return [
+        term
+        for items in lists
+        if _UNWANTED_BEFORE.search(text, 0, items[0]["start"]) or _UNWANTED_AFTER.match(text, items[-1]["end"])
+        for term in items
+    ]
+
+
 def _alternatives(text: str, terms: list[Entity]) -> list[list[Entity]]:
-    """`A和B` asks about two things. In `A 128G和256G`, the second takes its name from the first."""
+    """`A和B` asks about two things. They share the name in `A 128G和256G`, and the category in `A和B的平板`."""
     groups = [terms[:1]]
     for previous, term in pairwise(terms):
         if _CONJUNCTION.search(text, previous["end"], term["start"]):
@@ -72,6 +94,9 @@ def _alternatives(text: str, terms: list[Entity]) -> list[list[Entity]]:
     for earlier, group in pairwise(groups):
         if not any(term["entity_group"] in _NAME_COLUMNS for term in group):
             group += [term for term in earlier if term["entity_group"] in _NAME_COLUMNS]
+    for group in groups[:-1]:
+        if all(term["entity_group"] == "brand" for term in group):
+            group += [term for term in groups[-1] if term["entity_group"] == "category"]
     return groups
 
 

@@ -26,7 +26,7 @@ EXAMPLES = [
 CATALOGUE = Path(__file__).with_name("catalogue.sql")
 
 _ECOMMERCE_TYPES = {"HPPX": "brand", "HCCX": "category", "XH": "model", "MISC": "detail"}
-_LAST_SIZE = re.compile(r"(^|[\s,/]+)(?P<size>\d+[gt]b?)$", re.IGNORECASE)
+_LAST_SIZE = re.compile(r"(^|[\s,/]+)((?P<memory>\d+)(gb?)?\+)?(?P<size>\d+[gt]b?)$", re.IGNORECASE)
 # SQLite refuses an expression that is 1,000 deep.
 _MOST_TERMS = 200
 
@@ -44,11 +44,15 @@ def make_record(catalogue: sqlite3.Connection, text: str, entities: list[Entity]
 
 
 def _terms(entity: Entity) -> list[Entity]:
-    """The corpus takes a size for a model number, or for the end of one, as in `CZ73 128G`."""
+    """The corpus takes a size for a model number, or for the end of one, as in `CZ73 128G` and `60 Pro 12+512G`."""
     label, word = entity["entity_group"], entity["word"]
     parts = [(_ECOMMERCE_TYPES.get(label, label), word)]
     if label == "XH" and (size := _LAST_SIZE.search(word)):
-        parts = [("model", word[: size.start()]), ("detail", size["size"])]
+        parts = [
+            ("model", word[: size.start()]),
+            ("detail", size["memory"] and f"{size['memory']}G"),
+            ("detail", size["size"]),
+        ]
     return [entity | {"entity_group": label, "word": word} for label, word in parts if word]
 
 
