@@ -53,7 +53,7 @@ class Draw(NamedTuple):
 
 DRAWS = {
     "tuning": Draw("conll2003", "eng.train.gz", 0, 2500, KINDS, FITTED_SHARE),
-    "types": Draw("conll2003", "eng.train.gz", 3000, 3000, KINDS[:1], 0.05),
+    "types": Draw("conll2003", "eng.train.gz", 11_000, 3000, KINDS[:1], 0.05),
     "mixed": Draw("conll2003", "eng.train.gz", 7000, 3000, KINDS, 0.03),
     "chinese": Draw("resume", "train.char.bmes.gz", 0, 1000, KINDS, 0.03, {"model": "template-crf"}),
 }
