@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from threading import Lock
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import gelu, linear, scaled_dot_product_attention
 from transformers import PreTrainedModel
 from transformers.modeling_outputs import BaseModelOutput, TokenClassifierOutput
@@ -14,19 +14,26 @@ from transformers.utils import ModelOutput
 
 from hf_ner.kernels.packed import Names, Words
 
-_ATTENTION = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 _MASK_ALIGNMENT = 16  # or else each layer would copy the mask
+
+_lock = Lock()
+_found: list[bool] = []
 
 
 @contextmanager
 def without_cudnn_attention() -> Iterator[None]:
-    """On recent GPUs torch may choose it, and it compiles anew for each shape, which nearly every batch changes."""
-    was_enabled = torch.backends.cuda.cudnn_sdp_enabled()
-    torch.backends.cuda.enable_cudnn_sdp(False)
+    """On recent GPUs torch may choose it, and it compiles anew for each shape, which nearly every batch changes.
+
+    The setting is the whole process's, so the last thread to leave puts back what the first one found.
+    """
+    with _lock:
+        _found.append(torch.backends.cuda.cudnn_sdp_enabled())
+        torch.backends.cuda.enable_cudnn_sdp(False)
     try:
         yield
     finally:
-        torch.backends.cuda.enable_cudnn_sdp(was_enabled)
+        with _lock:
+            torch.backends.cuda.enable_cudnn_sdp(_found.pop())
 
 
 class HalfEncoder:
@@ -76,14 +83,13 @@ class HalfEncoder:
         mask.masked_fill_(attention_mask[:, None, None] == 0, -torch.inf)
 
         hidden_states = []
-        with sdpa_kernel(_ATTENTION):
-            for qkv, merge, widen, narrow, first_norm, last_norm in self.layers:
-                hidden_states += [states] if output_hidden_states else []
-                by_head = linear(states.half(), *qkv).view(rows, length, 3, self.heads, -1).permute(2, 0, 3, 1, 4)
-                queries, keys, values = by_head.unbind()
-                attended = scaled_dot_product_attention(queries, keys, values, mask).transpose(1, 2).flatten(2)
-                states = torch.layer_norm(states + linear(attended, *merge), *first_norm)
-                states = torch.layer_norm(states + linear(gelu(linear(states.half(), *widen)), *narrow), *last_norm)
+        for qkv, merge, widen, narrow, first_norm, last_norm in self.layers:
+            hidden_states += [states] if output_hidden_states else []
+            by_head = linear(states.half(), *qkv).view(rows, length, 3, self.heads, -1).permute(2, 0, 3, 1, 4)
+            queries, keys, values = by_head.unbind()
+            attended = scaled_dot_product_attention(queries, keys, values, mask).transpose(1, 2).flatten(2)
+            states = torch.layer_norm(states + linear(attended, *merge), *first_norm)
+            states = torch.layer_norm(states + linear(gelu(linear(states.half(), *widen)), *narrow), *last_norm)
         if encoder is not network:
             return TokenClassifierOutput(logits=network.classifier(states))
         return BaseModelOutput(states, (*hidden_states, states) if output_hidden_states else None)

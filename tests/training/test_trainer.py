@@ -12,6 +12,7 @@ from transformers.integrations import hub_kernels
 
 import hf_ner
 from hf_ner import BertCrfForTokenClassification, NerError, NerTrainer, NerTrainingArguments
+from hf_ner.kernels.gpu_encoder import without_cudnn_attention
 from hf_ner.models.classes import MODELS
 from hf_ner.training.batching import SimilarLengthSampler
 from tests import tiny
@@ -312,4 +313,14 @@ def test_training_and_tagging_go_without_cudnn_attention_and_then_allow_it_again
     run.train()
     run.model.predict("We met in Oslo")
     assert seen == {False}
+    assert torch.backends.cuda.cudnn_sdp_enabled()
+
+
+def test_calls_that_overlap_leave_cudnn_attention_as_they_found_it():
+    first, second = without_cudnn_attention(), without_cudnn_attention()
+    first.__enter__()
+    second.__enter__()
+    first.__exit__(None, None, None)
+    assert not torch.backends.cuda.cudnn_sdp_enabled()
+    second.__exit__(None, None, None)
     assert torch.backends.cuda.cudnn_sdp_enabled()
