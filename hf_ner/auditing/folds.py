@@ -18,7 +18,7 @@ from hf_ner.data.dataset import FEATURES, FEATURES_WITH_FRAGMENTS
 from hf_ner.data.example import Example
 from hf_ner.data.splitting import text_key
 from hf_ner.modeling.errors import NerError
-from hf_ner.training.runs import NeuralRun
+from hf_ner.training.runs import NeuralRun, take_classic_options
 from hf_ner.training.settings import RunSettings, refuse_leftovers, take
 
 logger = logging.getLogger(__name__)
@@ -58,9 +58,7 @@ def learner(settings: dict[str, Any], examples: Sequence[Example], folder: Path)
     """What trains a model as `settings` say, once they are checked. A neural one passes through `folder`."""
     names_model, run = "model" in settings, RunSettings(**take(settings, RunSettings))
     if run.model in CLASSIC_OPTIONS:
-        if run.encoder is not None:
-            raise NerError(f"--model {run.model} has no encoder. Leave out --encoder.")
-        options = CLASSIC_OPTIONS[run.model](**take(settings, CLASSIC_OPTIONS[run.model]))
+        options = take_classic_options(run, settings)
         refuse_leftovers(settings.keys() - {"seed"})
         return lambda own: ClassicJudge(fit_classic(run.model, own, options)[0], options.flatten)
     neural = NeuralRun(run, settings | _TO_THE_END | {"output_dir": folder, "overwrite_output_dir": True})

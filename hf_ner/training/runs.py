@@ -167,11 +167,16 @@ class NeuralRun:
         return model_class.from_encoder_pretrained(self.run.encoder or DEFAULT_ENCODER, labels=labels, **options)
 
 
-def _train_classic(run: RunSettings, settings: dict[str, Any]) -> RunResult:
+def take_classic_options(run: RunSettings, settings: dict[str, Any]) -> Any:
+    """Removes the options of `run`'s classic model from `settings`."""
     if run.encoder is not None:
         raise NerError(f"--model {run.model} has no encoder. Leave out --encoder.")
+    return CLASSIC_OPTIONS[run.model](**take(settings, CLASSIC_OPTIONS[run.model]))
+
+
+def _train_classic(run: RunSettings, settings: dict[str, Any]) -> RunResult:
     reading = ReadOptions(**take(settings, ReadOptions))
-    options = CLASSIC_OPTIONS[run.model](**take(settings, CLASSIC_OPTIONS[run.model]))
+    options = take_classic_options(run, settings)
     card = {name: settings.pop(name, None) for name in _CARD_SETTINGS}
     output = {name: settings.pop(name, None) for name in _OUTPUT_SETTINGS}
     pushing = {"private": not run.public, "revision": output["hub_revision"], "token": output["hub_token"]}
